@@ -1,0 +1,82 @@
+"""Hands a problem to the backend that the planner picks for this machine."""
+
+import warnings
+from collections.abc import Callable
+from functools import cache
+from typing import Any, cast
+
+from .._arguments import Backends
+from .._cuda import availability
+from .._frameworks.base import Array, CudaFramework, Framework
+from .._planner.choose import choose
+from .._planner.gpu import DEFAULT_GPU
+from .._planner.plan import Plan, Step
+from .._problem import Fold, Spread
+from . import array_api
+
+Runner = Callable[[Array, Array, Array], Array]
+"""`run(out, grad, weight)` or `run(out, src, x)`: returns `out`, or a new array if that is None."""
+
+
+def plan(problem: Fold, backends: Backends) -> Plan:
+    if not problem.grad.on_cuda or availability.why_no_kernels():
+        return choose(problem, backends, DEFAULT_GPU._replace(name="cuda"), _obstacle)
+    from .._cuda.device import device_named
+
+    return choose(problem, backends, device_named(problem.grad.device).gpu, _obstacle)
+
+
+def prepare_fold(problem: Fold, backends: Backends, framework: Framework) -> Runner:
+    chosen = plan(problem, backends)
+    steps: Any = chosen._steps
+    if chosen.backend == "cutensor":
+        from . import cutensor
+
+        return cutensor.prepare(problem, steps, cast(CudaFramework, framework))
+    if chosen.backend == "kernel":
+        from . import kernel
+
+        return kernel.prepare(problem.out, steps, cast(CudaFramework, framework))
+    if backends == "auto" and problem.grad.on_cuda:
+        _warn_once_of_fallback()
+    return array_api.prepare_fold(problem, steps, framework)
+
+
+def prepare_spread(problem: Spread, framework: Framework) -> Runner:
+    if problem.out.on_cuda and not availability.why_no_kernels():
+        from . import kernel
+
+        return kernel.prepare_spread(problem, cast(CudaFramework, framework))
+    if problem.out.on_cuda:
+        _warn_once_of_fallback()
+    return array_api.prepare_spread(problem, framework)
+
+
+def prepare_echo(
+    problem: Fold, framework: Framework
+) -> Callable[[Array, Array, Array], tuple[Array, Array]]:
+    """`run(grad, weight, factor)` returns the echo and the fold. Only the kernel has an echo."""
+    steps: Any = plan(problem, ("kernel",))._steps
+    from . import kernel
+
+    return kernel.prepare_echo(problem, steps, cast(CudaFramework, framework))
+
+
+def _obstacle(name: str, problem: Fold, steps: tuple[Step, ...]) -> str | None:
+    if name == "kernel":
+        return availability.why_no_kernels()
+    if reason := availability.why_no_cutensor():
+        return reason
+    from . import cutensor
+
+    return cutensor.why_unsupported(problem, cast(Any, steps))
+
+
+@cache
+def _warn_once_of_fallback() -> None:
+    warnings.warn(
+        f"tessreduce is using its slower array-api backend for CUDA arrays: "
+        f"{availability.why_no_kernels()}",
+        RuntimeWarning,
+        stacklevel=1,
+    )

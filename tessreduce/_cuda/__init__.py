@@ -1,0 +1,1 @@
+"""CUDA through CuPy: devices, NVRTC, cuTENSOR. Only `availability` imports without CuPy."""

@@ -1,0 +1,66 @@
+"""CuPy arrays."""
+
+from collections.abc import Callable
+from functools import partial
+from operator import attrgetter
+
+import cupy
+
+from .._arguments import as_dtype
+from .._layout import VECTOR_BYTES, Layout, dense_strides, memory_order, reach
+from .base import Array, CudaFramework, Signature
+from .numpy import NumPyLike
+
+
+class CuPy(NumPyLike, CudaFramework):
+    name = "CuPy"
+    pointer = attrgetter("data.ptr")
+
+    def __init__(self) -> None:
+        # CuPy's pool would hand freed scratch to others while a graph still writes to it, and
+        # nothing tells us when a graph dies. So scratch taken during capture is never freed.
+        self._captured_scratch: list[Array] = []
+
+    def signature(self, array: Array) -> Signature:
+        data = array.data
+        return array.shape, array.strides, array.dtype, data.device_id, data.ptr % VECTOR_BYTES
+
+    def layout(self, name: str, signature: Signature) -> Layout:
+        shape, byte_strides, native, device, misalignment = signature
+        dtype = as_dtype(f"{name}'s dtype", native)
+        if any(step % dtype.size for step in (misalignment, *byte_strides)):
+            raise ValueError(
+                f"{name} {shape} has {dtype} elements at addresses that are not multiples of "
+                f"{dtype.size}, which a GPU can't load; copy its bytes to an array of their own"
+            )
+        strides = tuple(stride // dtype.size for stride in byte_strides)
+        return Layout(shape, strides, dtype, f"cuda:{device}", misalignment)
+
+    def check_writable(self, out: Array) -> None:
+        """Every CuPy array is."""
+
+    def allocator(self, layout: Layout) -> Callable[[], Array]:
+        """Allocates on the current device."""
+        dtype = self.native_dtype(layout.dtype)
+        if layout.strides == dense_strides(layout.shape):
+            return partial(cupy.ndarray, layout.shape, dtype)
+        order = memory_order(layout.shape, layout.strides)
+        stored_shape = [layout.shape[axis] for axis in order]
+        back = [order.index(axis) for axis in range(len(order))]
+        return lambda: cupy.ndarray(stored_shape, dtype).transpose(back)
+
+    def memory_range(self, array: Array) -> tuple[int, int]:
+        low, high = reach(array.shape, array.strides)
+        return array.data.ptr + low, array.data.ptr + high + array.itemsize
+
+    def stream(self, device: int) -> int:
+        return int(cupy.cuda.get_current_stream(device).ptr)
+
+    def scratch(self, nbytes: int, device: int) -> Array:
+        scratch = cupy.ndarray((nbytes,), cupy.uint8)
+        if cupy.cuda.get_current_stream(device).is_capturing():
+            self._captured_scratch.append(scratch)
+        return scratch
+
+
+CUPY = CuPy()

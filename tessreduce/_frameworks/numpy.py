@@ -1,0 +1,91 @@
+"""NumPy arrays, and the nested lists and numbers that count as such."""
+
+import importlib
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .._arguments import as_dtype
+from .._dtypes import DType
+from .._layout import Layout
+from .base import Array, BufferFramework, Signature
+
+HOST_TYPES = (np.ndarray, np.generic, list, tuple, int, float, complex)
+
+_PYTHON_NUMBERS = (int, float, complex)
+
+
+class NumPyLike(BufferFramework):
+    """What CuPy shares with NumPy. Signatures start with shape, strides in bytes and dtype."""
+
+    def native_dtype(self, dtype: DType) -> Any:
+        if dtype.name != "bfloat16":
+            return np.dtype(dtype.name)
+        try:
+            return np.dtype(importlib.import_module("ml_dtypes").bfloat16)
+        except ImportError:
+            raise TypeError(
+                f"dtype bfloat16 needs ml_dtypes for {self.name} arrays; run pip install ml_dtypes"
+            ) from None
+
+    def promote(self, x: Signature, src: Signature) -> DType:
+        return as_dtype("the promoted dtype", np.multiply.resolve_dtypes((x[2], src[2], None))[2])
+
+
+class NumPy(NumPyLike):
+    name = "NumPy"
+
+    def adopt(self, name: str, array: Array) -> Array:
+        if type(array) is np.ndarray:
+            return array
+        if isinstance(array, np.ma.MaskedArray):
+            raise TypeError(f"{name} is a masked array; pass {name}.filled(0) or {name}.data")
+        try:
+            return np.asarray(array)
+        except ValueError as error:
+            raise ValueError(f"{name} is not rectangular; give its rows one length") from error
+
+    def adopt_operands(self, x: Array, src: Array) -> tuple[Array, Array]:
+        """A Python number takes the other operand's precision, as in `x * 2.0`."""
+        operands = (x, src)
+        arrays = super().adopt_operands(x, src)
+        if any(array.dtype.kind in "OSU" for array in arrays):
+            return arrays
+        kinds = [
+            type(given) if type(given) in _PYTHON_NUMBERS else array.dtype
+            for given, array in zip(operands, arrays)
+        ]
+        if all(isinstance(kind, np.dtype) for kind in kinds):
+            return arrays
+        x_dtype, src_dtype, _ = np.multiply.resolve_dtypes((*kinds, None))
+        return np.asarray(x, x_dtype), np.asarray(src, src_dtype)
+
+    def signature(self, array: Array) -> Signature:
+        return array.shape, array.strides, array.dtype
+
+    def layout(self, name: str, signature: Signature) -> Layout:
+        shape, byte_strides, native = signature
+        dtype = as_dtype(f"{name}'s dtype", native)
+        # A field of a record array may step by part of an element. On a CPU strides only guide
+        # the order of work and the check for overlap, and rounding toward 0 is safe for both.
+        strides = tuple(int(stride / dtype.size) for stride in byte_strides)
+        return Layout(shape, strides, dtype, "cpu")
+
+    def check_writable(self, out: Array) -> None:
+        if not isinstance(out, np.ndarray) or isinstance(out, np.ma.MaskedArray):
+            raise TypeError(f"out is a {type(out).__name__}; pass a numpy.ndarray")
+        if not out.flags.writeable:
+            raise ValueError(f"out {out.shape} is read-only; pass a writable array")
+
+    def allocator(self, layout: Layout) -> Callable[[], Array]:
+        dtype = self.native_dtype(layout.dtype)
+        strides = tuple(stride * dtype.itemsize for stride in layout.strides)
+        return partial(np.ndarray, layout.shape, dtype, strides=strides if layout.size else None)
+
+    def may_share_memory(self, out: Array, array: Array) -> bool:
+        return isinstance(array, np.ndarray) and np.may_share_memory(out, array)
+
+
+NUMPY = NumPy()
