@@ -1,0 +1,1 @@
+"""Benchmarks of tessreduce against the memory floor and its peers: `python -m bench --help`."""

@@ -1,0 +1,128 @@
+"""Times tessreduce beside the memory floor and its peers. The default suite is `backward`."""
+
+import argparse
+import importlib
+import json
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from bench import machine, reports
+from bench.cases import ITEMSIZE, WORKLOADS
+from bench.results import PEERS, is_failure, progress
+
+_TRAINING_DTYPES = ["float32", "bfloat16"]
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = _parser()
+    if not arguments or (arguments[0].startswith("-") and arguments[0] not in ("-h", "--help")):
+        arguments = ["backward", *arguments]
+    options = parser.parse_args(arguments)
+
+    if options.command == "table":
+        print(reports.render(options.record, markdown=True))
+        return 0
+    if options.command == "chart":
+        if options.record["suite"] != "backward":
+            parser.error(f"chart needs a run of backward, not of {options.record['suite']}")
+        importlib.import_module("bench.chart").draw(options.record, options.png)
+        return 0
+    gpu = options.command != "cpu"
+    if gpu and (missing := machine.missing_for_gpu()):
+        parser.error(f"{options.command} needs {missing}; only the cpu suite runs without")
+    return _run_suite(options, gpu)
+
+
+def _run_suite(options: argparse.Namespace, gpu: bool) -> int:
+    record: dict[str, Any] = {
+        "suite": options.command,
+        "options": {k: v for k, v in vars(options).items() if k not in ("command", "json")},
+        "machine": machine.describe(gpu),
+        "complete": False,
+        "rows": [],
+    }
+    _save(record, options.json)
+    try:
+        for row in importlib.import_module(f"bench.suites.{options.command}").run(options):
+            record["rows"].append(row)
+            _save(record, options.json)
+        record["complete"] = True
+    except Exception:  # a fault in a kernel ends the CUDA context; report the rows before it
+        traceback.print_exc()
+    _save(record, options.json)
+    progress("done")
+    print(reports.render(record), flush=True)
+    return int(not record["complete"] or any(map(is_failure, record["rows"])))
+
+
+def _save(record: dict[str, Any], path: Path | None) -> None:
+    """Replaces the file in one step, so that a killed run leaves valid JSON."""
+    if path:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_name(path.name + ".part")
+        draft.write_text(json.dumps(record) + "\n")
+        draft.replace(path)
+
+
+def _load(path: str) -> dict[str, Any]:
+    try:
+        record = json.loads(Path(path).read_text())
+    except (OSError, ValueError) as error:
+        raise argparse.ArgumentTypeError(f"cannot read {path}: {error}") from error
+    if not isinstance(record, dict) or not {"suite", "machine", "rows"} <= record.keys():
+        raise argparse.ArgumentTypeError(f"{path} was not written by a suite's --json")
+    return record
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive integer")
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def suite(
+        name: str, summary: str, *, workloads: bool = True, dtypes: Sequence[str] = ()
+    ) -> argparse.ArgumentParser:
+        command = commands.add_parser(name, help=summary, description=summary)
+        command.add_argument("--json", type=Path, metavar="PATH", help="write every figure here")
+        if workloads:
+            command.add_argument(
+                "--workloads",
+                nargs="+",
+                choices=WORKLOADS,
+                default=list(WORKLOADS),
+                metavar="NAME",
+                help="from bench/workloads.json (default: all)",
+            )
+        if dtypes:
+            command.add_argument("--dtypes", nargs="+", choices=ITEMSIZE, default=list(dtypes))
+        return command
+
+    def add_peers(command: argparse.ArgumentParser, peers: Sequence[str]) -> None:
+        command.add_argument(
+            "--peers", nargs="*", choices=peers, default=list(peers), help="name none to time none"
+        )
+
+    add_peers(suite("backward", "the workloads, with every peer", dtypes=_TRAINING_DTYPES), PEERS)
+    sweep = suite("sweep", "random shapes and layouts", workloads=False, dtypes=list(ITEMSIZE))
+    sweep.add_argument("--count", type=_positive, default=150)
+    sweep.add_argument("--seed", type=int, default=0)
+    suite("scaling", "each workload at ten times its size", dtypes=_TRAINING_DTYPES)
+    suite("overheads", "host time, first calls and scratch memory", dtypes=_TRAINING_DTYPES)
+    suite("cpu", "the array-api backend against NumPy")
+    layers = suite("layers", "forward, weighted sums, fused layers, JAX", dtypes=_TRAINING_DTYPES)
+    add_peers(layers, ("torch", "torch-compile", "jax"))
+    suite("training", "a whole step of a StyleGAN2-like generator", workloads=False)
+
+    table = commands.add_parser("table", help="print a run's JSON as Markdown")
+    table.add_argument("record", type=_load, metavar="JSON")
+    chart = commands.add_parser("chart", help="draw a backward run's JSON")
+    chart.add_argument("record", type=_load, metavar="JSON")
+    chart.add_argument("png", type=Path, metavar="PNG")
+    return parser

@@ -1,0 +1,114 @@
+"""Checks and times several contenders on one problem after another."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from bench import timing
+from bench.cases import Case
+from bench.reference import Expected
+from bench.results import FLOOR, TOLERANCE, Row, progress, recording, verdict
+from bench.timing import Job
+
+_CONTESTS_PER_SESSION = 16  # a profiler session is slow to start
+
+
+@dataclass(frozen=True)
+class Contender:
+    call: Callable[..., Any]
+    adopt: Callable[[torch.Tensor], Any] = lambda tensor: tensor  # to its own kind of array
+    capturable: bool = True
+
+
+Entrant = Callable[[Case], Contender]
+
+
+@dataclass(frozen=True)
+class Contest:
+    case: Case
+    row: Row
+    entrants: Mapping[str, Entrant]
+    inputs: Callable[[], tuple[torch.Tensor, ...]]
+    expected: Callable[..., Sequence[Expected]]  # of the inputs; one for each output
+    floor_bytes: int
+
+    def job(self, contender: Contender) -> Job:
+        return Job(contender.call, lambda: tuple(map(contender.adopt, self.inputs())))
+
+
+def precompile(contests: Iterable[Contest], names: Sequence[str]) -> None:
+    """Makes these contenders' first calls in threads. An error will recur when it is checked."""
+    progress("compiling")
+
+    def first_call(contest: Contest, name: str, inputs: tuple[torch.Tensor, ...]) -> None:
+        contender = contest.entrants[name](contest.case)
+        contender.call(*map(contender.adopt, inputs))
+
+    with ThreadPoolExecutor(max_workers=8) as threads:
+        for contest in contests:
+            for name in contest.entrants.keys() & names:
+                threads.submit(first_call, contest, name, contest.inputs())
+
+
+def hold(
+    contests: Sequence[Contest], *, graphs: bool = False, memory: bool = False
+) -> Iterator[Row]:
+    """Yields each contest's row, with device times, and graph times and memory on request."""
+    for first in range(0, len(contests), _CONTESTS_PER_SESSION):
+        batch = contests[first : first + _CONTESTS_PER_SESSION]
+        fields = [_check(contest) for contest in batch]
+        jobs: dict[tuple[int, Any], Job] = {}
+        for index, (contest, field) in enumerate(zip(batch, fields, strict=True)):
+            jobs |= {(index, name): contest.job(entry) for name, entry in field.items()}
+            jobs |= {(index, r): job for r, job in timing.floor_jobs(contest.floor_bytes).items()}
+        times = timing.device_times(jobs)
+
+        for index, (contest, field) in enumerate(zip(batch, fields, strict=True)):
+            reads = [key for key in jobs if key[0] == index and key[1] not in field]
+            with recording(contest.row, FLOOR) as result:
+                best = min(reads, key=lambda key: _unwrap(times[key]))
+                result["us"] = times[best]
+                if graphs:
+                    result["graph_us"] = timing.graph_time(jobs[best])
+            for name, contender in field.items():
+                with recording(contest.row, name) as result:
+                    result["us"] = _unwrap(times[index, name])
+                    if graphs and contender.capturable:
+                        result["graph_us"] = timing.graph_time(jobs[index, name])
+                    if memory:
+                        result |= timing.memory_use(jobs[index, name])
+            yield contest.row
+        progress(f"timed {first + len(batch)} of {len(contests)}")
+
+
+def _check(contest: Contest) -> dict[str, Contender]:
+    """Runs every entrant on one input, and gives those that are worth timing."""
+    inputs = contest.inputs()
+    expected = contest.expected(*inputs)
+    field = {}
+    held = []  # a freed answer could pass for the next contender's unwritten output
+    for name, entrant in contest.entrants.items():
+        with recording(contest.row, name) as result:
+            contender = entrant(contest.case)
+            answer = contender.call(*map(contender.adopt, inputs))
+            held.append(answer)
+            outputs = answer if isinstance(answer, tuple) else (answer,)
+            errors = [e.error(_as_tensor(o)) for e, o in zip(expected, outputs, strict=True)]
+            worst = torch.tensor(errors).max().item()  # unlike the built-in, keeps a NaN
+            result |= verdict(name, worst, TOLERANCE[contest.case.dtype])
+            if "wrong" not in result:
+                field[name] = contender
+    return field
+
+
+def _as_tensor(array: Any) -> torch.Tensor:
+    return array if isinstance(array, torch.Tensor) else torch.from_dlpack(array)
+
+
+def _unwrap(outcome: float | Exception) -> float:
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome

@@ -1,0 +1,47 @@
+"""Random inputs on the GPU, cut one after another from a buffer many times the size of L2."""
+
+import math
+from collections import defaultdict
+
+import torch
+
+from bench.cases import ITEMSIZE, Case, Shape, contiguous_strides
+
+DEVICE = "cuda"
+DEVIATION = 0.5  # small enough that no float16 sum overflows
+_ALIGNMENT = 512  # that of torch's allocator
+_SMALLEST_POOL = 2**31
+
+
+class _Pool:
+    """Hands out consecutive windows of one random buffer, and wraps around at its end."""
+
+    def __init__(self) -> None:
+        self._storage = torch.UntypedStorage(0)
+        self._cursor = 0
+
+    def take(self, nbytes: int, dtype: torch.dtype) -> torch.UntypedStorage:
+        if 2 * nbytes > self._storage.nbytes():
+            capacity = max(_SMALLEST_POOL, 2 ** (2 * nbytes).bit_length())
+            buffer = torch.empty(capacity // dtype.itemsize, dtype=dtype, device=DEVICE)
+            buffer.normal_(0, DEVIATION, generator=torch.Generator(DEVICE).manual_seed(0))
+            self._storage = buffer.untyped_storage()
+        start = self._cursor if self._cursor + nbytes <= self._storage.nbytes() else 0
+        self._cursor = start + math.ceil(nbytes / _ALIGNMENT) * _ALIGNMENT
+        return self._storage[start : start + nbytes]
+
+
+_pools: defaultdict[str, _Pool] = defaultdict(_Pool)
+
+
+def fresh(shape: Shape, dtype: str, strides: Shape | None = None, start: int = 0) -> torch.Tensor:
+    """A random tensor that shares no memory with the last few. It must not be written."""
+    strides = strides or contiguous_strides(shape)
+    last = start + sum((extent - 1) * step for extent, step in zip(shape, strides, strict=True))
+    tensor = torch.empty(0, dtype=getattr(torch, dtype), device=DEVICE)
+    window = _pools[dtype].take((last + 1) * ITEMSIZE[dtype], tensor.dtype)
+    return tensor.set_(window, start, shape, strides)
+
+
+def fresh_grad(case: Case) -> torch.Tensor:
+    return fresh(case.grad, case.dtype, case.strides, case.start)

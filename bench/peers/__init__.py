@@ -1,0 +1,1 @@
+"""The other ways to compute a tessellation's gradient."""

@@ -1,0 +1,112 @@
+"""cuTENSOR called directly: plans made ahead, and one reduction for each strided box."""
+
+import math
+from functools import cache
+from types import ModuleType
+
+import numpy as np
+import torch
+
+from bench.cases import ITEMSIZE, Case
+from bench.contest import Contender
+from bench.peers.formulas import Box, boxes
+from bench.results import Declined
+
+# The names of the data type and compute descriptor, and the type of alpha and beta.
+_TYPES = {
+    "float16": ("R_16F", "COMPUTE_DESC_32F", np.float32),
+    "bfloat16": ("R_16BF", "COMPUTE_DESC_32F", np.float32),
+    "float32": ("R_32F", "COMPUTE_DESC_32F", np.float32),
+    "float64": ("R_64F", "COMPUTE_DESC_64F", np.float64),
+    "complex64": ("C_32F", "COMPUTE_DESC_32F", np.complex64),
+}
+_ALIGNMENT = 256
+
+
+@cache
+def binding() -> ModuleType | None:
+    """CuPy's low binding, which unlike `cupyx.cutensor` can reduce half types."""
+    try:
+        from cuda.pathfinder import load_nvidia_dynamic_lib
+
+        load_nvidia_dynamic_lib("cutensorMg")
+        from cupy_backends.cuda.libs import cutensor
+    except (ImportError, RuntimeError):
+        return None
+    return cutensor
+
+
+def direct(case: Case) -> Contender:
+    library = binding()
+    if library is None:
+        raise Declined("cuTENSOR is not installed")
+    reductions = [
+        _Reduction(library, case, box, accumulate=index > 0)
+        for index, box in enumerate(boxes(case))
+    ]
+    cropped = any(s > d for d, s in zip(case.grad, case.src, strict=True))
+
+    def call(grad: torch.Tensor) -> torch.Tensor:
+        out = grad.new_zeros(case.src) if cropped else grad.new_empty(case.src)
+        for reduction in reductions:
+            reduction.run(grad, out)
+        return out
+
+    return Contender(call)
+
+
+@cache
+def _handle(library: ModuleType) -> int:
+    return library.create()
+
+
+class _Reduction:
+    """The plan for one box. Its descriptors last as long as the process."""
+
+    def __init__(self, library: ModuleType, case: Case, box: Box, accumulate: bool) -> None:
+        type_name, compute_name, scalar = _TYPES[case.dtype]
+        handle = _handle(library)
+        self._library = library
+        self._offset = box.start * ITEMSIZE[case.dtype]
+        self._alpha, self._beta = np.array(1, scalar), np.array(accumulate, scalar)
+
+        def describe(extents: np.ndarray, strides: np.ndarray, offset: int) -> int:
+            return library.createTensorDescriptor(
+                handle,
+                len(extents),
+                extents.ctypes.data,
+                strides.ctypes.data,
+                getattr(library, type_name),
+                math.gcd(_ALIGNMENT, offset),
+            )
+
+        extents, grad_strides, src_strides = np.array(box.modes, np.int64).reshape(-1, 3).T.copy()
+        modes = np.arange(len(extents), dtype=np.int32)
+        kept = modes[src_strides > 0]
+        grad = describe(extents, grad_strides, self._offset + case.start * ITEMSIZE[case.dtype])
+        out = describe(extents[kept], src_strides[kept], 0)
+        operation = library.createReduction(
+            handle,
+            *(grad, modes.ctypes.data, library.OP_IDENTITY),
+            *(out, kept.ctypes.data, library.OP_IDENTITY),
+            *(out, kept.ctypes.data),
+            library.OP_ADD,
+            getattr(library, compute_name),
+        )
+        preference = library.createPlanPreference(
+            handle, library.ALGO_DEFAULT, library.JIT_MODE_NONE
+        )
+        self._workspace_bytes = library.estimateWorkspaceSize(
+            handle, operation, preference, library.WORKSPACE_RECOMMENDED
+        )
+        self._plan = library.createPlan(handle, operation, preference, self._workspace_bytes)
+
+    def run(self, grad: torch.Tensor, out: torch.Tensor) -> None:
+        workspace = grad.new_empty(self._workspace_bytes, dtype=torch.uint8)
+        self._library.reduce(
+            _handle(self._library),
+            self._plan,
+            *(self._alpha.ctypes.data, grad.data_ptr() + self._offset),
+            *(self._beta.ctypes.data, out.data_ptr(), out.data_ptr()),
+            *(workspace.data_ptr(), self._workspace_bytes),
+        )

@@ -1,0 +1,41 @@
+"""JAX under `jit`."""
+
+import os
+from collections.abc import Callable
+from functools import cache
+from types import ModuleType
+from typing import Any
+
+from bench.cases import Case
+from bench.contest import Contender
+from bench.peers.formulas import pad_reshape_sum
+from bench.results import Declined
+
+
+@cache
+def padded(case: Case) -> Contender:
+    return jitted(case, lambda grad: pad_reshape_sum(grad, case.src, _jax().numpy.pad))
+
+
+def jitted(case: Case, function: Callable[[Any], Any]) -> Contender:
+    if case.strides:
+        raise Declined("JAX has no strided arrays")
+    if case.dtype == "float64":
+        raise Declined("JAX computes in 32 bits by default")
+    jax = _jax()
+    compiled = jax.jit(function)
+    return Contender(
+        lambda grad: compiled(grad).block_until_ready(),
+        adopt=jax.numpy.from_dlpack,
+        capturable=False,
+    )
+
+
+@cache
+def _jax() -> ModuleType:
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    try:
+        import jax
+    except ImportError as error:
+        raise Declined("JAX is not installed") from error
+    return jax

@@ -1,0 +1,77 @@
+"""What a run records, and which records count as failures.
+
+A row describes one problem. Its "results" map each contender to a `Result`: figures such as "us"
+and "graph_us", and a reason under "declined", "inaccurate", "wrong" or "failed" where one applies.
+"""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import Any
+
+from bench.cases import Case
+
+Result = dict[str, Any]
+Row = dict[str, Any]
+
+FLOOR = "floor"
+AUTO, KERNEL, CUTENSOR = OURS = ("tessreduce", "tessreduce-kernel", "tessreduce-cutensor")
+PEERS = ("cutensor", "torch", "torch-compile", "jax")
+
+# Half types get twice the error of one rounding; the others, room for a long sum's order.
+TOLERANCE = {
+    "bfloat16": 2**-7,
+    "float16": 2**-10,
+    "float32": 2e-5,
+    "complex64": 2e-5,
+    "float64": 1e-12,
+}
+_BEYOND_ROUNDING = 0.25
+
+_started = time.perf_counter()
+
+
+class Declined(Exception):
+    """A contender does not take this problem, or is not installed."""
+
+
+def progress(message: str) -> None:
+    print(f"[{time.perf_counter() - _started:5.1f} s] {message}", file=sys.stderr, flush=True)
+
+
+def new_row(case: Case, **facts: Any) -> Row:
+    return {**asdict(case), **facts, "results": {}}
+
+
+def label(row: Row) -> str:
+    return " ".join(row[key] for key in ("part", "name", "dtype") if key in row)
+
+
+@contextmanager
+def recording(row: Row, contender: str) -> Iterator[Result]:
+    """Gives the contender's result in `row`, and records an exception there instead of raising."""
+    result = row["results"].setdefault(contender, {})
+    try:
+        yield result
+    except Declined as reason:
+        result["declined"] = str(reason)
+    except Exception as error:
+        result["failed"] = f"{type(error).__name__}: {error}"
+        progress(f"{label(row)}, {contender}: {result['failed'][:200]}")
+
+
+def verdict(contender: str, error: float, tolerance: float) -> Result:
+    """Past the tolerance ours is wrong; a peer is only inaccurate while rounding may explain it."""
+    if error <= tolerance:
+        return {"error": error}
+    excused = contender not in OURS and error <= _BEYOND_ROUNDING
+    return {"inaccurate" if excused else "wrong": f"error {error:.1e}, over {tolerance:.1e}"}
+
+
+def is_failure(row: Row) -> bool:
+    return any(
+        "wrong" in result or ("failed" in result and contender in (FLOOR, *OURS))
+        for contender, result in row["results"].items()
+    )

@@ -1,0 +1,37 @@
+"""`backward` on the workloads, against the floor and every peer."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from functools import partial
+
+import torch
+
+from bench.cases import Case, contiguous_strides, workload_cases
+from bench.contest import hold, precompile
+from bench.gradient import BACKENDS, gradient_contest, with_backend
+from bench.inputs import DEVICE
+from bench.peers import cutensor, pytorch, xla
+from bench.results import KERNEL, Row
+
+_PEERS = {
+    "cutensor": cutensor.direct,
+    "torch": pytorch.eager,
+    "torch-compile": pytorch.compiled,
+    "jax": xla.padded,
+}
+
+
+def run(options: Namespace) -> Iterator[Row]:
+    cases = workload_cases(options.workloads, options.dtypes)
+    entrants = BACKENDS | {name: _PEERS[name] for name in options.peers}
+    contests = [gradient_contest(case, entrants) for case in cases]
+    first_calls = [partial(_compile, case) for case in cases if "torch-compile" in entrants]
+    with pytorch.compiling_ahead(first_calls):
+        precompile(contests, [KERNEL, "jax"])
+    yield from map(with_backend, hold(contests, graphs=True), cases)
+
+
+def _compile(case: Case) -> None:
+    strides = case.strides or contiguous_strides(case.grad)
+    grad = torch.empty_strided(case.grad, strides, dtype=getattr(torch, case.dtype), device=DEVICE)
+    pytorch.compiled(case).call(grad.normal_())
