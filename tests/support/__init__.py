@@ -1,0 +1,1 @@
+"""What the tests share. Nothing here uses tessreduce's private modules."""
