@@ -27,6 +27,16 @@ class Case:
     start: int = 0  # elements from an aligned address to the first one
 
     @property
+    def element_strides(self) -> Shape:
+        return self.strides or contiguous_strides(self.grad)
+
+    @property
+    def span(self) -> int:
+        """The length of the shortest buffer that holds the gradient."""
+        steps = zip(self.grad, self.element_strides, strict=True)
+        return self.start + sum((extent - 1) * stride for extent, stride in steps) + 1
+
+    @property
     def grad_bytes(self) -> int:
         return math.prod(self.grad) * ITEMSIZE[self.dtype]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,15 +43,16 @@ class Contest:
 def precompile(contests: Iterable[Contest], names: Sequence[str]) -> None:
     """Makes these contenders' first calls in threads. An error will recur when it is checked."""
     progress("compiling")
-
-    def first_call(contest: Contest, name: str, inputs: tuple[torch.Tensor, ...]) -> None:
-        contender = contest.entrants[name](contest.case)
-        contender.call(*map(contender.adopt, inputs))
-
+    started = set()
     with ThreadPoolExecutor(max_workers=8) as threads:
         for contest in contests:
             for name in contest.entrants.keys() & names:
-                threads.submit(first_call, contest, name, contest.inputs())
+                with suppress(Exception):
+                    job = contest.job(contest.entrants[name](contest.case))
+                    first_call = threads.submit(job.call, *job.inputs())
+                    if name not in started:  # let its lazy imports finish undisturbed
+                        started.add(name)
+                        first_call.result()
 
 
 def hold(

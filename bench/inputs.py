@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import torch
 
-from bench.cases import ITEMSIZE, Case, Shape, contiguous_strides
+from bench.cases import Case, Shape
 
 DEVICE = "cuda"
 DEVIATION = 0.5  # small enough that no float16 sum overflows
@@ -34,14 +34,13 @@ class _Pool:
 _pools: defaultdict[str, _Pool] = defaultdict(_Pool)
 
 
-def fresh(shape: Shape, dtype: str, strides: Shape | None = None, start: int = 0) -> torch.Tensor:
-    """A random tensor that shares no memory with the last few. It must not be written."""
-    strides = strides or contiguous_strides(shape)
-    last = start + sum((extent - 1) * step for extent, step in zip(shape, strides, strict=True))
-    tensor = torch.empty(0, dtype=getattr(torch, dtype), device=DEVICE)
-    window = _pools[dtype].take((last + 1) * ITEMSIZE[dtype], tensor.dtype)
-    return tensor.set_(window, start, shape, strides)
-
-
 def fresh_grad(case: Case) -> torch.Tensor:
-    return fresh(case.grad, case.dtype, case.strides, case.start)
+    """A random tensor that shares no memory with the last few. It must not be written."""
+    tensor = torch.empty(0, dtype=getattr(torch, case.dtype), device=DEVICE)
+    window = _pools[case.dtype].take(case.span * tensor.itemsize, tensor.dtype)
+    return tensor.set_(window, case.start, case.grad, case.element_strides)
+
+
+def fresh(shape: Shape, dtype: str) -> torch.Tensor:
+    """The same for a contiguous tensor of any shape."""
+    return fresh_grad(Case("", shape, shape, dtype))

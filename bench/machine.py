@@ -2,7 +2,7 @@
 
 import os
 import platform
-from importlib import metadata
+from importlib import import_module, metadata
 
 _DISTRIBUTIONS = (
     "numpy",
@@ -35,8 +35,8 @@ def describe(gpu: bool) -> dict[str, str]:
 def missing_for_gpu() -> str | None:
     """What a GPU suite needs and lacks, if anything."""
     try:
-        import cupy  # noqa: F401
-        import torch
+        torch = import_module("torch")
+        import_module("cupy")
     except ImportError as error:
         return error.name or str(error)
     return None if torch.cuda.is_available() else "a GPU that PyTorch can use"

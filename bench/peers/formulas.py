@@ -37,8 +37,7 @@ class Box(NamedTuple):
 
 def boxes(case: Case) -> list[Box]:
     """Covers the gradient exactly once. The first box reaches every output that any box does."""
-    grad_strides = case.strides or contiguous_strides(case.grad)
-    axes = zip(case.grad, case.src, grad_strides, contiguous_strides(case.src), strict=True)
+    axes = zip(case.grad, case.src, case.element_strides, contiguous_strides(case.src), strict=True)
     return [
         Box(
             start=sum(part.start for part in parts),

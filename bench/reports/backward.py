@@ -1,3 +1,5 @@
+"""`backward` on the workloads: every contender against the floor."""
+
 from bench.reports.figures import (
     at_least,
     at_most,

@@ -6,7 +6,7 @@ from functools import partial
 
 import torch
 
-from bench.cases import Case, contiguous_strides, workload_cases
+from bench.cases import Case, workload_cases
 from bench.contest import hold, precompile
 from bench.gradient import BACKENDS, gradient_contest, with_backend
 from bench.inputs import DEVICE
@@ -32,6 +32,6 @@ def run(options: Namespace) -> Iterator[Row]:
 
 
 def _compile(case: Case) -> None:
-    strides = case.strides or contiguous_strides(case.grad)
-    grad = torch.empty_strided(case.grad, strides, dtype=getattr(torch, case.dtype), device=DEVICE)
+    dtype = getattr(torch, case.dtype)
+    grad = torch.empty_strided(case.grad, case.element_strides, dtype=dtype, device=DEVICE)
     pytorch.compiled(case).call(grad.normal_())

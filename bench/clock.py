@@ -1,0 +1,23 @@
+"""Wall time on the host."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+
+
+def wall_times(
+    calls: Mapping[str, Callable[[], object]],
+    rounds: int,
+    repeats: int = 1,
+    between: Callable[[], object] = lambda: None,
+) -> dict[str, float]:
+    """Median microseconds per call. The calls take turns, so that drift reaches all alike."""
+    samples: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(rounds):
+        for name, call in calls.items():
+            between()
+            start = time.perf_counter()
+            for _ in range(repeats):
+                call()
+            samples[name].append((time.perf_counter() - start) * 1e6 / repeats)
+    return {name: statistics.median(times) for name, times in samples.items()}

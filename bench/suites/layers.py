@@ -1,0 +1,69 @@
+"""What training uses: `forward`, `backward(weight=)`, the fused layers, and JAX under `jit`."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+
+import torch
+
+import tessreduce
+from bench import fused, reference
+from bench.cases import Case, workload_cases
+from bench.contest import Contender, Contest, hold, precompile
+from bench.gradient import gradient_contest
+from bench.inputs import fresh, fresh_grad
+from bench.peers import pytorch, xla
+from bench.reference import Expected
+from bench.results import AUTO, Row, new_row
+
+
+def run(options: Namespace) -> Iterator[Row]:
+    cases = workload_cases(options.workloads, options.dtypes)
+    contests = [*map(_forward, cases), *map(_weighted, cases)]
+    if "jax" in options.peers:
+        entrants = {AUTO: _ours_jitted, "jax": xla.padded}
+        contests += [gradient_contest(c, entrants, part="jax") for c in cases if not c.strides]
+    layers = fused.layers(options.dtypes)
+    layer_contests = [fused.layer_contest(layer, options.peers) for layer in layers]
+
+    first_calls = [call for layer in layers for call in fused.first_calls(layer)]
+    with pytorch.compiling_ahead(first_calls if "torch-compile" in options.peers else []):
+        precompile(layer_contests + contests, [AUTO, "jax"])
+    yield from hold(layer_contests, memory=True)
+    yield from hold(contests)
+
+
+def _forward(case: Case) -> Contest:
+    return Contest(
+        case,
+        new_row(replace(case, strides=None), part="forward"),
+        {AUTO: lambda _: Contender(lambda src: tessreduce.forward(src, case.grad))},
+        inputs=lambda: (fresh(case.src, case.dtype),),
+        expected=lambda src: [Expected(reference.forward(src, case.grad))],
+        floor_bytes=case.src_bytes + case.grad_bytes,
+    )
+
+
+def _weighted(case: Case) -> Contest:
+    """The weight has the gradient's shape and strides."""
+
+    def call(grad: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+        return tessreduce.backward(grad, case.src, weight=weight)
+
+    def expected(grad: torch.Tensor, weight: torch.Tensor) -> list[Expected]:
+        return [Expected(reference.backward(reference.widen(grad) * weight, case.src), case.copies)]
+
+    return Contest(
+        case,
+        new_row(case, part="weighted"),
+        {AUTO: lambda _: Contender(call)},
+        inputs=lambda: (fresh_grad(case), fresh_grad(case)),
+        expected=expected,
+        floor_bytes=2 * case.grad_bytes + case.src_bytes,
+    )
+
+
+@cache
+def _ours_jitted(case: Case) -> Contender:
+    return xla.jitted(case, lambda grad: tessreduce.backward(grad, case.src))
