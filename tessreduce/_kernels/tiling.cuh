@@ -1,0 +1,38 @@
+// Finds the source element that a big array's element is a copy of.
+#pragma once
+
+#include "indices.cuh"
+
+struct TiledAxis {
+  Divisor extent, period;
+  Index shift, source_stride;
+};
+
+// One element of the big array.
+struct Element {
+  Index index[TILING_RANK];  // along each axis
+  Index phase[TILING_RANK];  // the same within the source
+};
+
+struct Tiling {
+  TiledAxis axes[TILING_RANK];  // innermost first
+
+  // `number` counts the big array's elements in the order of `axes`.
+  INLINE Element element(Index number) const {
+    Element found;
+    UNROLLED for (int a = 0; a < TILING_RANK; ++a) {
+      found.index[a] = a < TILING_RANK - 1 ? axes[a].extent.take_digit(number) : number;
+      found.phase[a] = axes[a].period.remainder(found.index[a] + axes[a].shift);
+    }
+    return found;
+  }
+
+  // Always inside the source, even for an element past the end of the big array.
+  INLINE Index source_offset(const Element& element) const {
+    Index offset = 0;
+    UNROLLED for (int a = 0; a < TILING_RANK; ++a) {
+      offset += element.phase[a] * axes[a].source_stride;
+    }
+    return offset;
+  }
+};

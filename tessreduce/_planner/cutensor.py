@@ -1,0 +1,167 @@
+"""Plans for cuTENSOR: what it declines, where it is slow, and the einsums that suit it."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import pairwise, product
+from typing import NamedTuple
+
+from .._dtypes import DType
+from .._layout import dense_strides, memory_order
+from .._problem import Fold
+from .gpu import Gpu
+from .modes import (
+    Axes,
+    Axis,
+    axes_of,
+    big_size,
+    most_terms,
+    round_up,
+    simplify,
+    small_size,
+    split_in_two,
+)
+from .plan import Summary
+
+MOST_BOXES = 8
+
+
+class Dimension(NamedTuple):
+    """A mode of one einsum. It is summed if its `out_stride` is 0."""
+
+    extent: int
+    stride: int
+    out_stride: int
+
+
+class Box(NamedTuple):
+    """An evenly tiled, strided part of the input, and the outputs that it alone sums to."""
+
+    start: int
+    out_start: int
+    dimensions: tuple[Dimension, ...]
+
+
+class Einsum(NamedTuple):
+    """A step: one cuTENSOR call for each box."""
+
+    boxes: tuple[Box, ...]
+    bytes_moved: int
+    scratch_bytes: int = 0
+    """What it writes for the next step. The last step writes `out` instead."""
+
+    def summary(self) -> Summary:
+        largest = max(self.boxes, key=lambda box: math.prod(d.extent for d in box.dimensions))
+        modes = [
+            f"{d.extent:,}" if d.out_stride else f"({d.extent:,})" for d in largest.dimensions[::-1]
+        ]
+        count = f"{len(self.boxes)} boxes, the largest " if len(self.boxes) > 1 else ""
+        detail = f"{count}{' x '.join(modes) or '1'}, summing the bracketed modes"
+        return Summary("cutensorReduce", detail, self.bytes_moved)
+
+
+class Clear(NamedTuple):
+    """A step that zeroes `out` first, for the outputs that a crop leaves without terms."""
+
+    nbytes: int
+    box: Box | None
+    """Copies one zero to every element of an `out` with gaps. A dense one takes a memset."""
+
+    def summary(self) -> Summary:
+        return Summary("clear", "zeros for what is cropped away", self.nbytes)
+
+
+def why_declined(problem: Fold) -> str | None:
+    """What cuTENSOR rejects or would get wrong."""
+    grad, out = problem.grad, problem.out
+    if grad.dtype.kind == "integer":
+        return "cuTENSOR has no integer reductions"
+    if grad.dtype.is_half:
+        return f"cuTENSOR loses range and precision in long {grad.dtype} sums"
+    if out.dtype != grad.dtype:
+        return f"cuTENSOR can't sum {grad.dtype} into {out.dtype}"
+    if problem.weight:
+        return "a cuTENSOR reduction takes no weight"
+    if grad.size == 0:
+        return "cuTENSOR rejects empty extents"
+    axes = _axes(problem)
+    if any(axis.stride < 0 or axis.small_stride < 0 for axis in axes):
+        return "cuTENSOR rejects negative strides"
+    if (boxes := _box_count(axes)) > MOST_BOXES:
+        return f"ragged edges and offsets cut this shape into {boxes} boxes, more than {MOST_BOXES}"
+    return None
+
+
+def why_slower(problem: Fold, gpu: Gpu) -> str | None:
+    return "more than 10% slower than the kernel on this class of shape"
+
+
+def plan_fold(problem: Fold) -> tuple[Einsum | Clear, ...]:
+    axes, dtype = _axes(problem), problem.grad.dtype
+    steps: list[Einsum | Clear] = []
+    if any(axis.extent < axis.period for axis in axes) and not problem.accumulate:
+        steps.append(_clear(problem))
+    if periods := _halfway_periods(axes, dtype):
+        first, axes = map(simplify, split_in_two(axes, periods))
+        scratch_bytes = round_up(small_size(first) * dtype.size, 256)
+        steps.append(_einsum(first, dtype)._replace(scratch_bytes=scratch_bytes))
+    return (*steps, _einsum(axes, dtype))
+
+
+def _axes(problem: Fold) -> Axes:
+    return simplify(axes_of(problem.tiling, problem.out, [problem.grad]))
+
+
+def _halfway_periods(axes: Axes, dtype: DType) -> Sequence[int] | None:
+    line = axes[0]
+    if big_size(axes) * dtype.size < 2**22 or (line.period == 1 and line.extent >= 256):
+        return None
+    periods = [axis.period for axis in axes]
+    run = 1
+    for index, axis in enumerate(axes):
+        if run * axis.covered >= 1024:
+            break
+        periods[index] = min(round_up(-(-4096 // run), axis.period), axis.extent)
+        run *= periods[index]
+        if periods[index] < axis.extent:
+            break
+    first, second = split_in_two(axes, periods)
+    if most_terms(second) > 1 and small_size(first) * 16 <= big_size(axes):
+        return periods
+    return None
+
+
+def _einsum(axes: Axes, dtype: DType) -> Einsum:
+    boxes = tuple(
+        Box(
+            sum(piece.start for piece in pieces),
+            sum(piece.out_start for piece in pieces),
+            tuple(d for piece in pieces for d in piece.dimensions if d.extent > 1),
+        )
+        for pieces in product(*map(_pieces, axes))
+    )
+    written = math.prod(axis.covered for axis in axes)
+    return Einsum(boxes, (big_size(axes) + written) * dtype.size)
+
+
+def _box_count(axes: Axes) -> int:
+    return math.prod(len(list(_pieces(axis))) for axis in axes)
+
+
+def _pieces(axis: Axis) -> Iterator[Box]:
+    """Cuts the period where a ragged last tile ends, and where the offset wraps around."""
+    whole_tiles, ragged = divmod(axis.extent, axis.period)
+    cuts = {0, ragged, min(axis.period - axis.shift, axis.covered), axis.covered}
+    for start, stop in pairwise(sorted(cuts)):
+        kept = Dimension(stop - start, axis.stride, axis.small_stride)
+        summed = Dimension(whole_tiles + (start < ragged), axis.period * axis.stride, 0)
+        out_start = (start + axis.shift) % axis.period * axis.small_stride
+        yield Box(start * axis.stride, out_start, (kept, summed))
+
+
+def _clear(problem: Fold) -> Clear:
+    out = problem.out
+    dense = dense_strides(out.shape, memory_order(out.shape, out.strides))
+    modes = [(n, own, tight) for n, own, tight in zip(out.shape, out.strides, dense) if n > 1]
+    if all(own == tight for _, own, tight in modes):
+        return Clear(out.nbytes, None)
+    return Clear(out.nbytes, Box(0, 0, tuple(Dimension(n, 0, own) for n, own, _ in modes)))

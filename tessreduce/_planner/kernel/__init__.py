@@ -1,0 +1,66 @@
+"""Plans for our own kernels: lists the ways to run a fold, and takes the one that costs least."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ..._problem import Fold
+from ..gpu import Gpu
+from ..modes import most_terms, round_up
+from . import columns, cost, direct, rows
+from .launch import Launch
+from .task import Task
+
+_FAMILIES = (rows, columns, direct)
+
+SCRATCH_ALIGNMENT = 256
+
+
+class _Option(NamedTuple):
+    """A first launch. With `periods`, it sums only that far, and other launches finish the job."""
+
+    scheme: cost.Scheme
+    periods: tuple[int, ...] | None = None
+    scratch_bytes: int = 0
+
+    def microseconds(self, gpu: Gpu) -> float:
+        rest = 2.2 + 2 * self.scratch_bytes / gpu.bandwidth if self.periods else 0
+        return cost.microseconds(self.scheme.work(), gpu) + rest
+
+
+def plan_fold(problem: Fold, gpu: Gpu) -> tuple[Launch, ...]:
+    return _plan(Task.of(problem), gpu, problem.grad.nbytes // 8 + 2**21)
+
+
+def _plan(task: Task, gpu: Gpu, scratch_limit: int) -> tuple[Launch, ...]:
+    best = min(_options(task, gpu, scratch_limit), key=lambda option: option.microseconds(gpu))
+    return _follow(task, best, gpu, scratch_limit)
+
+
+def _follow(task: Task, option: _Option, gpu: Gpu, scratch_limit: int) -> tuple[Launch, ...]:
+    launch = option.scheme.launch()
+    if option.periods is None:
+        return (launch,)
+    scratch_bytes = round_up(option.scratch_bytes, SCRATCH_ALIGNMENT)
+    rest = _plan(task.rest(option.periods, option.scheme.splits), gpu, scratch_limit - scratch_bytes)
+    return (launch._replace(scratch_bytes=scratch_bytes), *rest)
+
+
+def _options(task: Task, gpu: Gpu, scratch_limit: int) -> Iterator[_Option]:
+    if most_terms(task.axes) == 0:
+        yield from map(_Option, direct.schemes(task, gpu, False))
+        return
+    for family in _FAMILIES:
+        yield from map(_Option, family.schemes(task, gpu, False))
+    limit = min(scratch_limit * 7 // 8, task.nominal_bytes // 4)
+    for spared in range(len(task.axes)):
+        if spared and task.axes[spared - 1].tiles == 1:
+            continue
+        periods = tuple(a.extent if i < spared else a.period for i, a in enumerate(task.axes))
+        head = task.head(periods)
+        if head.bytes_written > limit:
+            return
+        for family in _FAMILIES:
+            for split in (True, False) if spared else (True,):
+                for scheme in family.schemes(head, gpu, split):
+                    if (scratch_bytes := head.bytes_written * scheme.splits) <= limit:
+                        yield _Option(scheme, periods, scratch_bytes)
