@@ -14,6 +14,20 @@ from .base import Array, Framework, Signature
 class Jax(Framework):
     name = "JAX"
 
+    def adopt_operands(self, x: Array, src: Array) -> tuple[Array, Array]:
+        """Promotes as `jnp` does. A plain cast would turn a weak type into a strong one."""
+        dtypes = as_dtype("x's dtype", x.dtype), as_dtype("src's dtype", src.dtype)
+        if dtypes[0] == dtypes[1]:
+            return x, src
+        promoted = jnp.result_type(x, src)
+
+        def promote(array: Array, dtype: DType, other: Array) -> Array:
+            if array.dtype == promoted or (dtype.is_half and promoted == jnp.float32):
+                return array
+            return jnp.where(True, array, jnp.zeros_like(other, shape=()))
+
+        return promote(x, dtypes[0], src), promote(src, dtypes[1], x)
+
     def signature(self, array: Array) -> Signature:
         # Dtypes widen and promote differently under `jax_enable_x64`.
         return array.shape, array.dtype, array.weak_type, jax.dtypes.canonicalize_dtype(int)

@@ -1,6 +1,7 @@
 """NumPy arrays, and the nested lists and numbers that count as such."""
 
 import importlib
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._arguments import as_dtype
-from .._dtypes import DType
+from .._dtypes import DTYPES, DType
 from .._layout import Layout
 from .base import Array, BufferFramework, Signature
 
@@ -68,16 +69,23 @@ class NumPy(NumPyLike):
     def layout(self, name: str, signature: Signature) -> Layout:
         shape, byte_strides, native = signature
         dtype = as_dtype(f"{name}'s dtype", native)
-        # A field of a record array may step by part of an element. On a CPU strides only guide
-        # the order of work and the check for overlap, and rounding toward 0 is safe for both.
-        strides = tuple(int(stride / dtype.size) for stride in byte_strides)
-        return Layout(shape, strides, dtype, "cpu")
+        # A field of a record array may step by part of an element. Its strides are then in a
+        # smaller unit: on a CPU only their ratios matter, to sort and merge axes.
+        unit = math.gcd(dtype.size, *byte_strides)
+        return Layout(shape, tuple(stride // unit for stride in byte_strides), dtype, "cpu")
 
     def check_writable(self, out: Array) -> None:
         if not isinstance(out, np.ndarray) or isinstance(out, np.ma.MaskedArray):
             raise TypeError(f"out is a {type(out).__name__}; pass a numpy.ndarray")
         if not out.flags.writeable:
             raise ValueError(f"out {out.shape} is read-only; pass a writable array")
+        if math.gcd(out.itemsize, *out.strides) < out.itemsize:
+            in_bytes = Layout((*out.shape, out.itemsize), (*out.strides, 1), DTYPES["uint8"], "cpu")
+            if in_bytes.may_overlap_itself:
+                raise ValueError(
+                    f"out {out.shape} has byte strides {out.strides}, so its {out.dtype} elements "
+                    "may overlap; pass a plain array or a slice of one"
+                )
 
     def allocator(self, layout: Layout) -> Callable[[], Array]:
         dtype = self.native_dtype(layout.dtype)

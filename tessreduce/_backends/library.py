@@ -1,0 +1,76 @@
+"""The few array operations that blocked work needs, alike for NumPy, CuPy and PyTorch.
+
+None of them is a matrix product or a concatenation, so TF32 and autocast have no hold on them.
+"""
+
+from typing import Any
+
+import array_api_compat as compat
+import numpy as np
+
+from .._dtypes import BOOL, DTYPES, DType
+from .._frameworks.base import Array, BufferFramework
+from .._layout import Layout, Shape
+from .._planner.blocks import Blocking
+
+
+class Library:
+    """One framework's array API namespace, on one device."""
+
+    def __init__(self, framework: BufferFramework, device: str) -> None:
+        sample = framework.allocator(Layout.dense((0,), BOOL, device))()
+        self.xp = compat.array_namespace(sample)
+        self._framework = framework
+        self._is_numpy = compat.is_numpy_array(sample)
+        self._is_torch = compat.is_torch_array(sample)
+        # PyTorch is told a device for each new tensor. CuPy uses its current one.
+        self._placement = {"device": sample.device} if self._is_torch else {}
+
+    def empty(self, shape: Shape, dtype: Any) -> Array:
+        return self.xp.empty(shape, dtype=dtype, **self._placement)
+
+    def zeros(self, shape: Shape, dtype: Any) -> Array:
+        return self.xp.zeros(shape, dtype=dtype, **self._placement)
+
+    def copy(self, array: Array, dtype: Any) -> Array:
+        """In C order. Integers wrap."""
+        result = self.empty(array.shape, dtype)
+        result[...] = array
+        return result
+
+    def cast(self, array: Array, dtype: Any) -> Array:
+        return array if array.dtype == dtype else self.copy(array, dtype)
+
+    def arithmetic_dtype(self, dtype: DType) -> Any:
+        """A type whose sums and products have the same bits. PyTorch can't add its wider uints."""
+        if self._is_torch and dtype.kind == "integer":
+            dtype = DTYPES[dtype.name.removeprefix("u")]
+        return self._framework.native_dtype(dtype)
+
+    def sum_in_turn(self, array: Array, axis: int) -> Array:
+        """A sum that need not be pairwise. On short runs `einsum` is 3 times as fast as `sum`."""
+        if not self._is_numpy:
+            return array.sum(axis)
+        axes = list(range(array.ndim))
+        return np.einsum(array, axes, axes[:axis] + axes[axis + 1 :])
+
+    def roll(self, array: Array, axis: int, shift: int) -> Array:
+        """`shift` is not 0, and less than the extent in size."""
+        result = self.empty(array.shape, array.dtype)
+        result[along(axis, shift, None)] = array[along(axis, None, -shift)]
+        result[along(axis, None, shift)] = array[along(axis, -shift, None)]
+        return result
+
+    def merged(self, array: Array, blocking: Blocking, shape: Shape) -> Array:
+        """A view of an array of the tiling's rank, with one axis for each of the cuts."""
+        # Methods, since `permute_dims` takes longer than summing a few thousand elements.
+        permute = array.permute if self._is_torch else array.transpose
+        return permute(blocking.order).reshape(shape)
+
+
+def along(axis: int, start: int | None, stop: int | None) -> tuple[slice, ...]:
+    return (slice(None),) * axis + (slice(start, stop),)
+
+
+def corner(shape: Shape) -> tuple[slice, ...]:
+    return tuple(map(slice, shape))

@@ -1,0 +1,103 @@
+"""Folds NumPy, CuPy and PyTorch arrays block by block."""
+
+from collections.abc import Iterator
+
+from .._dtypes import FLOAT64, INT64
+from .._frameworks.base import Array, BufferFramework
+from .._planner.array_api import MOST_TERMS, Sum, Sweep
+from .._planner.blocks import Index
+from .._problem import Fold
+from .library import Library, along, corner
+from .rounding import round_to_odd
+
+
+class Sweeper:
+    """Runs a `Sweep`. A block that needs no work is a view of `grad`, so none is ever written."""
+
+    def __init__(self, problem: Fold, sweep: Sweep, framework: BufferFramework) -> None:
+        self._library = Library(framework, problem.grad.device)
+        self._tiling = problem.tiling
+        self._accumulate = problem.accumulate
+        self._accumulator = framework.native_dtype(problem.accumulator)
+        self._int64 = framework.native_dtype(INT64)
+        self._would_round_twice = problem.accumulator == FLOAT64 and problem.out.dtype.is_half
+        self._sums = sweep.sums
+        self._blocking = blocking = sweep.blocking
+        self._extents, self._periods = blocking.extents, blocking.periods
+        self._is_one_block = all(cut.period <= cut.length == cut.extent for cut in blocking.cuts)
+        self._rolls = [(axis, cut.roll) for axis, cut in enumerate(blocking.cuts) if cut.roll]
+
+    def __call__(self, out: Array, grad: Array, weight: Array | None) -> None:
+        library, blocking = self._library, self._blocking
+        out = library.merged(out.reshape(self._tiling.periods), blocking, self._periods)
+        grad = library.merged(grad, blocking, self._extents)
+        if weight is not None:
+            weight = library.xp.broadcast_to(weight, self._tiling.extents)
+            weight = library.merged(weight, blocking, self._extents)
+        if self._is_one_block:
+            self._store(out, self._fold_block(grad, weight))
+            return
+        for window, blocks in blocking.windows():
+            self._store(out[window], self._fold_blocks(grad, weight, blocks))
+
+    def _fold_blocks(self, grad: Array, weight: Array | None, blocks: list[Index]) -> Array:
+        if len(blocks) > MOST_TERMS:
+            halves = blocks[: len(blocks) // 2], blocks[len(blocks) // 2 :]
+            return self._add_up(self._fold_blocks(grad, weight, half) for half in halves)
+        return self._add_up(
+            self._fold_block(grad[block], None if weight is None else weight[block])
+            for block in blocks
+        )
+
+    def _fold_block(self, grad: Array, weight: Array | None) -> Array:
+        library, accumulator = self._library, self._accumulator
+        terms = library.cast(grad, accumulator)
+        if weight is not None:
+            products = library.empty(terms.shape, accumulator)
+            terms = library.xp.multiply(terms, library.cast(weight, accumulator), out=products)
+        for step in self._sums:
+            terms = self._sum_tiles(terms, step)
+        return terms
+
+    def _sum_tiles(self, array: Array, step: Sum) -> Array:
+        axis, period, _, method = step
+        shape = array.shape
+        if method == "slices" or shape[axis] <= period:
+            starts = range(0, shape[axis], period)
+            return self._add_up(array[along(axis, start, start + period)] for start in starts)
+        tiles, rest = divmod(shape[axis], period)
+        whole = array[along(axis, 0, -rest)] if rest else array
+        split = whole.reshape((*shape[:axis], tiles, period, *shape[axis + 1 :]))
+        total = split.sum(axis) if method == "pairwise" else self._library.sum_in_turn(split, axis)
+        if rest:
+            _add_to_corner(total, array[along(axis, -rest, None)])
+        return total
+
+    def _add_up(self, parts: Iterator[Array]) -> Array:
+        """No part is larger than the first."""
+        first, second = next(parts), next(parts, None)
+        if second is None:
+            return first
+        if second.shape == first.shape:
+            total = first + second
+        else:
+            total = self._library.copy(first, self._accumulator)
+            _add_to_corner(total, second)
+        for part in parts:
+            _add_to_corner(total, part)
+        return total
+
+    def _store(self, target: Array, total: Array) -> None:
+        for axis, shift in self._rolls:
+            total = self._library.roll(total, axis, shift)
+        if self._accumulate:
+            total = total + self._library.cast(target, self._accumulator)
+        if self._would_round_twice:
+            bits = self._library.copy(total, self._accumulator).view(self._int64)
+            total = round_to_odd(bits).view(self._accumulator)
+        target[...] = total
+
+
+def _add_to_corner(total: Array, part: Array) -> None:
+    covered = total if part.shape == total.shape else total[corner(part.shape)]
+    covered += part

@@ -1,0 +1,158 @@
+"""Lowers problems on JAX arrays to reshapes, slices and sums.
+
+JAX derives their derivatives and batching rules. Half types are widened before anything repeats
+them, so that the sums in those derivatives are of float32.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.sharding import NamedSharding, PartitionSpec
+
+from .._frameworks.base import Array
+from .._layout import Shape
+from .._planner.xla import Reduce, Stage, stages_of
+from .._problem import Fold, Spread
+from .._tiling import Tiling, pad_rank
+from .rounding import round_to_odd
+
+Runner = Callable[[None, Array, Array], Array]
+
+
+def prepare_fold(problem: Fold, steps: Sequence[Reduce]) -> Runner:
+    tiling, dtype = problem.tiling, jnp.dtype(problem.out.dtype.name)
+    # Wrapping sums need no more bits than their result has, and JAX may be without int64.
+    wide = dtype if problem.out.dtype.kind == "integer" else jnp.dtype(problem.accumulator.name)
+
+    def fold(grad: Array, weight: Array | None) -> Array:
+        terms = grad.astype(wide)
+        if weight is not None:
+            terms = terms * _with_rank(weight.astype(wide), grad.ndim)
+        if not terms.size:
+            return jnp.zeros_like(terms, dtype, shape=tiling.source_shape)
+        for step in steps:
+            terms = _sum_tiles(terms, step.stage)
+        total = _roll(_pad_to(terms, tiling.periods), tiling.shifts).reshape(tiling.source_shape)
+        if problem.out.dtype.is_half and total.dtype == jnp.float64:
+            total = _round_to_odd(total)
+        return total.astype(dtype)
+
+    return _runner(fold, tiling.source_shape)
+
+
+def prepare_spread(problem: Spread) -> Runner:
+    tiling, dtype = problem.tiling, jnp.dtype(problem.out.dtype.name)
+
+    def spread(src: Array, x: Array | None) -> Array:
+        result = _tessellate(_widen(src), tiling)
+        if x is not None:
+            result = getattr(jnp, problem.operation)(_with_rank(_widen(x), result.ndim), result)
+        return result.astype(dtype) if problem.out.dtype.is_half else result
+
+    return _runner(spread, tiling.extents)
+
+
+def _runner(function: Callable[[Array, Array], Array], shape: Shape) -> Runner:
+    """Compiles `function`, so that an eager call is fused too. Its result has `shape`."""
+
+    @jax.jit
+    def tessreduce(first: Array, second: Array | None) -> Array:
+        sharding = _explicit_sharding(shape, first, second)
+        if sharding is None:
+            return function(first, second)
+        # Explicit sharding has no rule for most splits and slices of a sharded axis.
+        return jax.sharding.auto_axes(function, out_sharding=sharding)(first, second)
+
+    return lambda out, first, second: tessreduce(first, second)
+
+
+def _explicit_sharding(shape: Shape, *operands: Array | None) -> NamedSharding | None:
+    """The result's, if an operand's type has one: an axis that keeps its extent stays sharded."""
+    types = [jax.typeof(operand) for operand in operands if operand is not None]
+    sharded = [each for each in types if any(each.sharding.spec)]
+    if not sharded:
+        return None
+    spec: list[Any] = [None] * len(shape)
+    used: set[str] = set()
+    for operand in sorted(sharded, key=lambda each: -each.size):
+        for axis in range(-min(len(shape), operand.ndim), 0):
+            entry = operand.sharding.spec[axis]
+            names = set(jax.tree.leaves(entry))
+            if operand.shape[axis] == shape[axis] and not spec[axis] and not names & used:
+                spec[axis] = entry
+                used |= names
+    return NamedSharding(sharded[0].sharding.mesh, PartitionSpec(*spec))
+
+
+def _sum_tiles(array: Array, stage: Stage) -> Array:
+    axis = stage.ragged_axis
+    if axis is not None:
+        end = stage.big[axis] - stage.big[axis] % stage.small[axis]
+        whole, rest = jnp.split(array, [end], axis)
+        return _sum_tiles(whole, Stage(whole.shape, stage.small)) + _pad_to(rest, stage.small)
+    split, tile_axes = _split(stage)
+    return jnp.sum(array.reshape(split), tile_axes, array.dtype).reshape(stage.small)
+
+
+def _tessellate(src: Array, tiling: Tiling) -> Array:
+    array = _roll(src.reshape(tiling.periods), [-shift for shift in tiling.shifts])
+    array = _crop_to(array, tuple(map(min, tiling.extents, tiling.periods)))
+    if not array.size:
+        return array.reshape(tiling.extents)
+    for stage in reversed(stages_of(tiling)):
+        whole = tuple(big + -big % small for big, small in zip(stage.big, stage.small))
+        split, tile_axes = _split(Stage(whole, stage.small))
+        kept = [axis for axis in range(len(split)) if axis not in tile_axes]
+        array = lax.broadcast_in_dim(array.reshape([split[axis] for axis in kept]), split, kept)
+        array = _crop_to(array.reshape(whole), stage.big)
+    return array
+
+
+def _split(stage: Stage) -> tuple[list[int], list[int]]:
+    """The big shape with an axis for each mode that is longer than 1, and which ones are tiles."""
+    shape: list[int] = []
+    tile_axes = []
+    for big, small in zip(stage.big, stage.small):
+        if big > small:
+            tile_axes.append(len(shape))
+            shape.append(big // small)
+        if small > 1:
+            shape.append(small)
+    return shape, tile_axes
+
+
+@jax.custom_jvp
+def _round_to_odd(array: Array) -> Array:
+    return round_to_odd(array.view(jnp.int64)).view(jnp.float64)
+
+
+_round_to_odd.defjvps(lambda tangent, result, array: tangent)
+
+
+def _widen(array: Array) -> Array:
+    return array.astype(jnp.float32) if array.dtype in (jnp.float16, jnp.bfloat16) else array
+
+
+def _with_rank(array: Array, rank: int) -> Array:
+    return array.reshape(pad_rank(array.shape, rank))
+
+
+def _roll(array: Array, shifts: Sequence[int]) -> Array:
+    for axis, shift in enumerate(shifts):
+        if shift:
+            array = jnp.roll(array, shift, axis)
+    return array
+
+
+def _pad_to(array: Array, shape: Shape) -> Array:
+    if array.shape == shape:
+        return array
+    padding = [(0, goal - extent, 0) for extent, goal in zip(array.shape, shape)]
+    return lax.pad(array, array.dtype.type(0), padding)
+
+
+def _crop_to(array: Array, shape: Shape) -> Array:
+    return array if array.shape == shape else lax.slice(array, (0,) * array.ndim, shape)

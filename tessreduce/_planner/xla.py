@@ -1,0 +1,64 @@
+"""Steps for JAX arrays. XLA fuses and orders the work, so a step is as large as it can be.
+
+Axes are never merged: that would hide from XLA which of them are sharded.
+"""
+
+import math
+from itertools import pairwise
+from typing import NamedTuple
+
+from .._layout import Shape
+from .._problem import Fold
+from .._tiling import Tiling
+from .plan import Summary
+
+
+class Stage(NamedTuple):
+    """Takes an array between two shapes: down by summing tiles, or up by repeating them.
+
+    Either every axis holds whole tiles, or just one axis changes.
+    """
+
+    big: Shape
+    small: Shape
+
+    @property
+    def ragged_axis(self) -> int | None:
+        pairs = enumerate(zip(self.big, self.small))
+        return next((axis for axis, (big, small) in pairs if big % small), None)
+
+
+class Reduce(NamedTuple):
+    """A stage of a fold."""
+
+    stage: Stage
+    bytes_moved: int
+
+    def summary(self) -> Summary:
+        return Summary("reduce", f"{self.stage.big} to {self.stage.small}", self.bytes_moved)
+
+
+def plan_fold(problem: Fold) -> tuple[Reduce, ...]:
+    steps = []
+    width, wide = problem.grad.dtype.size, problem.accumulator.size
+    for stage in stages_of(problem.tiling):
+        steps.append(Reduce(stage, math.prod(stage.big) * width + math.prod(stage.small) * wide))
+        width = wide
+    return tuple(steps)
+
+
+def stages_of(tiling: Tiling) -> list[Stage]:
+    """From the big shape down to the part of the source that it covers.
+
+    The axes of whole tiles go in one stage. Ragged ones follow one by one, outermost first:
+    padding them all for a single sum could double the work for each.
+    """
+    if 0 in tiling.extents:
+        return []
+    pairs = list(zip(tiling.extents, tiling.periods))
+    shape = [extent if extent % period else period for extent, period in pairs]
+    shapes = [tiling.extents, tuple(shape)]
+    for axis, period in enumerate(tiling.periods):
+        shape[axis] = min(shape[axis], period)
+        shapes.append(tuple(shape))
+    return [Stage(big, small) for big, small in pairwise(shapes) if big != small]

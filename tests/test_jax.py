@@ -1,0 +1,278 @@
+"""JAX arrays, on the default device: values, dtypes, transformations and sharding."""
+
+import os
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import oracle
+from support.host import HALVES, NUMBERS, assert_equal, rounded, small_integers
+from support.problems import for_problems
+from support.targets import NUMPY
+
+import tessreduce
+
+jax = pytest.importorskip("jax")
+jnp = jax.numpy
+
+SHAPE, SRC_DIMS, OFFSET = (6, 7, 2, 4), (3, 3, 5, 1), (1, -1, 4, 0)
+"""One axis of each kind: tiled, ragged, cropped and summed."""
+
+
+def values(shape, dtype="float32", seed=0):
+    return jnp.asarray(small_integers(shape, dtype, seed))
+
+
+def assert_same(actual, expected):
+    assert isinstance(actual, jax.Array)
+    assert_equal(np.asarray(actual), np.asarray(expected))
+
+
+def for_jax_problems(check, **options):
+    """XLA compiles each problem, so there are fewer than for other frameworks."""
+    with jax.enable_x64(True):
+        for_problems(NUMPY, lambda _, problem: check(problem), share=0.5, offset=True, **options)
+
+
+def gather(src):
+    return src.ravel()[oracle.source_index(SHAPE, SRC_DIMS, offset=OFFSET)].reshape(SHAPE)
+
+
+def scatter(grad):
+    index = oracle.source_index(SHAPE, SRC_DIMS, offset=OFFSET)
+    return jnp.zeros(SRC_DIMS, grad.dtype).ravel().at[index].add(grad.ravel()).reshape(SRC_DIMS)
+
+
+FUNCTIONS = {
+    "backward": (
+        lambda grad: tessreduce.backward(grad, SRC_DIMS, offset=OFFSET),
+        scatter,
+        [SHAPE],
+    ),
+    "weighted": (
+        lambda grad, weight: tessreduce.backward(grad, SRC_DIMS, offset=OFFSET, weight=weight),
+        lambda grad, weight: scatter(grad * weight),
+        [SHAPE, (7, 1, 4)],
+    ),
+    "forward": (lambda src: tessreduce.forward(src, SHAPE, offset=OFFSET), gather, [SRC_DIMS]),
+    "add": (partial(tessreduce.add, offset=OFFSET), lambda x, s: x + gather(s), [SHAPE, SRC_DIMS]),
+    "multiply": (
+        partial(tessreduce.multiply, offset=OFFSET),
+        lambda x, src: x * gather(src),
+        [SHAPE, SRC_DIMS],
+    ),
+}
+"""Each function, the same in terms of indexing, and the shapes of their arguments."""
+
+
+def gradient(function):
+    def loss(*arguments):
+        return (function(*arguments) ** 2).real.sum()
+
+    return lambda *arguments: jax.grad(loss, tuple(range(len(arguments))))(*arguments)
+
+
+def second_gradient(function):
+    first = gradient(function)
+    return gradient(lambda *arguments: jnp.concatenate([g.ravel() for g in first(*arguments)]))
+
+
+def tangent(function):
+    return lambda *arguments: jax.jvp(function, arguments, tuple(1 - a for a in arguments))
+
+
+def batched(function):
+    def call(first, *others):
+        batch = jnp.stack([first, 1 - first], axis=1)
+        return jax.vmap(function, (1, *[None] * len(others)))(batch, *others)
+
+    return call
+
+
+class TestValues:
+    @pytest.mark.parametrize("weight", [False, True])
+    @pytest.mark.parametrize("empty", [False, True])
+    def test_backward(self, weight, empty):
+        def check(problem):
+            grad = small_integers(problem.shape, problem.dtype)
+            factors = small_integers(problem.weight_shape, problem.dtype, 1) if weight else None
+            expected = oracle.backward(grad, problem.src_dims, weight=factors, **problem.tiling)
+            grad, factors = jax.device_put((grad, factors))
+            result = tessreduce.backward(grad, problem.src_dims, weight=factors, **problem.tiling)
+            assert_same(result, rounded(expected, jax.eval_shape(jnp.sum, grad).dtype))
+
+        for_jax_problems(check, dtypes=NUMBERS, weight=weight, empty=empty)
+
+    @pytest.mark.parametrize("empty", [False, True])
+    def test_forward(self, empty):
+        def check(problem):
+            src = small_integers(problem.src_shape, problem.dtype)
+            result = tessreduce.forward(jax.device_put(src), problem.dims, **problem.tiling)
+            assert_same(result, oracle.forward(src, problem.dims, **problem.tiling))
+
+        for_jax_problems(check, dtypes=(*NUMBERS, "bool"), empty=empty)
+
+    @pytest.mark.parametrize("operation", ["add", "multiply"])
+    def test_layers(self, operation):
+        def check(problem):
+            x = small_integers(problem.weight_shape, problem.dtype)
+            src = small_integers(problem.src_shape, problem.dtype, 1)
+            expected = oracle.layer(operation, x, src, offset=problem.offset)
+            layer = getattr(tessreduce, operation)
+            result = layer(*jax.device_put((x, src)), offset=problem.offset)
+            assert_same(result, rounded(expected, problem.dtype))
+
+        with jax.numpy_rank_promotion("raise"):
+            for_jax_problems(check, dtypes=(*NUMBERS, "bool"), weight=True)
+
+    @pytest.mark.parametrize(
+        ("shape", "src_dims"), [((), ()), ((3, 1) * 7 + (1,) * 18, (2, 1) * 7 + (1,) * 17 + (2,))]
+    )
+    def test_least_and_greatest_rank(self, shape, src_dims):
+        grad, src = small_integers(shape), small_integers(src_dims)
+        result = tessreduce.backward(jnp.asarray(grad), src_dims, offset=1)
+        assert_same(result, rounded(oracle.backward(grad, src_dims, offset=1), "float32"))
+        result = tessreduce.forward(jnp.asarray(src), shape, offset=1)
+        assert_same(result, oracle.forward(src, shape, offset=1))
+
+    def test_a_result_survives_its_input(self):
+        array = values((4,))
+        results = tessreduce.backward(array, (4,)), tessreduce.forward(array, (4,))
+        array.delete()
+        for result in results:
+            assert_same(result, small_integers((4,)))
+
+    def test_out_is_refused(self):
+        with pytest.raises(TypeError, match="can't be written"):
+            tessreduce.backward(values((4,)), (2,), out=values((2,)))
+
+
+class TestPrecision:
+    @pytest.mark.parametrize(
+        ("shape", "src_dims"),
+        [((2**25,), (1,)), ((2**25, 2), (2,)), ((2**12, 2, 2**13), (2, 1)), ((2**26 + 1,), (2,))],
+    )
+    def test_long_sums(self, shape, src_dims):
+        ones = tessreduce.backward(jnp.ones(shape, "float32"), src_dims)
+        assert_same(ones, np.full(src_dims, 2**25, "float32"))
+        grad = np.random.default_rng(0).random(shape, "float32")
+        result = tessreduce.backward(jnp.asarray(grad), src_dims)
+        np.testing.assert_allclose(result, oracle.backward(grad, src_dims), rtol=1e-6)
+
+    @pytest.mark.parametrize("dtype", HALVES)
+    def test_halves_are_summed_in_float32(self, dtype):
+        """In a half type, adding these in any order overflows or loses the ones."""
+        terms = jnp.asarray(np.repeat([32768, 1, -32768], [300, 40, 300]).astype(dtype))
+        one, ones, total = jnp.ones(1, dtype), jnp.ones_like(terms), np.full(1, 40, dtype)
+
+        def pull_back(function, cotangent):
+            return jax.vjp(function, one)[1](cotangent)[0]
+
+        assert_same(tessreduce.backward(terms, (1,)), total)
+        assert_same(pull_back(lambda src: tessreduce.forward(src, terms.shape), terms), total)
+        for layer in tessreduce.add, tessreduce.multiply:
+            assert_same(pull_back(partial(layer, ones), terms), total)
+            assert_same(pull_back(partial(layer, src=ones), terms), total)
+        weighted = partial(tessreduce.backward, terms, terms.shape)
+        assert_same(pull_back(lambda weight: weighted(weight=weight), ones), total)
+
+    @pytest.mark.parametrize(("dtype", "bits"), [("float16", 11), ("bfloat16", 8)])
+    def test_float64_is_rounded_to_half_once(self, dtype, bits):
+        fold = partial(tessreduce.backward, src_dims=(), dtype=dtype)
+        with jax.enable_x64(True):
+            just_past_a_tie = jnp.array([1 + 2.0**-bits, 2.0**-40])
+            assert_same(fold(just_past_a_tie), np.array(1 + 2.0 ** (1 - bits), dtype))
+            assert_same(jax.grad(fold)(just_past_a_tie), np.ones(2))
+
+
+@pytest.mark.parametrize("x64", [False, True], ids=["x32", "x64"])
+class TestDtypes:
+    def test_layers_promote_as_jnp_does(self, x64):
+        with jax.enable_x64(x64):
+            names = ["bool", "uint8", "int32", "float16", "bfloat16", "float32", "complex64"]
+            operands = [jnp.ones((), name) for name in names] + [*map(jnp.asarray, (1, 1.0, 1j))]
+            for x in operands:
+                for src in operands:
+                    actual, expected = (
+                        jax.eval_shape(multiply, x, src)
+                        for multiply in (tessreduce.multiply, jnp.multiply)
+                    )
+                    assert (actual.dtype, actual.weak_type) == (expected.dtype, expected.weak_type)
+
+    @pytest.mark.parametrize("value", [np.int8(100), np.uint16(60000), np.float16(3), 2, 2.5])
+    def test_sums_and_tiles_have_jnp_types(self, x64, value):
+        with jax.enable_x64(x64):
+            array = jnp.broadcast_to(jnp.asarray(value), (3,))
+            for actual, expected in [
+                (tessreduce.backward(array, ()), jnp.sum(array)),
+                (tessreduce.forward(array, (6,)), jnp.tile(array, 2)),
+            ]:
+                assert_same(actual, expected)
+                assert actual.weak_type == expected.weak_type
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize(
+    ("transform", "dtype"),
+    [
+        (jax.jit, "float32"),
+        (gradient, "float32"),
+        (gradient, "complex64"),
+        (second_gradient, "float32"),
+        (tangent, "float32"),
+        (batched, "float32"),
+    ],
+    ids=["jit", "grad", "complex-grad", "grad-of-grad", "jvp", "vmap"],
+)
+def test_transformations_agree_with_indexing(name, transform, dtype):
+    function, reference, shapes = FUNCTIONS[name]
+    arguments = [values(shape, dtype, seed) for seed, shape in enumerate(shapes)]
+    actual, expected = (jax.jit(transform(each))(*arguments) for each in (function, reference))
+    jax.tree.map(assert_same, actual, expected)
+
+
+def test_sharding():
+    """The number of devices is fixed when JAX starts, so this takes a process of its own."""
+    root = str(Path(tessreduce.__file__).parents[1])
+    paths = os.pathsep.join([root, *filter(None, [os.environ.get("PYTHONPATH")])])
+    settings = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2", "PYTHONPATH": paths}
+    subprocess.run([sys.executable, __file__], env=os.environ | settings, check=True)
+
+
+def check_sharding(axis_type):
+    mesh = jax.make_mesh((2,), ("devices",), axis_types=(axis_type,))
+
+    def shard(array, *spec):
+        return jax.device_put(array, jax.NamedSharding(mesh, jax.P(*spec)))
+
+    for function, reference, shapes in FUNCTIONS.values():
+        arguments = [values(shape, seed=seed) for seed, shape in enumerate(shapes)]
+        sharded = [shard(a, "devices") if len(a) % 2 == 0 else shard(a) for a in arguments]
+        assert_same(function(*sharded), reference(*arguments))
+        with jax.set_mesh(mesh):
+            actual = jax.jit(gradient(function))(*sharded)
+        jax.tree.map(assert_same, actual, jax.jit(gradient(reference))(*arguments))
+
+    batch = shard(values((4, 7)), "devices")
+    src = shard(values((4, 3)), "devices")
+    for function in (
+        partial(tessreduce.backward, src_dims=(3,), batch_dims=1),
+        partial(tessreduce.forward, dims=(9,), batch_dims=1),
+        partial(tessreduce.multiply, src=src),
+    ):
+        assert function(batch).sharding.is_equivalent_to(batch.sharding, 2)
+        assert "all-gather" not in jax.jit(function).lower(batch).compile().as_text()
+
+    def fold_shard(rows):
+        return jax.lax.psum(tessreduce.backward(rows, (2, 3)), "devices")
+
+    total = jax.shard_map(fold_shard, mesh=mesh, in_specs=jax.P("devices"), out_specs=jax.P())
+    assert_same(total(batch), rounded(oracle.backward(np.asarray(batch), (2, 3)), "float32"))
+
+
+if __name__ == "__main__":
+    check_sharding(jax.sharding.AxisType.Auto)
+    check_sharding(jax.sharding.AxisType.Explicit)
