@@ -6,9 +6,11 @@ pytest -n auto --dist loadgroup    the default suite
 --hypothesis-profile=thorough      many more examples, new ones on each run, with shrinking
 """
 
+import gc
 import importlib
 import importlib.util
 import os
+import sys
 from functools import cache
 
 import pytest
@@ -77,6 +79,16 @@ def pytest_runtest_setup(item):
         pytest.fail(f"--require-gpu was given, but {reason}", pytrace=False)
     if reason:
         pytest.skip(reason)
+
+
+@pytest.fixture(autouse=True)
+def _free_gpu_memory_after_big_tests(request):
+    yield
+    if request.node.get_closest_marker("big") and request.node.get_closest_marker("gpu"):
+        gc.collect()
+        sys.modules["cupy"].get_default_memory_pool().free_all_blocks()
+        if torch := sys.modules.get("torch"):
+            torch.cuda.empty_cache()
 
 
 def _packages(item):

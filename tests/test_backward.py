@@ -5,21 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from support import oracle
-from support.checks import check_backward
+from support.checks import check_backward, check_values
 from support.host import NUMBERS, Layout, assert_equal, small_integers
-from support.problems import Problem, for_problems
+from support.problems import EACH_ACCESS_PATTERN, LARGE, Problem, for_problems
 from support.targets import ALL, ALL_BUT_CUTENSOR, FRAMEWORKS, on, on_each, summing
 
 import tessreduce
-
-LARGE = (200_000, 3_000_000)
-
-EACH_ACCESS_PATTERN = (
-    Problem((6, 4104), (6, 1)),
-    Problem((515, 72), (72,)),
-    Problem((9, 37, 29), (9, 20, 17)),
-)
-"""Long rows, columns, and a few ragged terms for each output."""
 
 
 def test_oracle_agrees_with_sums_done_by_hand():
@@ -54,7 +45,7 @@ class TestShapes:
 
     @on(ALL)
     def test_high_rank(self, target):
-        for_problems(target, check_backward, share=0.25, ranks=(5, 32))
+        for_problems(target, check_backward, share=0.25, ranks=(5, 32), sizes=(10_000, 200_000))
 
     @on(ALL)
     @pytest.mark.parametrize(
@@ -101,8 +92,7 @@ class TestStrides:
     def test_overlapping_windows(self, target):
         signal = small_integers(1000)
         windows = np.ndarray((100, 64), signal.dtype, signal, strides=(12, 4))
-        expected = oracle.backward(windows, (7, 16)).astype("float32")
-        assert_equal(target.get(target.backward(target.put(windows), (7, 16))), expected)
+        check_values(target, windows, (7, 16))
 
     @on(ALL)
     def test_one_shape_in_several_layouts_and_offsets_gets_no_stale_plan(self, target):
@@ -153,8 +143,7 @@ class TestDtypes:
         [("int8", -128), ("uint8", 255), ("int32", 2**31 - 1), ("int64", 2**53 + 1)],
     )
     def test_integers_neither_wrap_early_nor_pass_through_floats(self, target, dtype, value):
-        grad = target.put(np.full((515, 72), value, dtype))
-        assert target.get(target.backward(grad, (72,))).tolist() == [515 * value] * 72
+        assert target.fold(np.full((515, 72), value, dtype), (72,)).tolist() == [515 * value] * 72
 
 
 class TestWeight:
@@ -241,8 +230,7 @@ class TestOut:
 def test_linearity(target):
     def check(target, problem):
         def fold(values):
-            grad = target.put(values)
-            return target.get(target.backward(grad, problem.src_dims, **problem.tiling))
+            return target.fold(values, problem.src_dims, **problem.tiling)
 
         a, b = (small_integers(problem.shape, seed=seed) for seed in (0, 1))
         assert_equal(fold(2 * a - 3 * b), np.asarray(2 * fold(a) - 3 * fold(b)))

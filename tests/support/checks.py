@@ -112,6 +112,14 @@ def cutensor_or_kernel(problem, grad, out):
     return {"cutensor", "kernel"} if flipped or boxes > 8 else {"cutensor"}
 
 
+def check_values(target, values, src_dims, **tiling):
+    """For a NumPy array whose sums are exact in float32. Returns the result."""
+    result = target.fold(values, src_dims, **tiling)
+    expected = oracle.backward(values, src_dims, **tiling)
+    assert_equal(result, rounded(expected, target.sum_dtype(values.dtype.name)))
+    return result
+
+
 @contextmanager
 def unchanged(target, *arrays):
     """Fails if the block changes a byte in or around any of the arrays."""

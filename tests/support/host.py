@@ -1,5 +1,6 @@
 """NumPy arrays of any dtype and layout, from which every framework's arrays are made."""
 
+import math
 from dataclasses import dataclass
 
 import ml_dtypes  # noqa: F401  (teaches NumPy the name "bfloat16")
@@ -31,6 +32,11 @@ def small_integers(shape, dtype="float32", seed=0):
     return np.asarray(values).astype(dtype)
 
 
+def normal(shape, seed=0):
+    """Values whose float32 sum depends on the order of its terms."""
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
 def rounded(values, dtype):
     """Rounds once to `dtype`, or wraps to it."""
     with np.errstate(over="ignore"):
@@ -38,8 +44,12 @@ def rounded(values, dtype):
 
 
 def poison(shape, dtype):
-    nbytes = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    nbytes = math.prod(shape) * np.dtype(dtype).itemsize
     return np.full(nbytes, POISON, np.uint8).view(dtype).reshape(shape)
+
+
+def dense_strides(shape, itemsize):
+    return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def allocation(array):
@@ -57,7 +67,8 @@ def assert_equal(actual, expected):
     if actual.dtype.name in HALVES:
         actual, expected = actual.astype("float32"), expected.astype("float32")
     if not np.array_equal(actual, expected):
-        np.testing.assert_array_equal(actual.ravel(), expected.ravel())
+        for part in (np.real, np.imag):
+            np.testing.assert_array_equal(part(actual).ravel(), part(expected).ravel())
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,9 @@ from hypothesis import strategies as st
 
 from .host import Layout
 
+LARGE = (200_000, 3_000_000)
+"""Sizes at which sums are split between blocks."""
+
 AXIS_KINDS = ("kept", "kept", "summed", "summed", "tiled", "tiled", "ragged", "ragged", "cropped")
 
 
@@ -44,10 +47,18 @@ class Problem:
         return {"batch_dims": self.batch_dims, "offset": self.offset}
 
 
+EACH_ACCESS_PATTERN = (
+    Problem((6, 4104), (6, 1)),
+    Problem((515, 72), (72,)),
+    Problem((9, 37, 29), (9, 20, 17)),
+)
+"""Long rows, columns, and a few ragged terms for each output."""
+
+
 def draw_problem(
     rng,
     *,
-    sizes=(16, 30_000),
+    sizes=(100, 50_000),
     ranks=(1, 4),
     kinds=AXIS_KINDS,
     dtypes=("float32",),
@@ -134,7 +145,7 @@ def _draw_axes(rng, size, rank, kinds):
     """An extent and a period for each axis. Neither's product exceeds `size`."""
     axes = []
     for left in range(rank, 0, -1):
-        room = size if left == 1 else size ** _uniform(rng, 0, 2 / left)
+        room = size if left == 1 else size ** (_uniform(rng, 0.2, 1.8) / left)
         axes.append(_draw_axis(rng, max(int(room), 1), rng.choice(kinds)))
         size /= max(axes[-1])
     rng.shuffle(axes)

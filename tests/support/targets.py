@@ -5,6 +5,9 @@ bands and subnormals all arrive as they were, and no framework has a kernel to c
 """
 
 import importlib
+import math
+import tracemalloc
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +15,16 @@ import pytest
 
 import tessreduce
 
-from .host import POISON, WIDE_FLOATS, allocation
+from .host import POISON, WIDE_FLOATS, allocation, dense_strides
+
+STALL_CYCLES = 10**9
+"""About half a second."""
+
+_STALL_SOURCE = """
+extern "C" __global__ void stall(long long cycles) {
+  for (long long start = clock64(); clock64() - start < cycles;) {}
+}
+"""
 
 
 @dataclass(frozen=True)
@@ -36,6 +48,10 @@ class Target:
         return importlib.import_module(self.framework)
 
     @property
+    def as_bytes(self):
+        return {"dtype": np.uint8}
+
+    @property
     def marks(self):
         marks = [pytest.mark.needs(self.framework)]
         marks += [pytest.mark.gpu] if self.on_gpu else []
@@ -46,6 +62,21 @@ class Target:
         backend = self.backend if self.on_gpu else "auto"
         assert tessreduce.plan(grad, src_dims, backend=backend, **options).backend == self.backend
         return tessreduce.backward(grad, src_dims, backend=backend, **options)
+
+    def fold(self, values, src_dims, **options):
+        """`backward` from a NumPy array to a NumPy array."""
+        return self.get(self.backward(self.put(values), src_dims, **options))
+
+    def repeating(self, pattern, shape):
+        """A C-contiguous array of any size, made on the device: `pattern`, over and over."""
+        nbytes = math.prod(shape) * pattern.itemsize
+        memory = self.xp.empty(nbytes, **self.as_bytes)
+        filled = min(pattern.nbytes, nbytes)
+        self.copy(memory[:filled], self.upload(pattern.view(np.uint8)[:filled]))
+        while count := min(filled, nbytes - filled):
+            self.copy(memory[filled : filled + count], memory[:count])
+            filled += count
+        return self.view(memory, shape, pattern.dtype, 0, dense_strides(shape, pattern.itemsize))
 
     def put(self, values):
         """An array with the values, the strides and the surroundings of a NumPy array."""
@@ -67,8 +98,23 @@ class Target:
         """Makes it likely that the next allocation of this size starts out as NaNs."""
         self.upload(np.full(nbytes, POISON, np.uint8))
 
+    def copy(self, destination, source):
+        """On the current stream, without waiting."""
+        self.xp.copyto(destination, source)
+
+    def new_stream(self):
+        """A context whose stream does not synchronise with the default one."""
+        return nullcontext()
+
+    def stall(self):
+        """Keeps the current stream busy for `STALL_CYCLES`."""
+
     def dtype(self, name):
         return np.dtype(name)
+
+    def promote(self, a, b):
+        """The dtype of the framework's own product."""
+        return (np.ones(1, a) * np.ones(1, b)).dtype.name
 
     def sum_dtype(self, name):
         """The dtype of the framework's own sum."""
@@ -92,6 +138,15 @@ class NumPy(Target):
         """`memory` is a flat array of bytes. `start` and `strides` are in bytes."""
         return np.ndarray(shape, dtype, memory, start, strides)
 
+    def memory_taken_by(self, call):
+        """The most bytes that `call` holds at once."""
+        tracemalloc.start()
+        try:
+            call()
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
 
 class CuPy(Target):
     framework = "cupy"
@@ -108,15 +163,53 @@ class CuPy(Target):
         pointer = memory.data + start if start else memory.data
         return self.xp.ndarray(shape, dtype, pointer, strides=strides)
 
+    def to_host(self, array):
+        """Copies only the elements of a contiguous array."""
+        return array.get()
+
+    def memory_taken_by(self, call):
+        pool = self.xp.cuda.MemoryPool()
+        with self.xp.cuda.using_allocator(pool.malloc):
+            call()
+        self.synchronize()
+        return pool.total_bytes()
+
+    def memory_in_use(self):
+        return self.xp.get_default_memory_pool().used_bytes()
+
+    def new_stream(self):
+        return self.xp.cuda.Stream(non_blocking=True)
+
+    def stall(self):
+        self.xp.RawKernel(_STALL_SOURCE, "stall")((1,), (1,), (np.int64(STALL_CYCLES),))
+
+    def stream_is_busy(self):
+        return not self.xp.cuda.get_current_stream().done
+
+    def synchronize(self):
+        self.xp.cuda.runtime.deviceSynchronize()
+
+    def capture(self, call):
+        """Captures `call` on the current stream. Returns its result and a function to replay it."""
+        stream = self.xp.cuda.get_current_stream()
+        stream.begin_capture()
+        try:
+            result = call()
+        finally:
+            graph = stream.end_capture()
+        return result, lambda: graph.launch(stream)
+
 
 class Torch(Target):
     framework = "torch"
     negative_strides = False
 
+    @property
+    def as_bytes(self):
+        return {"dtype": self.xp.uint8, "device": self.device}
+
     def upload(self, memory):
-        return self.xp.empty(memory.size, dtype=self.xp.uint8, device=self.device).copy_(
-            self.xp.from_numpy(memory)
-        )
+        return self.xp.empty(memory.size, **self.as_bytes).copy_(self.xp.from_numpy(memory))
 
     def download(self, array):
         memory = array.new_empty(0, dtype=self.xp.uint8).set_(array.untyped_storage())
@@ -130,8 +223,52 @@ class Torch(Target):
         array = memory.new_empty(0, dtype=self.dtype(dtype))
         return array.set_(memory.untyped_storage(), start // size, shape, strides)
 
+    def to_host(self, array):
+        return array.cpu().numpy()
+
+    def copy(self, destination, source):
+        destination.copy_(source)
+
+    def memory_taken_by(self, call):
+        """On a CPU, the most bytes that any one operator allocates."""
+        if not self.on_gpu:
+            with self.xp.autograd.profiler.profile(profile_memory=True) as profile:
+                call()
+            return max(event.cpu_memory_usage for event in profile.function_events)
+        before = self.memory_in_use()
+        self.xp.cuda.reset_peak_memory_stats()
+        call()
+        return self.xp.cuda.max_memory_allocated() - before
+
+    def memory_in_use(self):
+        return self.xp.cuda.memory_allocated()
+
+    @contextmanager
+    def new_stream(self):
+        with self.xp.cuda.stream(self.xp.cuda.Stream()) if self.on_gpu else nullcontext():
+            yield
+
+    def stall(self):
+        if self.on_gpu:
+            self.xp.cuda._sleep(STALL_CYCLES)
+
+    def stream_is_busy(self):
+        return not self.xp.cuda.current_stream().query()
+
+    def synchronize(self):
+        self.xp.cuda.synchronize()
+
+    def capture(self, call):
+        graph = self.xp.cuda.CUDAGraph()
+        with self.xp.cuda.graph(graph, stream=self.xp.cuda.current_stream()):
+            result = call()
+        return result, graph.replay
+
     def dtype(self, name):
         return getattr(self.xp, np.dtype(name).name)
+
+    def promote(self, a, b):
+        return str(self.xp.promote_types(self.dtype(a), self.dtype(b))).removeprefix("torch.")
 
     def sum_dtype(self, name):
         return "int64" if "int" in name else name
@@ -148,7 +285,8 @@ KERNEL, CUTENSOR, GPU_ARRAY_API = (
     for backend in ("kernel", "cutensor", "array-api")
 )
 NATIVE = KERNEL + CUTENSOR
-ALL = CPU + NATIVE + GPU_ARRAY_API
+GPU = NATIVE + GPU_ARRAY_API
+ALL = CPU + GPU
 ALL_BUT_CUTENSOR = CPU + KERNEL + GPU_ARRAY_API
 FRAMEWORKS = CPU + KERNEL
 """One for each kind of array and device, for the functions that take no `backend`."""
