@@ -122,7 +122,8 @@ def plan(
     accumulate: Any,
     backend: Any,
 ) -> Plan:
-    framework, layouts = _describe(grad=grad, weight=weight, out=out)
+    optional = {name: each for name, each in (("weight", weight), ("out", out)) if each is not None}
+    framework, layouts = _describe(grad=grad, **optional)
     tiling = tiling_for_backward(
         layouts["grad"].shape,
         as_integers("src_dims", src_dims),
@@ -232,10 +233,10 @@ def _check_out(framework: Framework, out: Array, **inputs: Array | None) -> None
             )
 
 
-def _describe(**given: Array | None) -> tuple[Framework, dict[str, Layout]]:
+def _describe(**given: Array) -> tuple[Framework, dict[str, Layout]]:
     """The layouts of arrays and `ArraySpec`s, and the arrays' framework (NumPy if all are specs)."""
     specs = {name: each for name, each in given.items() if isinstance(each, ArraySpec)}
-    arrays = {name: each for name, each in given.items() if each is not None and name not in specs}
+    arrays = {name: each for name, each in given.items() if name not in specs}
     framework: Framework = NUMPY
     layouts = {}
     for name, array in arrays.items():

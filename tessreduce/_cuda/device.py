@@ -15,20 +15,19 @@ class Device:
         with self.made_current():
             self.context: int = driver.ctxGetCurrent()
 
-        def attribute(name: str) -> int:
-            return int(runtime.deviceGetAttribute(getattr(runtime, f"cudaDevAttr{name}"), index))
+        def attribute(code: int) -> int:
+            return int(runtime.deviceGetAttribute(code, index))
 
-        self.architecture = (
-            f"sm_{attribute('ComputeCapabilityMajor')}{attribute('ComputeCapabilityMinor')}"
-        )
-        transfers_per_microsecond = 2 * attribute("MemoryClockRate") / 1000
-        bandwidth = transfers_per_microsecond * attribute("GlobalMemoryBusWidth") / 8
+        properties = runtime.getDeviceProperties(index)
+        self.architecture = f"sm_{properties['major']}{properties['minor']}"
+        transfers = 2 * attribute(runtime.cudaDevAttrMemoryClockRate) / 1000  # in a microsecond
+        bandwidth = transfers * attribute(runtime.cudaDevAttrGlobalMemoryBusWidth) / 8
         self.gpu = Gpu(
-            runtime.getDeviceProperties(index)["name"].decode(),
-            attribute("MultiProcessorCount"),
-            attribute("MaxThreadsPerMultiProcessor"),
-            attribute("ClockRate") / 1000 or DEFAULT_GPU.clock,
-            bandwidth or DEFAULT_GPU.bandwidth,  # Some integrated GPUs report no clocks.
+            properties["name"].decode(),
+            attribute(runtime.cudaDevAttrMultiProcessorCount),
+            attribute(runtime.cudaDevAttrMaxThreadsPerMultiProcessor),
+            attribute(runtime.cudaDevAttrClockRate) / 1000 or DEFAULT_GPU.clock,
+            bandwidth or DEFAULT_GPU.bandwidth,  # in case a GPU reports no clocks
         )
 
     @contextmanager

@@ -53,7 +53,8 @@ INLINE void fold_window(const Arrays& arrays, const Geometry& g, Index out_row, 
       Index tile = term;
       const Index lane = g.lanes.take_digit(tile);
       const Index within_run = phase + tile * g.fold_to.period;
-      if (within_run < g.run) sum += partial_sum(g, lane, run * g.run + within_run);
+      const Sum value = partial_sum(g, lane, run * g.run + min(within_run, g.run - 1));
+      if (within_run < g.run) sum += value;
     }
     sum = sum_over_lanes(sum, team);
     if (output < outputs && member == 0) {
@@ -62,7 +63,8 @@ INLINE void fold_window(const Arrays& arrays, const Geometry& g, Index out_row, 
   }
 }
 
-extern "C" __global__ void __launch_bounds__(1024) columns(const Arrays arrays, const Geometry g) {
+extern "C" __global__ void __launch_bounds__(1024, 1)
+    columns(const Arrays arrays, const Geometry g) {
   const Point position = g.fold.locate(blockIdx.x);
   sum_window(arrays, g, position);
   __syncthreads();

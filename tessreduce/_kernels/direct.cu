@@ -121,7 +121,7 @@ INLINE void store_transposed(const Arrays& arrays, const Geometry& g, const Swee
   }
 }
 
-extern "C" __global__ void __launch_bounds__(DIRECT_THREADS)
+extern "C" __global__ void __launch_bounds__(DIRECT_THREADS, 1024 / DIRECT_THREADS)
     direct(const Arrays arrays, const Geometry g) {
   const Index thread = Index(blockIdx.x) * DIRECT_THREADS + threadIdx.x;
   const int lanes = 1 << g.lane_bits, lane = thread & (lanes - 1);

@@ -19,7 +19,7 @@ INLINE Sum sum_over_warps(Sum sum, int warps) {
   return sum_over_lanes(member < warps ? of_warp[warp + member] : Sum{}, warps);
 }
 
-extern "C" __global__ void __launch_bounds__(1024) rows(const Arrays arrays, const Geometry g) {
+extern "C" __global__ void __launch_bounds__(1024, 1) rows(const Arrays arrays, const Geometry g) {
   const Fold& fold = g.fold;
   const int lanes = 1 << g.lane_bits, lane = threadIdx.x & (lanes - 1);
   const Index slot = Index(blockIdx.x) * (blockDim.x >> g.lane_bits) + (threadIdx.x >> g.lane_bits);

@@ -73,7 +73,7 @@ INLINE T combine(T x, T src) {
   return src;
 }
 
-extern "C" __global__ void __launch_bounds__(SPREAD_THREADS)
+extern "C" __global__ void __launch_bounds__(SPREAD_THREADS, 1024 / SPREAD_THREADS)
     spread(const Arrays arrays, const Geometry g) {
   const Index first = (Index(blockIdx.x) * SPREAD_THREADS + threadIdx.x) * WIDTH;
   if (first >= g.slab) return;

@@ -59,6 +59,9 @@ struct BFloat16 {
   }
 };
 
+template <class T> constexpr bool IS_BFLOAT16 = false;
+template <> constexpr bool IS_BFLOAT16<BFloat16> = true;
+
 template <class T>
 struct alignas(2 * sizeof(T)) Complex {
   T re, im;

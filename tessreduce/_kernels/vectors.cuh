@@ -3,13 +3,16 @@
 
 #include "indices.cuh"
 
-template <class T>
-struct Vector {
-  T at[WIDTH];
+template <class T, int COUNT>
+struct Array {
+  T at[COUNT];
 
   INLINE T& operator[](int e) { return at[e]; }
   INLINE const T& operator[](int e) const { return at[e]; }
 };
+
+template <class T>
+using Vector = Array<T, WIDTH>;
 
 // The widest type that one instruction moves, up to BYTES.
 template <int BYTES> struct WordOf { using Type = uint4; };
@@ -41,6 +44,21 @@ INLINE T read(const T* address) {
   return reinterpret<T>(Words<T>::read(address));
 }
 
+// The elements of a vector of T whose bits are in `bits`, converted.
+template <class To, class T, class Bits>
+INLINE Vector<To> unpack(const Bits& bits) {
+  Vector<To> vector;
+  UNROLLED for (int e = 0; e < WIDTH; ++e) {
+    if constexpr (IS_BFLOAT16<T> && WIDTH > 1) {  // one instruction, where the compiler takes two
+      const unsigned pair = reinterpret<Array<unsigned, WIDTH / 2>>(bits)[e / 2];
+      vector[e] = To(__uint_as_float(e % 2 ? pair & 0xffff0000 : pair << 16));
+    } else {
+      vector[e] = To(reinterpret<Vector<T>>(bits)[e]);
+    }
+  }
+  return vector;
+}
+
 // An array that is read in vectors.
 template <class T>
 struct Source {
@@ -65,10 +83,7 @@ struct Load<T, Access::aligned> {
 
   template <class To>
   INLINE Vector<To> finish(const Source<T>&, Index, int) const {
-    const auto loaded = reinterpret<Vector<T>>(words);
-    Vector<To> vector;
-    UNROLLED for (int e = 0; e < WIDTH; ++e) vector[e] = To(loaded[e]);
-    return vector;
+    return unpack<To, T>(words);
   }
 };
 
@@ -146,10 +161,12 @@ struct Load<T, Access::shifted> {
         shifted[i] = __funnelshift_r(shifted[i], shifted[i + 1], 8 * bytes);
       }
     }
-    const auto loaded = reinterpret<Vector<T>>(shifted);
-    Vector<To> vector;
-    UNROLLED for (int e = 0; e < WIDTH; ++e) vector[e] = e < count ? To(loaded[e]) : To{};
-    return vector;
+    if (__builtin_expect(count > 0 && count < WIDTH, 0)) {
+      UNROLLED for (int i = 0; i < REGISTERS; ++i) {
+        shifted[i] &= __funnelshift_lc(~0u, 0, max(count * 8 * int(sizeof(T)) - 32 * i, 0));
+      }
+    }
+    return unpack<To, T>(shifted);
   }
 
   INLINE unsigned half(int i) const { return i % 2 ? words[i / 2].y : words[i / 2].x; }
