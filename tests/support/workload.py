@@ -11,7 +11,10 @@ import tessreduce
 from . import oracle
 from .host import assert_equal
 
-SHAPE = (520, 1028)
+SHAPE = (1040, 1028)
+
+TURNOVER = 2100
+"""Over twice as many shapes as any of the library's caches holds."""
 
 _ORACLE = SimpleNamespace(
     backward=oracle.backward,
@@ -35,24 +38,27 @@ def bits_of(target, results):
     return [target.get(result).tobytes() for result in results]
 
 
-def new_shapes(count, seed=0):
+def new_shapes(count=TURNOVER, start=0):
     """Different small shapes. They are shuffled, so the first few reach all the kernels needed."""
-    shapes = [(40 + index % 125, 40 + index // 125) for index in range(seed, seed + count)]
-    random.Random(seed).shuffle(shapes)
+    shapes = [(40 + index // 400, 40 + index % 400) for index in range(start, start + count)]
+    random.Random(start).shuffle(shapes)
     return shapes
 
 
 def call_at_each_shape(target, shapes):
-    """Gives every cache of plans and launches a new entry for each shape."""
+    """Calls `backward` at every shape, and `forward` or a fused layer at every other one."""
     library = _library(target)
     memory = target.put(np.zeros(max(rows * columns for rows, columns in shapes), "float32"))
     src = memory[:7]
     for index, shape in enumerate(shapes):
         x = memory[: shape[0] * shape[1]].reshape(shape)
         library.backward(x, shape[1:])
-        if target.backend != "cutensor":
+        if target.backend == "cutensor":
+            continue
+        if index % 2:
             library.forward(src, shape)
-            (library.add if index % 2 else library.multiply)(x, src)
+        else:
+            (library.add if index % 4 else library.multiply)(x, src)
 
 
 def _library(target):
@@ -68,7 +74,7 @@ def _mix(target, library, x):
         library.backward(x, SHAPE[1:]),
         library.backward(x, (2,)),
         library.backward(x, (24, 20)),
-        library.backward(x, (600, 4), offset=(7, 0)),
+        library.backward(x, (1100, 4), offset=(7, 0)),
     ]
     if target.backend != "cutensor":
         results += [

@@ -1,0 +1,160 @@
+"""Sizes past what 32-bit indices and a grid's axes can count, and the highest rank.
+
+The big arrays repeat a random pattern of prime length, so an index that wraps reads another
+value, and any element is known without reading it. Results are checked in samples.
+"""
+
+import math
+import time
+
+import numpy as np
+import pytest
+from support.host import POISON, assert_equal, small_integers
+from support.targets import CPU, GPU, KERNEL, NATIVE, on
+
+import tessreduce
+from tessreduce import ArraySpec
+
+PATTERN = small_integers(1_000_003)
+
+PAST_2_31_BYTES = (24_001, 24_007)
+PAST_2_32 = (65_537, 65_539)
+
+
+def element(index, shape):
+    """Of an array that repeats `PATTERN`."""
+    return PATTERN[np.ravel_multi_index(index, shape) % PATTERN.size]
+
+
+def assert_samples(target, result, expected_at, width=1024):
+    """Compares runs at both ends, across each power of two that overflows, and at random."""
+    flat = result.reshape(-1)
+    size = flat.shape[0]
+    middles = [0, size, *(2**power for power in range(29, 33))]
+    middles += np.random.default_rng(0).integers(size, size=10).tolist()
+    for middle in middles:
+        start = max(min(middle - width // 2, size - width), 0)
+        stop = min(start + width, size)
+        expected = expected_at(np.unravel_index(np.arange(start, stop), tuple(result.shape)))
+        assert_equal(target.to_host(flat[start:stop]), np.asarray(expected, "float32"))
+
+
+def check_fold(target, shape, src_dims, offset=0, weighted=False):
+    def sum_at(*index):
+        copies = [np.arange((i - offset) % p, n, p) for i, n, p in zip(index, shape, src_dims)]
+        terms = element(np.ix_(*copies), shape).astype("float64")
+        return (terms * terms if weighted else terms).sum()
+
+    grad = target.repeating(PATTERN, shape)
+    out = target.repeating(np.full(2**20, POISON, np.uint8).view("float32"), src_dims)
+    target.backward(grad, src_dims, offset=offset, weight=grad if weighted else None, out=out)
+    assert_samples(target, out, lambda index: list(map(sum_at, *index)), width=4)
+
+
+def stress(*values, id):
+    return pytest.param(*values, id=id, marks=pytest.mark.stress)
+
+
+@pytest.mark.big
+class TestBackward:
+    @on(GPU)
+    @pytest.mark.parametrize(
+        ("shape", "src_dims"),
+        [
+            stress(PAST_2_31_BYTES, (1, 24_007), id="past-2^31-bytes"),
+            pytest.param(PAST_2_32, (1000, 999), id="ragged"),
+            stress((1_048_583, 4100), (1_048_583, 1), id="a-million-rows"),
+            stress((17, 2**28 + 4), (1, 2**28 + 4), id="very-wide-columns"),
+            stress((70_001, 61, 1009), (70_001, 1, 1009), id="70001-samples-of-columns"),
+            stress((2**32 + 5,), (100_003,), id="one-axis"),
+        ],
+    )
+    def test_huge_input(self, target, shape, src_dims):
+        check_fold(target, shape, src_dims)
+
+    @on(GPU)
+    @pytest.mark.stress
+    def test_huge_output(self, target):
+        """The offset sends the gradient to the last rows and the first. Zeros fill the rest."""
+        check_fold(target, (4, PAST_2_32[1]), PAST_2_32, offset=-2)
+
+    @on(NATIVE)
+    @pytest.mark.stress
+    def test_huge_input_and_output(self, target):
+        check_fold(target, (65_540, 65_539), PAST_2_32)
+
+    @on(KERNEL)
+    @pytest.mark.stress
+    def test_huge_weight(self, target):
+        check_fold(target, PAST_2_32, (PAST_2_32[0], 1), weighted=True)
+
+    @on(GPU)
+    @pytest.mark.stress
+    def test_one_sum_of_more_than_2_to_the_32_terms(self, target):
+        repeats, rest = divmod(math.prod(PAST_2_32), 2 * PATTERN.size)
+        cancelling = np.concatenate([PATTERN, -PATTERN])
+        result = target.backward(target.repeating(cancelling, PAST_2_32), ())
+        assert target.get(result) == repeats * cancelling.sum() + cancelling[:rest].sum() != 0
+
+    @on(NATIVE)
+    @pytest.mark.stress
+    def test_few_elements_far_apart(self, target):
+        rows = np.arange(0, PAST_2_32[0], 4096)
+        grad = target.repeating(PATTERN, PAST_2_32)[::4096, :100]
+        expected = element(np.ix_(rows, range(100)), PAST_2_32).sum(0)
+        assert_equal(target.get(target.backward(grad, (100,))), expected)
+
+    @on(CPU)
+    @pytest.mark.stress
+    def test_a_cpu_counts_past_2_to_the_32(self, target):
+        grad = np.broadcast_to(np.ones(PAST_2_32[1], "int8"), PAST_2_32)
+        assert target.fold(grad, ()) == math.prod(PAST_2_32)
+
+
+@on(KERNEL)
+@pytest.mark.big
+@pytest.mark.parametrize(
+    ("shape", "src_shape"),
+    [
+        stress(PAST_2_31_BYTES, (1, 24_007), id="past-2^31-bytes"),
+        pytest.param(PAST_2_32, (1000, 999), id="ragged"),
+        stress((70_001, 60, 1024), (70_001, 1, 4), id="70001-samples"),
+    ],
+)
+@pytest.mark.parametrize("function", ["forward", "add", "multiply"])
+def test_huge_layer(target, function, shape, src_shape):
+    def expected_at(index):
+        tiled = element([(i - 8) % period for i, period in zip(index, src_shape)], src_shape)
+        if function == "forward":
+            return tiled
+        return getattr(np, function)(element(index, shape), tiled)
+
+    src = target.repeating(PATTERN, src_shape)
+    if function == "forward":
+        result = tessreduce.forward(src, shape, offset=-8)
+    else:
+        result = getattr(tessreduce, function)(target.repeating(PATTERN, shape), src, offset=-8)
+    assert_samples(target, result, expected_at)
+
+
+@on(KERNEL)
+@pytest.mark.big
+@pytest.mark.stress
+def test_forward_of_a_huge_source(target):
+    def expected_at(index):
+        return element([(i - 2) % period for i, period in zip(index, PAST_2_32)], PAST_2_32)
+
+    result = tessreduce.forward(target.repeating(PATTERN, PAST_2_32), (4, 70_000), offset=-2)
+    assert_samples(target, result, expected_at)
+
+
+@pytest.mark.parametrize("device", ["cuda", "cpu"])
+@pytest.mark.parametrize("offset", [0, 1])
+def test_planning_32_ragged_axes_takes_milliseconds(device, offset):
+    def seconds(first_extent):
+        grad = ArraySpec((first_extent,) + (3,) * 31, device=device)
+        start = time.thread_time()
+        tessreduce.plan(grad, (2,) * 32, offset=offset)
+        return time.thread_time() - start
+
+    assert min(map(seconds, (3, 5, 7))) < 0.05

@@ -1,0 +1,43 @@
+"""Work runs on the caller's stream, never waits for the GPU, and can be captured in a graph."""
+
+import numpy as np
+import pytest
+from support.checks import unchanged
+from support.host import POISON, small_integers
+from support.targets import NATIVE, on
+from support.workload import SHAPE, assert_mix_is_right, call_at_each_shape, new_shapes, run_mix
+
+
+@on(NATIVE)
+def test_a_slow_producer_is_waited_for_on_the_gpu_and_not_on_the_host(target):
+    values = small_integers(SHAPE, seed=1)
+    x, produced = target.put(small_integers(SHAPE)), target.put(values)
+    with target.new_stream():
+        run_mix(target, x)
+        target.synchronize()
+        target.stall()
+        target.copy(x, produced)
+        results = run_mix(target, x)
+        assert target.stream_is_busy()
+        assert_mix_is_right(target, results, values)
+
+
+@on(NATIVE)
+@pytest.mark.parametrize("turn_over", [False, True], ids=["at-once", "after-cache-turnover"])
+def test_a_graph_replays_on_new_data_and_touches_no_later_allocation(target, turn_over):
+    """The one warm-up call is on another stream than the capture."""
+    x = target.put(small_integers(SHAPE))
+    run_mix(target, x)
+    target.synchronize()
+    with target.new_stream():
+        results, replay = target.capture(lambda: run_mix(target, x))
+        if turn_over:
+            call_at_each_shape(target, new_shapes())
+        sizes = [2**power for power in range(9, 22) for _ in range(4)]
+        bystanders = [target.put(np.full(size, POISON, np.uint8)) for size in sizes]
+        with unchanged(target, *bystanders):
+            for seed in (1, 2):
+                values = small_integers(SHAPE, seed=seed)
+                target.copy(x, target.put(values))
+                replay()
+                assert_mix_is_right(target, results, values)
