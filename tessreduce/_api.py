@@ -124,6 +124,12 @@ def _others_are_plain(first: str, framework: Framework, **others: Array | None) 
 
 def _torch_calls() -> ModuleType:
     """The counterpart of `_calls` for tensors that PyTorch records, traces or shards."""
+    import torch
+
+    if torch.compiler.is_dynamo_compiling():
+        from ._torch import compiled
+
+        return compiled
     from ._torch import calls
 
     return calls

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Sequence
-from typing import Any, SupportsIndex, TypeAlias
+from typing import Any, SupportsIndex, TypeAlias, cast
 
 from ._dtypes import DTYPES, DType, dtype_name
 from ._layout import Shape
@@ -21,7 +21,7 @@ def as_integer(name: str, value: Any) -> int:
         return value
     if not _is_integer(value):
         raise TypeError(f"{name} is {value!r}, which is not an integer; pass an int")
-    return operator.index(value)
+    return _index(value)
 
 
 def as_integers(name: str, values: Any) -> Shape:
@@ -36,7 +36,7 @@ def as_integers(name: str, values: Any) -> Shape:
                 f"{name} {plain!r} holds {entry!r}, which is not an integer; "
                 "pass an int or a flat sequence of ints"
             )
-    return tuple(map(operator.index, entries))
+    return tuple(map(_index, entries))
 
 
 def as_offset(offset: Any) -> Offset:
@@ -57,7 +57,9 @@ def as_dtype(name: str, dtype: Any) -> DType:
     """Any framework's dtype, or its name. `name` is what the caller knows it as."""
     found = dtype_name(dtype)
     if found not in DTYPES:
-        raise TypeError(f"{name} is {found}, which is not supported; use one of {', '.join(DTYPES)}")
+        raise TypeError(
+            f"{name} is {found}, which is not supported; use one of {', '.join(DTYPES)}"
+        )
     return DTYPES[found]
 
 
@@ -72,6 +74,11 @@ def as_backends(backend: Any) -> Backends:
     if not names or not set(names) <= set(BACKENDS):
         raise ValueError(f"backend {backend!r} is unknown; {remedy}")
     return names
+
+
+def _index(value: Any) -> int:
+    """A `torch.SymInt` stands in for an `int`: converting it would fix a dynamic shape."""
+    return cast(int, value) if type(value).__name__ == "SymInt" else operator.index(value)
 
 
 def _is_integer(value: Any) -> bool:

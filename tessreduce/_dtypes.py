@@ -63,3 +63,8 @@ def accumulator(*dtypes: DType) -> DType:
 
 def mixes_half_and_float32(a: DType, b: DType) -> bool:
     return (a.is_half and b == FLOAT32) or (b.is_half and a == FLOAT32)
+
+
+def is_read_as(operand: DType, result: DType) -> bool:
+    """Whether `add` and `multiply` read an operand as it is, with no cast beforehand."""
+    return operand == result or (operand.is_half and result == FLOAT32)

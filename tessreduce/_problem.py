@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from ._dtypes import DType, accumulator, mixes_half_and_float32
-from ._layout import Layout, memory_order
+from ._layout import Layout, Shape, memory_order
 from ._tiling import Tiling
 
 Operation = Literal["copy", "add", "multiply"]
@@ -125,6 +125,10 @@ def check_one_device(**layouts: Layout | None) -> None:
             raise ValueError(
                 f"{name} is on {other} but {first} is on {device}; move them to one device"
             )
+
+
+def overlap_error(out: Shape, name: str) -> ValueError:
+    return ValueError(f"out {out} overlaps {name} in memory; pass an out with memory of its own")
 
 
 def _checked_out(out: Layout | None, fresh: Layout) -> Layout:

@@ -10,6 +10,8 @@ _BY_TYPE: dict[type, Framework] = {}
 
 def framework_of(name: str, array: Any) -> Framework:
     """`name` is the argument that holds `array`."""
+    if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
+        return _identify(name, array)  # Dynamo would guard on the cache, and recompile as it grew
     try:
         return _BY_TYPE[type(array)]
     except KeyError:

@@ -1,0 +1,37 @@
+"""Questions about a tensor that may be fake, wrapped by a transform, or sharded."""
+
+import sys
+
+import torch
+from torch import Tensor
+
+from .._frameworks.torch import TORCH, is_memory
+from .._layout import Layout
+
+
+def has_plain_memory(tensor: Tensor | None) -> bool:
+    """Whether a backend may read `tensor` unseen by the dispatcher. True of an absent one."""
+    return tensor is None or is_memory(tensor)
+
+
+def is_sharded(tensor: Tensor | None) -> bool:
+    module = sys.modules.get("torch.distributed.tensor")
+    return module is not None and isinstance(tensor, module.DTensor)
+
+
+def is_transformed() -> bool:
+    """Whether a `torch.func` transform or forward mode is under way."""
+    return (
+        torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
+    )
+
+
+def layout_of(name: str, tensor: Tensor) -> Layout:
+    """Its extents and strides are `torch.SymInt`s where shapes are dynamic."""
+    return TORCH.layout(name, signature_of(name, tensor))
+
+
+def signature_of(name: str, tensor: Tensor) -> tuple[object, ...]:
+    """Like `TORCH.signature`, but needs no address."""
+    TORCH.check_dense(name, tensor)
+    return tensor.shape, tensor.stride(), tensor.dtype, tensor.device, 0
