@@ -1,0 +1,432 @@
+"""Reverse and forward mode: values, dtypes, and the work and memory that are spared."""
+
+import weakref
+
+import pytest
+
+pytest.importorskip("torch")
+
+import torch
+from torch.autograd import forward_ad, gradcheck, gradgradcheck
+from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
+from torch_cases import (
+    CASES,
+    ON_GPU,
+    Case,
+    Definition,
+    OurOperators,
+    cases,
+    every_case,
+    every_device,
+    main_cases,
+    random,
+    with_gradients,
+)
+
+import tessreduce
+from tessreduce import _calls
+from tessreduce._torch import operators
+
+pytestmark = pytest.mark.needs("torch")
+
+LAYERS = ("add", "multiply")
+HALVES = (torch.float16, torch.bfloat16)
+
+
+def small_integers(shape, device, dtype, seed=0):
+    """Their products and short sums are exact in every dtype."""
+    return (random(shape, seed=seed) * 1.5).round().clamp(-2, 2).to(device, dtype)
+
+
+@every_device
+@every_case
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128], ids=str)
+def test_values_and_gradients_follow_the_definition(device, case, dtype):
+    inputs = case.inputs(device, dtype)
+    assert_close(with_gradients(case.ours, inputs), with_gradients(case.defined, inputs))
+
+
+@every_case
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128], ids=str)
+def test_gradcheck_and_gradgradcheck(case, dtype):
+    inputs = case.inputs("cpu", dtype)
+    options = {"fast_mode": True, "check_batched_grad": True}
+    assert gradcheck(
+        case.ours, inputs, check_forward_ad=True, check_batched_forward_grad=True, **options
+    )
+    assert gradgradcheck(case.ours, inputs, check_fwd_over_rev=True, **options)
+
+
+@every_device
+@main_cases
+def test_fourth_derivatives(device, case):
+    def derivatives(function):
+        inputs = case.inputs(device)
+        loss = function(*inputs).sin().sum()
+        for _ in range(4):
+            gradients = torch.autograd.grad(loss, inputs, create_graph=True)
+            loss = sum((gradient / 8).sin().sum() for gradient in gradients)
+        return gradients
+
+    assert_close(derivatives(case.ours), derivatives(case.defined))
+
+
+@every_device
+@cases("backward-broadcast-weight", "add-broadcast", "multiply-shared")
+@pytest.mark.parametrize("dual", [0, 1])
+def test_forward_mode_with_one_tangent(device, case, dual):
+    def tangent(function):
+        inputs = list(case.inputs(device, requires_grad=False))
+        with forward_ad.dual_level():
+            inputs[dual] = forward_ad.make_dual(inputs[dual], random(case.shapes[dual], device))
+            return forward_ad.unpack_dual(function(*inputs)).tangent
+
+    assert_close(tangent(case.ours), tangent(case.defined))
+
+
+@every_device
+@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize(
+    ("x_shape", "src_shape"), [((4, 6), (2, 4)), ((6,), (3, 4)), ((4, 6), ()), ((), (3,))], ids=str
+)
+@pytest.mark.parametrize(
+    "dtypes",
+    [
+        (torch.bfloat16, torch.float32),
+        (torch.float32, torch.float16),
+        (torch.float16, torch.bfloat16),
+        (torch.float32, torch.float64),
+        (torch.complex64, torch.float32),
+        (torch.float32, torch.complex64),
+    ],
+    ids=str,
+)
+def test_mixed_dtypes_promote_as_in_torch(device, name, x_shape, src_shape, dtypes):
+    x = small_integers(x_shape, device, dtypes[0], seed=1).requires_grad_()
+    src = small_integers(src_shape, device, dtypes[1], seed=2).requires_grad_()
+    result = getattr(tessreduce, name)(x, src)
+    assert result.dtype == torch.result_type(x, src)
+    expected = getattr(Definition, name)(x.to(result.dtype), src.to(result.dtype))
+    cotangent = small_integers(result.shape, device, result.dtype, seed=3)
+    assert_close(result, expected)
+    assert_close(*(torch.autograd.grad(y, (x, src), cotangent) for y in (result, expected)))
+
+
+@every_device
+@pytest.mark.parametrize("integer", [0, 1])
+def test_an_integer_operand_beside_one_that_learns(device, integer):
+    inputs = [random((4, 6), device), random((3,), device)]
+    inputs[integer] = (inputs[integer] * 3).long()
+    learner = inputs[1 - integer].requires_grad_()
+    results = tessreduce.multiply(*inputs), Definition.multiply(*inputs)
+    assert_close(*(torch.autograd.grad(result.sum(), learner) for result in results))
+
+
+@every_device
+@pytest.mark.parametrize("src_dims", [(), (2, 4)], ids=str)
+@pytest.mark.parametrize("weight_shape", [(3, 6), (3, 1)], ids=str)
+@pytest.mark.parametrize(
+    ("grad_dtype", "weight_dtype", "dtype"),
+    [
+        (torch.bfloat16, torch.bfloat16, torch.float32),
+        (torch.bfloat16, torch.float32, torch.float16),
+        (torch.float32, torch.bfloat16, torch.float64),
+    ],
+    ids=str,
+)
+def test_gradients_of_a_sum_in_another_dtype(
+    device, src_dims, weight_shape, grad_dtype, weight_dtype, dtype
+):
+    grad = small_integers((3, 6), device, grad_dtype, seed=1).requires_grad_()
+    weight = small_integers(weight_shape, device, weight_dtype, seed=2).requires_grad_()
+    result = tessreduce.backward(grad, src_dims, weight=weight, dtype=dtype)
+    expected = Definition.backward(grad.double(), src_dims, weight=weight.double()).to(dtype)
+    cotangent = small_integers(src_dims, device, dtype, seed=3) + 3
+    assert_close(result, expected)
+    assert_close(*(torch.autograd.grad(y, (grad, weight), cotangent) for y in (result, expected)))
+
+
+@every_device
+@pytest.mark.parametrize("dtype", HALVES, ids=str)
+@pytest.mark.parametrize("name", LAYERS)
+def test_half_gradients_are_summed_in_float32(device, dtype, name):
+    x = torch.ones(1, 8192, dtype=dtype, device=device, requires_grad=True)
+    src = torch.ones(4096, 2, dtype=dtype, device=device, requires_grad=True)
+    getattr(tessreduce, name)(x[:, :2], src).sum().backward()
+    assert x.grad[0, :2].tolist() == [4096, 4096]
+    getattr(tessreduce, name)(x, src[:1]).sum().backward()
+    assert src.grad[0].tolist() == [4096, 4096]  # 4097, rounded
+
+
+@every_device
+def test_a_ragged_half_gradient_of_a_weight_is_rounded_once(device):
+    """Whole tiles give 257, which bfloat16 can't hold, and the ragged end gives 1."""
+    grad = torch.tensor([[256, 1, 0, 0, 1]], dtype=torch.bfloat16, device=device)
+    weight = torch.ones(1, 1, dtype=torch.bfloat16, device=device, requires_grad=True)
+    tessreduce.backward(grad, (2,), weight=weight).sum().backward()
+    assert weight.grad.item() == 258
+
+
+@every_device
+@pytest.mark.parametrize(
+    ("x_shape", "src_shape", "offset"),
+    [
+        ((4096, 3, 3), (4, 32, 1, 1), 0),
+        ((4099, 3, 3), (4, 32, 1, 1), (1, 5, 0, 0)),
+        ((1, 70, 131), (3, 3, 2), -1),
+        ((20011,), (2, 3), 1),
+        ((6, 16, 16), (2, 4, 1, 1), 0),
+        ((40, 1, 50), (64, 3, 7), 2),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("transposed", [False, True])
+def test_gradient_of_a_large_broadcast_x(device, x_shape, src_shape, offset, transposed):
+    x = random(x_shape, device, seed=1).requires_grad_()
+    src = random(src_shape, device, seed=2)
+    result, expected = (t.multiply(x, src, offset=offset) for t in (tessreduce, Definition))
+    cotangent = random(result.shape, device)
+    if transposed:
+        cotangent = cotangent.transpose(0, -1).contiguous().transpose(0, -1)
+    assert_close(*(torch.autograd.grad(y, x, cotangent) for y in (result, expected)))
+
+
+def test_gradient_of_a_broadcast_x_reads_a_small_weight_in_long_runs(monkeypatch):
+    x = torch.ones(16384, 3, 3, requires_grad=True)
+    result = tessreduce.multiply(x, torch.ones(4, 512, 1, 1))
+    cotangent, calls, backward = torch.ones_like(result), [], _calls.backward
+    monkeypatch.setattr(_calls, "backward", lambda *args: calls.append(args) or backward(*args))
+    result.backward(cotangent)
+    ((_, terms, _, _, _, weight, *_),) = calls
+    assert terms.data_ptr() == cotangent.data_ptr()
+    assert weight.untyped_storage().nbytes() == 4 * 512 * 9 * 4
+    assert weight.stride()[-3:] == terms.stride()[-3:] == (9, 3, 1)
+
+
+@every_device
+@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize("shapes", [((0, 4), (1, 2)), ((1, 4), (0, 2)), ((3, 0), (2, 3))], ids=str)
+def test_empty_tensors_have_zero_gradients(device, name, shapes):
+    case = Case(name, shapes, lambda t, x, s: getattr(t, name)(x, s))
+    inputs = case.inputs(device)
+    result, *gradients = with_gradients(case.ours, inputs)
+    assert result.numel() == 0
+    assert_close(gradients, [torch.zeros_like(each) for each in inputs])
+
+
+@every_device
+@main_cases
+def test_lazily_conjugated_and_negated_inputs(device, case):
+    inputs = case.inputs(device, torch.complex128)
+    for view in (torch.conj, lambda tensor: tensor.conj().imag):
+        results = (
+            with_gradients(lambda *tensors, f=f, view=view: f(*map(view, tensors)), inputs)
+            for f in (case.ours, case.defined)
+        )
+        assert_close(*results)
+
+
+@every_device
+def test_autograds_lazy_zeros_as_a_gradient(device):
+    """The gradient of `sgn` is a tensor of zeros that has no memory."""
+    inputs = CASES["multiply"].inputs(device)
+    gradients = torch.autograd.grad(CASES["multiply"].ours(*inputs).sgn().sum(), inputs)
+    assert not any(gradient.any() for gradient in gradients)
+
+
+@every_device
+def test_add_hands_the_gradient_on_uncopied(device):
+    x, src = CASES["add"].inputs(device)
+    cotangent = random(x.shape, device)
+    (gradient,) = torch.autograd.grad(tessreduce.add(x, src), x, cotangent)
+    assert gradient.data_ptr() == cotangent.data_ptr()
+
+
+@pytest.mark.parametrize(
+    ("name", "learner", "ran", "saved"),
+    [
+        ("add", 0, [], []),
+        ("add", 1, ["fold"], []),
+        ("multiply", 0, ["collapse"], [1]),
+        ("multiply", 1, ["fold"], [0]),
+        ("backward-weight", 0, ["spread"], [1]),
+        ("backward-weight", 1, ["collapse"], [0]),
+        ("backward", 0, ["spread"], []),
+        ("forward", 0, ["fold"], []),
+    ],
+)
+def test_only_what_is_needed_is_saved_and_computed(name, learner, ran, saved):
+    inputs = CASES[name].inputs(requires_grad=False)
+    inputs[learner].requires_grad_()
+    packed = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: packed.append(t) or t, lambda t: t):
+        result = CASES[name].ours(*inputs)
+    assert [t.data_ptr() for t in packed] == [inputs[index].data_ptr() for index in saved]
+    with OurOperators() as seen:
+        result.sum().backward()
+    assert seen.names == ran
+
+
+def test_an_operand_that_is_not_needed_is_freed():
+    x = random((4, 6)).requires_grad_() * 2
+    alive = weakref.ref(x)
+    result = tessreduce.multiply(x, random((3,)))
+    del x
+    assert result.requires_grad and alive() is None
+
+
+@every_case
+def test_results_and_gradients_may_be_changed_in_place(case):
+    def run(function):
+        inputs = case.inputs()
+        loss = function(*inputs).mul_(3).square().sum()
+        return [g.mul_(2) for g in torch.autograd.grad(loss, inputs, create_graph=True)]
+
+    assert_close(run(case.ours), run(case.defined))
+
+
+def test_writing_to_out_invalidates_what_autograd_saved():
+    x, src = random((4, 6)).requires_grad_(), random((3,))
+    result = tessreduce.multiply(x, src)
+    tessreduce.backward(random((6,)), (3,), out=src)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        result.sum().backward()
+
+
+@every_device
+@main_cases
+def test_activation_checkpointing(device, case):
+    def recomputed(*tensors):
+        return checkpoint(case.ours, *tensors, use_reentrant=False)
+
+    inputs = case.inputs(device)
+    assert_close(with_gradients(recomputed, inputs), with_gradients(case.defined, inputs))
+
+
+@every_device
+@main_cases
+def test_autocast_changes_no_bit(device, case):
+    inputs = case.inputs(device, torch.float32)
+    with torch.autocast(device, torch.bfloat16):
+        results = with_gradients(case.ours, inputs)
+    assert_close(results, with_gradients(case.ours, inputs), rtol=0, atol=0)
+
+
+@every_device
+@main_cases
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_modes_that_record_nothing(device, case, mode):
+    inputs = [torch.nn.Parameter(tensor) for tensor in case.inputs(device)]
+    with mode():
+        result = case.ours(*inputs)
+    assert not result.requires_grad
+    assert_close(result, case.defined(*inputs))
+
+
+class TestFusedGradients:
+    """`multiply` takes both gradients from one kernel. On a CPU, its definition stands in."""
+
+    @pytest.fixture(autouse=True)
+    def kernel(self, device, monkeypatch):
+        def defined(framework, grad, x, src, offset):
+            x_grad = Definition.multiply(grad, src.conj(), offset=offset)
+            src_grad = Definition.backward(grad, src.shape, offset=offset, weight=x.conj())
+            return torch.empty_like(x).copy_(x_grad), src_grad.to(src.dtype)
+
+        if device == "cpu":
+            monkeypatch.setattr(operators, "_runs_on_kernels", lambda tensor: True)
+            monkeypatch.setattr(_calls, "multiply_gradients", defined)
+
+    @every_device
+    @pytest.mark.parametrize(
+        ("x_dtype", "src_dtype", "fused"),
+        [
+            (torch.float32, torch.float32, True),
+            (torch.complex64, torch.complex64, True),
+            (torch.bfloat16, torch.bfloat16, True),
+            (torch.bfloat16, torch.float32, True),
+            (torch.float32, torch.float16, True),
+            (torch.float16, torch.bfloat16, False),
+            (torch.float64, torch.float32, False),
+        ],
+        ids=str,
+    )
+    def test_dtypes(self, device, x_dtype, src_dtype, fused):
+        x = small_integers((4, 7), device, x_dtype, seed=1).requires_grad_()
+        src = small_integers((2, 3), device, src_dtype, seed=2).requires_grad_()
+        result, expected = (t.multiply(x, src, offset=(1, 2)) for t in (tessreduce, Definition))
+        cotangent = small_integers(result.shape, device, result.dtype, seed=3)
+        with OurOperators() as seen:
+            gradients = torch.autograd.grad(result, (x, src), cotangent)
+        assert seen.names == (["multiply_gradients"] if fused else ["collapse", "fold"])
+        assert_close(gradients, torch.autograd.grad(expected, (x, src), cotangent))
+
+    @every_device
+    def test_not_when_the_gradients_are_differentiated(self, device):
+        inputs = CASES["multiply"].inputs(device)
+        result = CASES["multiply"].ours(*inputs)
+        with OurOperators() as seen:
+            torch.autograd.grad(result.sum(), inputs, create_graph=True)
+        assert seen.names == ["collapse", "fold"]
+
+    @every_device
+    @cases("multiply", "multiply-shared", "backward-weight", "backward-crop-to-one")
+    def test_gradcheck(self, device, case):
+        inputs = case.inputs(device, torch.complex128)
+        options = {"fast_mode": True, "check_batched_grad": True}
+        assert gradcheck(case.ours, inputs, check_forward_ad=True, **options)
+        assert gradgradcheck(case.ours, inputs, check_fwd_over_rev=True, **options)
+
+    @every_device
+    def test_in_a_compiled_graph(self, device):
+        torch.compiler.reset()
+        case = CASES["multiply"]
+        x, src = case.inputs(device, torch.float32)
+        inputs = x.detach().mT.contiguous().mT.requires_grad_(), src
+        compiled = torch.compile(case.ours, backend="aot_eager", fullgraph=True, dynamic=True)
+        result = compiled(*inputs)
+        with OurOperators() as seen:
+            gradients = torch.autograd.grad(result, inputs, random(result.shape, device, x.dtype))
+        assert seen.names == ["multiply_gradients"]
+        assert_close((result, *gradients), with_gradients(case.defined, inputs))
+
+    @every_device
+    def test_opcheck(self, device):
+        x, src = random((7, 4), device).mT, random((3, 2), device).mT
+        arguments = random((4, 7), device), x, src, (1, 2)
+        torch.library.opcheck(torch.ops.tessreduce.multiply_gradients.default, arguments)
+
+
+@pytest.mark.parametrize("x_shape", [(8, 32768, 3, 3), (32768, 3, 3)], ids=str)
+@pytest.mark.parametrize("device", [pytest.param("cuda", marks=ON_GPU)])
+def test_gradients_need_no_temporary_of_the_results_size(device, x_shape):
+    x = torch.randn(x_shape, device=device, requires_grad=True)
+    src = torch.randn(8, 128, 1, 1, device=device, requires_grad=True)
+    result = tessreduce.multiply(x, src)
+    cotangent = torch.randn_like(result)
+    before = torch.cuda.memory_allocated()
+    torch.cuda.reset_peak_memory_stats()
+    torch.autograd.grad(result, (x, src), cotangent)
+    assert torch.cuda.max_memory_allocated() - before < x.nbytes + result.nbytes // 2
+
+
+@main_cases
+@pytest.mark.parametrize("device", [pytest.param("cuda", marks=ON_GPU)])
+def test_cuda_graph_of_forward_and_backward(device, case):
+    def step(function, inputs):
+        result = function(*inputs)
+        return result.detach(), *torch.autograd.grad(result.square().sum(), inputs)
+
+    inputs = case.inputs(device)
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        step(case.ours, inputs)
+    with torch.cuda.graph(graph, stream=stream):
+        results = step(case.ours, inputs)
+    for seed in (20, 21):
+        for tensor in inputs:
+            tensor.detach().copy_(random(tensor.shape, device, seed=seed))
+        graph.replay()
+        assert_close(results, step(case.defined, inputs))
