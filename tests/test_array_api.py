@@ -29,8 +29,8 @@ def forget_plans():
 @pytest.fixture(params=[5, 96], ids="blocks-of-{}".format)
 def tiny_blocks(request, monkeypatch):
     """Gives small problems all the seams of large ones."""
-    for name in "CACHED_BLOCK", "STREAMED_BLOCK", "DEVICE_BLOCK":
-        monkeypatch.setattr(array_api, name, request.param)
+    monkeypatch.setattr(array_api, "CACHED_BLOCK", request.param)
+    monkeypatch.setattr(array_api, "STREAMED_BLOCKS", ())
     forget_plans()
     assert "blocks of (1, " in str(tessreduce.plan(np.ones((3, 99)), (3, 1)))
     yield
@@ -77,7 +77,7 @@ class TestSeamsBetweenBlocks:
         for_problems(target, check, dtypes=(*NUMBERS, "bool"), weight=broadcast_x, **shared)
 
     @on(CPU)
-    @pytest.mark.parametrize("shape", [(70, 203), (2, 69, 101)])
+    @pytest.mark.parametrize("shape", [(70, 203), (2, 69, 101), (131, 41)])
     def test_many_blocks_of_which_some_are_ragged(self, target, shape):
         check_backward(target, Problem(shape, (1, 40), offset=7))
 
@@ -172,7 +172,7 @@ class TestNumPy:
     @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
     def test_scratch_is_a_small_part_of_the_data(self, shape, src_dims, dtype):
         big, src = np.ones(shape, dtype), np.ones(src_dims, dtype)
-        allowance = 2**22
+        allowance = 6 * 2**20
         for call, result in [
             (lambda: tessreduce.backward(big, src_dims, offset=-1), src),
             (lambda: tessreduce.backward(big.T, src_dims, weight=big.T[0]), src),

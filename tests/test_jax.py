@@ -162,6 +162,15 @@ class TestPrecision:
         result = tessreduce.backward(jnp.asarray(grad), src_dims)
         np.testing.assert_allclose(result, oracle.backward(grad, src_dims), rtol=1e-6)
 
+    @pytest.mark.parametrize("dtype", ["float32", "complex64"])
+    def test_sums_over_many_short_axes(self, dtype):
+        shape, src_dims = (16, 2) * 4 + (8,), (1, 2) * 4 + (1,)
+        grad = np.random.default_rng(0).random(shape, "float32").astype(dtype)
+        tessellate = partial(tessreduce.forward, dims=shape)
+        pull_back = jax.vjp(tessellate, jnp.zeros(src_dims, dtype))[1]
+        for result in tessreduce.backward(jnp.asarray(grad), src_dims), *pull_back(grad):
+            np.testing.assert_allclose(result, oracle.backward(grad, src_dims), rtol=1e-6)
+
     @pytest.mark.parametrize("dtype", HALVES)
     def test_halves_are_summed_in_float32(self, dtype):
         """In a half type, adding these in any order overflows or loses the ones."""
@@ -234,6 +243,19 @@ def test_transformations_agree_with_indexing(name, transform, dtype):
     jax.tree.map(assert_same, actual, expected)
 
 
+@pytest.mark.parametrize("transform", [jax.jit, gradient, second_gradient, tangent, batched])
+def test_transformations_of_a_sum_that_depends_on_the_platform(transform):
+    def tessellated(x):
+        return tessreduce.multiply(x, tessreduce.backward(x, (2, 1)))
+
+    def broadcast(x):
+        return x * x.sum((0, 2))[:, None]
+
+    x = values((20, 2, 20), "float32") / 32
+    actual, expected = (jax.jit(transform(each))(x) for each in (tessellated, broadcast))
+    jax.tree.map(partial(np.testing.assert_allclose, rtol=1e-5), actual, expected)
+
+
 def test_sharding():
     """The number of devices is fixed when JAX starts, so this takes a process of its own."""
     root = str(Path(tessreduce.__file__).parents[1])
@@ -256,21 +278,21 @@ def check_sharding(axis_type):
             actual = jax.jit(gradient(function))(*sharded)
         jax.tree.map(assert_same, actual, jax.jit(gradient(reference))(*arguments))
 
-    batch = shard(values((4, 7)), "devices")
-    src = shard(values((4, 3)), "devices")
+    batch = shard(values((4, 20, 20, 7)), "devices")
+    src = shard(values((4, 1, 1, 3)), "devices")
     for function in (
-        partial(tessreduce.backward, src_dims=(3,), batch_dims=1),
-        partial(tessreduce.forward, dims=(9,), batch_dims=1),
+        partial(tessreduce.backward, src_dims=(1, 1, 3), batch_dims=1),
+        partial(tessreduce.forward, dims=(20, 40, 9), batch_dims=1),
         partial(tessreduce.multiply, src=src),
     ):
-        assert function(batch).sharding.is_equivalent_to(batch.sharding, 2)
+        assert function(batch).sharding.is_equivalent_to(batch.sharding, 4)
         assert "all-gather" not in jax.jit(function).lower(batch).compile().as_text()
 
     def fold_shard(rows):
-        return jax.lax.psum(tessreduce.backward(rows, (2, 3)), "devices")
+        return jax.lax.psum(tessreduce.backward(rows, (1, 3)), "devices")
 
     total = jax.shard_map(fold_shard, mesh=mesh, in_specs=jax.P("devices"), out_specs=jax.P())
-    assert_same(total(batch), rounded(oracle.backward(np.asarray(batch), (2, 3)), "float32"))
+    assert_same(total(batch), rounded(oracle.backward(np.asarray(batch), (1, 3)), "float32"))
 
 
 if __name__ == "__main__":

@@ -10,11 +10,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.sharding import NamedSharding, PartitionSpec
 
 from .._frameworks.base import Array
 from .._layout import Shape
-from .._planner.xla import Reduce, Stage, stages_of
+from .._planner.modes import round_up
+from .._planner.xla import Reduce, Stage, split_for_cpu, stages_of
 from .._problem import Fold, Spread
 from .._tiling import Tiling, pad_rank
 from .rounding import round_to_odd
@@ -34,7 +34,7 @@ def prepare_fold(problem: Fold, steps: Sequence[Reduce]) -> Runner:
         if not terms.size:
             return jnp.zeros_like(terms, dtype, shape=tiling.source_shape)
         for step in steps:
-            terms = _sum_tiles(terms, step.stage)
+            terms = _fold_stage(terms, step.stage)
         total = _roll(_pad_to(terms, tiling.periods), tiling.shifts).reshape(tiling.source_shape)
         if problem.out.dtype.is_half and total.dtype == jnp.float64:
             total = _round_to_odd(total)
@@ -69,7 +69,7 @@ def _runner(function: Callable[[Array, Array], Array], shape: Shape) -> Runner:
     return lambda out, first, second: tessreduce(first, second)
 
 
-def _explicit_sharding(shape: Shape, *operands: Array | None) -> NamedSharding | None:
+def _explicit_sharding(shape: Shape, *operands: Array | None) -> Any:
     """The result's, if an operand's type has one: an axis that keeps its extent stays sharded."""
     types = [jax.typeof(operand) for operand in operands if operand is not None]
     sharded = [each for each in types if any(each.sharding.spec)]
@@ -84,17 +84,49 @@ def _explicit_sharding(shape: Shape, *operands: Array | None) -> NamedSharding |
             if operand.shape[axis] == shape[axis] and not spec[axis] and not names & used:
                 spec[axis] = entry
                 used |= names
-    return NamedSharding(sharded[0].sharding.mesh, PartitionSpec(*spec))
+    return sharded[0].sharding.update(spec=spec)
+
+
+def _fold_stage(array: Array, stage: Stage) -> Array:
+    axis = stage.ragged_axis
+    if axis is None:
+        return _by_platform(_sum_tiles, array, stage, split_for_cpu(stage))
+    whole, rest = jnp.split(array, [stage.big[axis] - stage.big[axis] % stage.small[axis]], axis)
+    return _sum_tiles(whole, Stage(whole.shape, stage.small)) + _pad_to(rest, stage.small)
+
+
+def _spread_stage(array: Array, stage: Stage) -> Array:
+    if stage.ragged_axis is None:
+        return _by_platform(_repeat_tiles, array, stage, split_for_cpu(stage)[::-1])
+    whole = tuple(map(round_up, stage.big, stage.small))
+    return _crop_to(_repeat_tiles(array, Stage(whole, stage.small)), stage.big)
+
+
+def _by_platform(
+    apply: Callable[[Array, Stage], Array], array: Array, stage: Stage, on_cpu: list[Stage]
+) -> Array:
+    """Applies `stage`, or its parts on a CPU, where barriers keep XLA from joining them again."""
+
+    def in_parts(array: Array) -> Array:
+        for part in on_cpu[:-1]:
+            array = lax.optimization_barrier(apply(array, part))  # type: ignore[no-untyped-call]
+        return apply(array, on_cpu[-1])
+
+    if len(on_cpu) == 1:
+        return apply(array, stage)
+    return lax.platform_dependent(array, cpu=in_parts, default=lambda whole: apply(whole, stage))
 
 
 def _sum_tiles(array: Array, stage: Stage) -> Array:
-    axis = stage.ragged_axis
-    if axis is not None:
-        end = stage.big[axis] - stage.big[axis] % stage.small[axis]
-        whole, rest = jnp.split(array, [end], axis)
-        return _sum_tiles(whole, Stage(whole.shape, stage.small)) + _pad_to(rest, stage.small)
     split, tile_axes = _split(stage)
     return jnp.sum(array.reshape(split), tile_axes, array.dtype).reshape(stage.small)
+
+
+def _repeat_tiles(array: Array, stage: Stage) -> Array:
+    split, tile_axes = _split(stage)
+    kept = [axis for axis in range(len(split)) if axis not in tile_axes]
+    tile = array.reshape([split[axis] for axis in kept])
+    return lax.broadcast_in_dim(tile, split, kept).reshape(stage.big)
 
 
 def _tessellate(src: Array, tiling: Tiling) -> Array:
@@ -103,11 +135,7 @@ def _tessellate(src: Array, tiling: Tiling) -> Array:
     if not array.size:
         return array.reshape(tiling.extents)
     for stage in reversed(stages_of(tiling)):
-        whole = tuple(big + -big % small for big, small in zip(stage.big, stage.small))
-        split, tile_axes = _split(Stage(whole, stage.small))
-        kept = [axis for axis in range(len(split)) if axis not in tile_axes]
-        array = lax.broadcast_in_dim(array.reshape([split[axis] for axis in kept]), split, kept)
-        array = _crop_to(array.reshape(whole), stage.big)
+        array = _spread_stage(array, stage)
     return array
 
 

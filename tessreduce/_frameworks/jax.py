@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from .._arguments import as_dtype
-from .._dtypes import DType
+from .._dtypes import FLOAT32, DType
 from .._layout import Layout
 from .base import Array, Framework, Signature
 
@@ -42,8 +42,8 @@ class Jax(Framework):
         return as_dtype("dtype", jax.dtypes.canonicalize_dtype(super().sum_dtype(dtype).name))
 
     def promote(self, x: Signature, src: Signature) -> DType:
-        a, b = (jax.ShapeDtypeStruct((), s[1], weak_type=s[2]) for s in (x, src))
-        return as_dtype("the promoted dtype", jax.eval_shape(jnp.multiply, a, b).dtype)
+        # `adopt_operands` has left equal dtypes, or made float32 the result's.
+        return as_dtype("x's dtype", x[1]) if x[1] == src[1] else FLOAT32
 
     def check_writable(self, out: Array) -> None:
         raise TypeError("out is a JAX array, which can't be written; use the returned array")

@@ -3,7 +3,6 @@
 import importlib
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -90,7 +89,7 @@ class NumPy(NumPyLike):
     def allocator(self, layout: Layout) -> Callable[[], Array]:
         dtype = self.native_dtype(layout.dtype)
         strides = tuple(stride * dtype.itemsize for stride in layout.strides)
-        return partial(np.ndarray, layout.shape, dtype, strides=strides if layout.size else None)
+        return lambda: np.ndarray(layout.shape, dtype, strides=strides if layout.size else None)
 
     def may_share_memory(self, out: Array, array: Array) -> bool:
         return isinstance(array, np.ndarray) and np.may_share_memory(out, array)

@@ -15,26 +15,23 @@ from .blocks import Blocking, cut_into_blocks
 from .modes import ceil_div
 from .plan import Step, Summary
 
-CACHED_BLOCK = 2**17
-"""Elements in a block that is passed over more than once, and so should stay in the cache."""
+CACHED_BLOCK = 2**18
+"""Elements in a block that is passed over more than once, and so should stay in the cache. With a
+quarter as many, the calls for each block make short rows 1.4 times as slow."""
 
-STREAMED_BLOCK = 2**21
-"""Elements in a block that is read once: enough to hide the 20 us of calls that a block takes."""
+STREAMED_BLOCKS = (2**24, 2**22, 2**20)
+"""Elements in a block that is read once, by its first sum. The largest that fits is the fastest."""
 
-STREAMED_TERMS = 16
-"""A first sum of this many terms leaves no more of a streamed block than the cache holds."""
+MOST_PARTIAL_SUMS = 2**15
+"""What that sum may leave. It passes over them once for each term, so they must stay in L2."""
 
 DEVICE_BLOCK = 2**24
 """Elements in a block on an accelerator: enough to hide a launch, and too few to fill the 25 axes
 that PyTorch's CUDA kernels can index."""
 
-MOST_TERMS = 64
-"""Terms that may be added one after another. On uniform data 64 give a relative error of 1.1e-7,
-which grows with the square root of the count."""
-
-MOST_ROW_TERMS = 256
-"""Likewise along the innermost axis, where vector lanes share the terms. Longer rows are summed
-pairwise, which is as fast from here on."""
+MOST_TERMS = 128
+"""Terms that may be added one after another. On uniform data 128 give a relative error of 1.6e-7,
+which grows with the square root of the count. Longer rows are summed pairwise."""
 
 MOST_SLICES = 7
 """Rows up to this long are faster to add column by column: 1.0 ns an element, against 1.7 ns for
@@ -49,7 +46,7 @@ ELEMENT_COST = 0.3
 RUN_COST = 7
 """For each run of neighbouring elements, on which the library's inner loop starts afresh."""
 LEFTOVER_COST = 1.5
-"""For each element that a sum leaves: it is written, and a later sum reads it, often in short runs."""
+"""For each element that a sum leaves: it is written, then read again, often in short runs."""
 
 
 class Sum(NamedTuple):
@@ -128,9 +125,10 @@ def _plan_sweep(problem: Fold) -> Sweep:
     if problem.grad.device != "cpu":
         return sweep(DEVICE_BLOCK)
     if not problem.weight and problem.grad.dtype == problem.accumulator:
-        streamed = sweep(STREAMED_BLOCK)
-        if streamed.sums and streamed.sums[0].terms >= STREAMED_TERMS:
-            return streamed
+        for streamed in map(sweep, STREAMED_BLOCKS):
+            terms = streamed.sums[0].terms if streamed.sums else 1
+            if math.prod(streamed.blocking.block_shape) <= terms * MOST_PARTIAL_SUMS:
+                return streamed
     return sweep(CACHED_BLOCK)
 
 
@@ -151,7 +149,7 @@ def _candidates(shape: list[int], goal: Shape) -> Iterator[Sum]:
             is_row = period * math.prod(shape[axis + 1 :]) == 1
             if terms <= (MOST_SLICES if is_row else 2):
                 yield Sum(axis, period, terms, "slices")
-            elif terms <= (MOST_ROW_TERMS if is_row else MOST_TERMS):
+            elif terms <= MOST_TERMS:
                 yield Sum(axis, period, terms, "in turn")
             elif is_row:
                 yield Sum(axis, period, terms, "pairwise")

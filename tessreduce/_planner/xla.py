@@ -12,6 +12,12 @@ from .._problem import Fold
 from .._tiling import Tiling
 from .plan import Summary
 
+CPU_WINDOW = 32
+"""On a CPU, XLA adds up to this many terms of every reduced axis in one chain."""
+
+LONGEST_CPU_CHAIN = 256
+"""On uniform data a chain of 256 has a relative error of 2e-7, and one of 16 ** 4 has 3e-6."""
+
 
 class Stage(NamedTuple):
     """Takes an array between two shapes: down by summing tiles, or up by repeating them.
@@ -62,3 +68,16 @@ def stages_of(tiling: Tiling) -> list[Stage]:
         shape[axis] = min(shape[axis], period)
         shapes.append(tuple(shape))
     return [Stage(big, small) for big, small in pairwise(shapes) if big != small]
+
+
+def split_for_cpu(stage: Stage) -> list[Stage]:
+    """A stage of whole tiles as several that are accurate on a CPU, innermost axes first."""
+    shape, shapes, chain = list(stage.big), [stage.big], 1
+    for axis in reversed(range(len(shape))):
+        terms = min(stage.big[axis] // stage.small[axis], CPU_WINDOW)
+        if chain * terms > LONGEST_CPU_CHAIN:
+            shapes.append(tuple(shape))
+            chain = 1
+        chain *= terms
+        shape[axis] = stage.small[axis]
+    return [Stage(big, small) for big, small in pairwise([*shapes, stage.small])]
