@@ -104,11 +104,12 @@ class TestBackward:
         expected = element(np.ix_(rows, range(100)), PAST_2_32).sum(0)
         assert_equal(target.get(target.backward(grad, (100,))), expected)
 
-    @on(CPU)
-    @pytest.mark.stress
-    def test_a_cpu_counts_past_2_to_the_32(self, target):
-        grad = np.broadcast_to(np.ones(PAST_2_32[1], "int8"), PAST_2_32)
-        assert target.fold(grad, ()) == math.prod(PAST_2_32)
+
+@on(CPU)
+@pytest.mark.stress
+def test_a_cpu_counts_past_2_to_the_32(target):
+    grad = np.broadcast_to(np.ones(PAST_2_32[1]), PAST_2_32)
+    assert target.fold(grad, ()) == math.prod(PAST_2_32)
 
 
 @on(KERNEL)

@@ -49,7 +49,6 @@ class TestLongFloat32Sums:
         assert relative_error(target.fold(grad, problem.src_dims), expected) < 1e-6
 
     @on(ALL)
-    @pytest.mark.big
     @pytest.mark.stress
     @pytest.mark.parametrize(
         ("shape", "src_dims"),
