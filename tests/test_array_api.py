@@ -180,6 +180,14 @@ class TestNumPy:
         ]:
             assert peak_bytes(call) < result.nbytes + allowance
 
+    @pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])
+    @pytest.mark.parametrize("view", [np.s_[:], np.s_[::-1], np.s_[:, ::2], np.s_[:, :2000]])
+    def test_an_infinity_in_wide_tiles_stays_in_its_own_sum(self, dtype, view):
+        grad = small_integers((40, 4096), dtype)[view]
+        grad[3, 5] = np.inf
+        expected = oracle.backward(grad, grad.shape[1:]).astype(dtype)
+        assert_equal(tessreduce.backward(grad, grad.shape[1:]), expected)
+
     def test_strides_that_are_not_whole_elements(self):
         """Rounded down to whole elements, strides of 9 and 5 bytes would seem to merge."""
         values = small_integers((6, 2))

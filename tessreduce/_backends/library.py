@@ -1,6 +1,6 @@
 """The few array operations that blocked work needs, alike for NumPy, CuPy and PyTorch.
 
-None of them is a matrix product or a concatenation, so TF32 and autocast have no hold on them.
+PyTorch is asked for no matrix product or concatenation, so TF32 and autocast change nothing.
 """
 
 from typing import Any
@@ -47,12 +47,32 @@ class Library:
             dtype = DTYPES[dtype.name.removeprefix("u")]
         return self._framework.native_dtype(dtype)
 
+    def sum_pairwise(self, array: Array, axis: int) -> Array:
+        """Along the innermost axis, the only one that NumPy sums pairwise."""
+        return array.sum(axis)
+
     def sum_in_turn(self, array: Array, axis: int) -> Array:
         """A sum that need not be pairwise. On short runs `einsum` is 3 times as fast as `sum`."""
         if not self._is_numpy:
             return array.sum(axis)
         axes = list(range(array.ndim))
         return np.einsum(array, axes, axes[:axis] + axes[axis + 1 :])
+
+    def sum_wide(self, array: Array, axis: int) -> Array:
+        """A sum of tiles that are long runs. BLAS streams several from memory at once."""
+        shape = array.shape
+        if not self._suits_blas(array, axis):
+            return self.sum_in_turn(array, axis)
+        tiles = array.reshape((*shape[: axis + 1], -1))
+        sums = np.ones(shape[axis], array.dtype) @ tiles
+        return sums.reshape(shape[:axis] + shape[axis + 1 :])
+
+    def _suits_blas(self, array: Array, axis: int) -> bool:
+        """Whether `axis` steps forward over dense runs of reals: one times a complex inf is NaN."""
+        if not self._is_numpy or array.dtype.kind != "f" or not array.flags.aligned:
+            return False
+        run = array[(0,) * (axis + 1)]
+        return bool(run.flags.c_contiguous and array.strides[axis] >= run.nbytes)
 
     def roll(self, array: Array, axis: int, shift: int) -> Array:
         """`shift` is not 0, and less than the extent in size."""

@@ -15,13 +15,18 @@ class Sweeper:
     """Runs a `Sweep`. A block that needs no work is a view of `grad`, so none is ever written."""
 
     def __init__(self, problem: Fold, sweep: Sweep, framework: BufferFramework) -> None:
-        self._library = Library(framework, problem.grad.device)
+        self._library = library = Library(framework, problem.grad.device)
         self._tiling = problem.tiling
         self._accumulate = problem.accumulate
         self._accumulator = framework.native_dtype(problem.accumulator)
         self._int64 = framework.native_dtype(INT64)
         self._would_round_twice = problem.accumulator == FLOAT64 and problem.out.dtype.is_half
         self._sums = sweep.sums
+        self._sum_by = {
+            "in turn": library.sum_in_turn,
+            "wide": library.sum_wide,
+            "pairwise": library.sum_pairwise,
+        }
         self._blocking = blocking = sweep.blocking
         self._extents, self._periods = blocking.extents, blocking.periods
         self._is_one_block = all(cut.period <= cut.length == cut.extent for cut in blocking.cuts)
@@ -56,19 +61,24 @@ class Sweeper:
             products = library.empty(terms.shape, accumulator)
             terms = library.xp.multiply(terms, library.cast(weight, accumulator), out=products)
         for step in self._sums:
-            terms = self._sum_tiles(terms, step)
+            terms = self._sum_tiles(terms, step, is_scratch=terms is not grad)
         return terms
 
-    def _sum_tiles(self, array: Array, step: Sum) -> Array:
+    def _sum_tiles(self, array: Array, step: Sum, is_scratch: bool) -> Array:
         axis, period, _, method = step
         shape = array.shape
-        if method == "slices" or shape[axis] <= period:
-            starts = range(0, shape[axis], period)
-            return self._add_up(array[along(axis, start, start + period)] for start in starts)
+        if shape[axis] <= period:
+            return array
         tiles, rest = divmod(shape[axis], period)
         whole = array[along(axis, 0, -rest)] if rest else array
-        split = whole.reshape((*shape[:axis], tiles, period, *shape[axis + 1 :]))
-        total = split.sum(axis) if method == "pairwise" else self._library.sum_in_turn(split, axis)
+        if tiles == 1 and is_scratch:
+            total = whole
+        elif method == "slices":
+            starts = range(0, shape[axis], period)
+            return self._add_up(array[along(axis, start, start + period)] for start in starts)
+        else:
+            split = whole.reshape((*shape[:axis], tiles, period, *shape[axis + 1 :]))
+            total = self._sum_by[method](split, axis)
         if rest:
             _add_to_corner(total, array[along(axis, -rest, None)])
         return total

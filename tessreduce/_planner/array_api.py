@@ -33,6 +33,9 @@ MOST_TERMS = 128
 """Terms that may be added one after another. On uniform data 128 give a relative error of 1.6e-7,
 which grows with the square root of the count. Longer rows are summed pairwise."""
 
+WIDE_RUN = 1024
+"""Tiles whose runs are this long sum faster as a product with ones: 0.25 ns against 0.37 ns."""
+
 MOST_SLICES = 7
 """Rows up to this long are faster to add column by column: 1.0 ns an element, against 1.7 ns for
 summing rows of 5 and 1.0 ns for rows of 9."""
@@ -56,7 +59,7 @@ class Sum(NamedTuple):
     period: int
     """A multiple of the problem's. Later sums take it the rest of the way."""
     terms: int
-    method: Literal["slices", "in turn", "pairwise"]
+    method: Literal["slices", "in turn", "wide", "pairwise"]
 
 
 class Clear(NamedTuple):
@@ -146,11 +149,12 @@ def _candidates(shape: list[int], goal: Shape) -> Iterator[Sum]:
     for axis, (extent, period) in enumerate(zip(shape, goal)):
         while period < extent:
             terms = ceil_div(extent, period)
-            is_row = period * math.prod(shape[axis + 1 :]) == 1
+            run = period * math.prod(shape[axis + 1 :])
+            is_row = run == 1
             if terms <= (MOST_SLICES if is_row else 2):
                 yield Sum(axis, period, terms, "slices")
             elif terms <= MOST_TERMS:
-                yield Sum(axis, period, terms, "in turn")
+                yield Sum(axis, period, terms, "wide" if run >= WIDE_RUN else "in turn")
             elif is_row:
                 yield Sum(axis, period, terms, "pairwise")
             period *= 2
