@@ -9,7 +9,7 @@ import numpy as np
 
 from .._arguments import as_dtype
 from .._dtypes import DTYPES, DType
-from .._layout import Layout
+from .._layout import Layout, dense_strides
 from .base import Array, BufferFramework, Signature
 
 HOST_TYPES = (np.ndarray, np.generic, list, tuple, int, float, complex)
@@ -88,8 +88,10 @@ class NumPy(NumPyLike):
 
     def allocator(self, layout: Layout) -> Callable[[], Array]:
         dtype = self.native_dtype(layout.dtype)
+        if not layout.size or layout.strides == dense_strides(layout.shape):
+            return lambda: np.empty(layout.shape, dtype)
         strides = tuple(stride * dtype.itemsize for stride in layout.strides)
-        return lambda: np.ndarray(layout.shape, dtype, strides=strides if layout.size else None)
+        return lambda: np.ndarray(layout.shape, dtype, strides=strides)
 
     def may_share_memory(self, out: Array, array: Array) -> bool:
         return isinstance(array, np.ndarray) and np.may_share_memory(out, array)
