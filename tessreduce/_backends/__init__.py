@@ -8,6 +8,7 @@ from typing import Any, cast
 from .._arguments import Backends
 from .._cuda import availability
 from .._frameworks.base import Array, CudaFramework, Framework
+from .._layout import Layout
 from .._planner.choose import choose
 from .._planner.gpu import DEFAULT_GPU
 from .._planner.plan import Plan, Step
@@ -27,6 +28,7 @@ def plan(problem: Fold, backends: Backends) -> Plan:
 
 
 def prepare_fold(problem: Fold, backends: Backends, framework: Framework) -> Runner:
+    _check_addressable(problem.out)
     chosen = plan(problem, backends)
     steps: Any = chosen._steps
     if chosen.backend == "cutensor":
@@ -43,6 +45,7 @@ def prepare_fold(problem: Fold, backends: Backends, framework: Framework) -> Run
 
 
 def prepare_spread(problem: Spread, framework: Framework) -> Runner:
+    _check_addressable(problem.out)
     if problem.out.on_cuda and not availability.why_no_kernels():
         from . import kernel
 
@@ -60,6 +63,12 @@ def prepare_echo(
     from . import kernel
 
     return kernel.prepare_echo(problem, steps, cast(CudaFramework, framework))
+
+
+def _check_addressable(out: Layout) -> None:
+    """Smaller results are for the allocator to refuse. CuPy's would wrap this size around to 0."""
+    if out.nbytes >= 2**63:
+        raise MemoryError(f"a {out.dtype} result of shape {out.shape} is too large to allocate")
 
 
 def _obstacle(name: str, problem: Fold, steps: tuple[Step, ...]) -> str | None:

@@ -57,7 +57,7 @@ def prepare(
             scratch = framework.scratch(scratch_bytes, device.index)
             bases = [framework.pointer(array) for array in (grad, out, scratch)]
             stream = framework.stream(device.index)
-            if clear and clear.box:
+            if clear and clear.boxes:
                 runtime.memsetAsync(bases[_SCRATCH], 0, VECTOR_BYTES, stream)
             elif clear:
                 runtime.memsetAsync(bases[_OUT], 0, clear.nbytes, stream)
@@ -86,7 +86,7 @@ def _calls(problem: Fold, steps: Sequence[Einsum | Clear]) -> list[_Call]:
             math.gcd(misalignments[target] + target_offset, VECTOR_BYTES),
         )
         reduction = _planned(device, box.dimensions, dtype, alignments, workspace_limit)
-        accumulate = problem.accumulate and target == _OUT
+        accumulate = box.adds or (problem.accumulate and target == _OUT)
         return _Call(reduction, source, source_offset, target, target_offset, accumulate)
 
     calls, source = [], _GRAD
@@ -95,6 +95,6 @@ def _calls(problem: Fold, steps: Sequence[Einsum | Clear]) -> list[_Call]:
             target = _SCRATCH if step.scratch_bytes else _OUT
             calls += [call(box, source, target) for box in step.boxes]
             source = target
-        elif step.box:
-            calls.append(call(step.box, _SCRATCH, _OUT))
+        else:
+            calls += [call(box, _SCRATCH, _OUT) for box in step.boxes]
     return calls

@@ -34,7 +34,7 @@ def why_no_kernels() -> str | None:
     if reason := why_no_gpu():
         return reason
     try:
-        importlib.import_module("cupy.cuda.nvrtc").getVersion()
+        importlib.import_module("cupy").cuda.nvrtc.getVersion()
     except Exception as error:
         return f"NVRTC could not be loaded ({_brief(error)}); {INSTALL_CUDA}"
     return None

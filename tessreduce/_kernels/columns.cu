@@ -7,57 +7,70 @@
 //   has a wide period              one position             (16384, 4096) -> (1, 4096)
 //   has a narrow period            the whole window         (4194304, 3) -> (1, 3)
 //   is two axes, the inner short   the whole inner axis     (256, 2048, 49) -> (1, 2048, 1)
-#include "fold.cuh"
+#include "terms.cuh"
 
 struct Geometry {
-  Fold fold;  // Its slots are windows, and its line's `out` axis counts runs.
+  Fold fold;        // Its slots are windows, and its line's `out` axis counts runs.
   Divisor vectors;  // in a window
-  Divisor lanes;
-  Index lane_pitch, element_pitch;  // in shared memory: odd, against bank conflicts
+  Index lanes;
+  Index pitch;  // of a lane's sums in shared memory
   Index run, runs;
   Divisor outputs_per_run;
   OutAxis fold_to;
-  Index terms_per_output;  // lanes, times the tiles of a run
-  Index team_bits;         // 1 << team_bits threads, at most a warp, share an output
+  // A team of at most a warp shares an output: 1 << lane_bits threads take the lanes in turn, and
+  // 1 << tile_bits the tiles of the run.
+  Index lane_bits, tile_bits;
+  Index lanes_are_inner;  // which of a thread's two loops is the longer
 };
 
-extern __shared__ Sum partial_sums[];
-
-INLINE Sum& partial_sum(const Geometry& g, int lane, unsigned position) {
-  const int vector = position / WIDTH, element = position % WIDTH;
-  return partial_sums[element * int(g.element_pitch) + lane * int(g.lane_pitch) + vector];
-}
+extern __shared__ __align__(16) Sum partial_sums[];
 
 INLINE void sum_window(const Arrays& arrays, const Geometry& g, Point position) {
-  const Axis& line = g.fold.line();
   Index lane = threadIdx.x;
   const Index first = g.vectors.take_digit(lane) * WIDTH;
-  if (lane >= g.lanes.value) return;  // The block is rounded up to whole warps.
+  if (lane >= g.lanes) return;  // The block is rounded up to whole warps.
   position.on[0] += first;
-  const Index room = min(line.slot_spacing - first, line.period - position.on[0]);
-  const auto sums = sum_terms<true>(arrays, g.fold, position, room, lane, g.lanes.value);
-  UNROLLED for (int e = 0; e < WIDTH; ++e) partial_sum(g, lane, first + e) = sums[e];
+  const bool owns = position.on[0] < g.fold.line().period;
+  const auto sums = sum_terms<true>(arrays, g.fold, position, owns, lane, g.lanes);
+  reinterpret<Words<Vector<Sum>>>(sums).write(partial_sums + int(lane * g.pitch + first));
+}
+
+struct Range {
+  int first, stop, step;
+};
+
+// Sums `values[a + b]` for every `a` of one range and `b` of the other.
+INLINE Sum sum_grid(const Sum* values, Range outer, Range inner) {
+  Sum sum{};
+  _Pragma("unroll 1") for (int a = outer.first; a < outer.stop; a += outer.step) {
+    _Pragma("unroll 1") for (int b = inner.first; b < inner.stop;) {
+      UNROLLED for (int i = 0; i < 4; ++i, b += inner.step) {
+        sum += b < inner.stop ? values[a + b] : Sum{};
+      }
+    }
+  }
+  return sum;
 }
 
 INLINE void fold_window(const Arrays& arrays, const Geometry& g, Index out_row, Index first_run) {
   const OutAxis& runs = g.fold.line().out;
-  const int team = 1 << g.team_bits, member = threadIdx.x & (team - 1);
-  const Index outputs = min(g.runs, runs.period - first_run) * g.fold_to.period;
-  for (Index first = 0; first < outputs; first += blockDim.x >> g.team_bits) {
-    const Index output = first + (threadIdx.x >> g.team_bits);
-    Index run = output;
-    const Index phase = g.outputs_per_run.take_digit(run);
-    const Index terms = output < outputs ? g.terms_per_output : 0;
-    Sum sum{};
-    _Pragma("unroll 4") for (Index term = member; term < terms; term += team) {
-      Index tile = term;
-      const Index lane = g.lanes.take_digit(tile);
-      const Index within_run = phase + tile * g.fold_to.period;
-      const Sum value = partial_sum(g, lane, run * g.run + min(within_run, g.run - 1));
-      if (within_run < g.run) sum += value;
-    }
-    sum = sum_over_lanes(sum, team);
-    if (output < outputs && member == 0) {
+  const int team_bits = g.lane_bits + g.tile_bits, member = threadIdx.x & ((1 << team_bits) - 1);
+  const int pitch = g.pitch, period = g.fold_to.period;
+  const int outputs = min(g.runs, runs.period - first_run) * period;
+  const Range lanes{(member >> g.tile_bits) * pitch, int(g.lanes) * pitch, pitch << g.lane_bits};
+  const int first_tile = member & ((1 << g.tile_bits) - 1);
+
+  // Whole warps go round together, for the shuffles.
+  for (int task = threadIdx.x; task - int(threadIdx.x % WARP) < outputs << team_bits;
+       task += blockDim.x) {
+    const bool owns = task >> team_bits < outputs;
+    Index run = task >> team_bits;
+    const int phase = g.outputs_per_run.take_digit(run);
+    const Range tiles{phase + first_tile * period, owns ? int(g.run) : 0, period << g.tile_bits};
+    Sum sum = sum_grid(partial_sums + int(run * g.run), g.lanes_are_inner ? tiles : lanes,
+                       g.lanes_are_inner ? lanes : tiles);
+    sum = sum_over_lanes(sum, 1 << team_bits);
+    if (owns && member == 0) {
       store_sum(arrays.out + (out_row + runs.offset(first_run + run) + g.fold_to.offset(phase)), sum);
     }
   }

@@ -2,7 +2,7 @@
 //
 // With WIDTH above 1 the line is a row that sums to one value, and the planner presents it with a
 // period of WIDTH. With WIDTH 1 any problem fits, which suits small ones.
-#include "fold.cuh"
+#include "terms.cuh"
 
 struct Geometry {
   Fold fold;
@@ -26,7 +26,7 @@ extern "C" __global__ void __launch_bounds__(1024, 1) rows(const Arrays arrays, 
   const bool owns = slot < fold.slots;
   const Point position = fold.locate(slot);
 
-  const auto sums = sum_terms<false>(arrays, fold, position, owns ? WIDTH : 0, lane, lanes);
+  const auto sums = sum_terms<false>(arrays, fold, position, owns, lane, lanes);
   Sum sum = sums[0];
   UNROLLED for (int e = 1; e < WIDTH; ++e) sum += sums[e];
   sum = sum_over_lanes(sum, min(lanes, WARP));

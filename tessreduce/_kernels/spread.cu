@@ -51,20 +51,14 @@ struct Cursor {
   }
 };
 
-template <Access ACCESS = SRC_ACCESS>
-struct Sources {
-  Load<Src, ACCESS> load;
-
-  INLINE void start(const Src* src, const Cursor& cursor) {
-    if constexpr (ACCESS == Access::strided) {
-      load.gather(src, cursor.offsets);
-    } else {
-      load.start({src}, cursor.offsets[0], WIDTH);
-    }
+template <Access ACCESS>
+INLINE void start_sources(Load<Src, ACCESS>& load, const Src* src, const Cursor& cursor) {
+  if constexpr (ACCESS == Access::strided) {
+    load.gather(src, cursor.offsets);
+  } else {
+    load.start(src + cursor.offsets[0], 0, WIDTH);
   }
-
-  INLINE Vector<Value> finish() const { return load.template finish<Value>({}, 0, WIDTH); }
-};
+}
 
 template <class T>
 INLINE T combine(T x, T src) {
@@ -81,31 +75,35 @@ extern "C" __global__ void __launch_bounds__(SPREAD_THREADS, 1024 / SPREAD_THREA
   Cursor cursor(g.tiling, element, first);
   Offsets at{};
   UNROLLED for (int a = 0; a < TILING_RANK; ++a) at = at.plus(element.index[a], g.strides[a]);
-  const Source<Operand> x{arrays.x, g.vector_strides.of[X], g.x_end};
 
-  Sources<> sources[UNROLL];
-  if (SRC_STAYS) sources[0].start(arrays.src, cursor);
+  constexpr bool HAS_X = OPERATION != Operation::copy;
+  Load<Src, SRC_ACCESS> sources[UNROLL];
+  if (SRC_STAYS) start_sources(sources[0], arrays.src, cursor);
   for (Index left = g.size - first; left > 0; left -= UNROLL * g.slab) {
-    Load<Operand, X_ACCESS> loads[UNROLL];
-    int counts[UNROLL];
+    Load<Operand, X_ACCESS> xs[UNROLL];
     UNROLLED for (int k = 0; k < UNROLL; ++k) {
-      counts[k] = max(min(left - k * g.slab, Index(WIDTH)), Index(0));
-      if (OPERATION != Operation::copy) {
-        loads[k].start(x, at.plus(k, g.slab_strides).of[X], counts[k]);
-      }
+      const Index offset = at.plus(k, g.slab_strides).of[X];
+      const Index count = overruns(xs[k], offset, g.x_end) ? 0 : left - k * g.slab;
+      if (HAS_X) xs[k].start(arrays.x + offset, g.vector_strides.of[X], count);
       if (!SRC_STAYS) {
-        sources[k].start(arrays.src, cursor);
+        start_sources(sources[k], arrays.src, cursor);
         cursor.step(g);
       }
     }
     UNROLLED for (int k = 0; k < UNROLL; ++k, at = at.plus(1, g.slab_strides)) {
-      if (counts[k] == 0) break;
-      Vector<Value> values = sources[SRC_STAYS ? 0 : k].finish();
-      if (OPERATION != Operation::copy) {
-        const auto xs = loads[k].finish<Value>(x, at.of[X], counts[k]);
-        UNROLLED for (int e = 0; e < WIDTH; ++e) values[e] = combine(xs[e], values[e]);
+      const Index count = left - k * g.slab;
+      if (count <= 0) break;
+      Vector<Value> values;
+      UNROLLED for (int e = 0; e < WIDTH; ++e) values[e] = HAS_X ? xs[k].get<Value>(e) : Value{};
+      if (HAS_X && overruns(xs[k], at.of[X], g.x_end)) {
+        UNROLLED for (int e = 0; e < WIDTH; ++e) {
+          if (e < count) values[e] = Value(read(arrays.x + at.of[X] + e));
+        }
       }
-      store<Access::aligned>(arrays.out, at.of[OUT], 1, counts[k], values);
+      UNROLLED for (int e = 0; e < WIDTH; ++e) {
+        values[e] = combine(values[e], sources[SRC_STAYS ? 0 : k].get<Value>(e));
+      }
+      store<Access::aligned>(arrays.out, at.of[OUT], 1, WHOLE_VECTORS ? WIDTH : count, values);
     }
   }
 }

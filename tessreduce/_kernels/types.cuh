@@ -14,6 +14,7 @@ enum class Access {
   shifted,  // side by side, anywhere
   strided,  // a run-time stride apart
   same,     // all at one address
+  runs,     // each the sum of RUN neighbours; the runs lie side by side, on a vector boundary
 };
 
 enum class Operation { copy, add, multiply };

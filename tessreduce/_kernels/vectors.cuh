@@ -44,57 +44,78 @@ INLINE T read(const T* address) {
   return reinterpret<T>(Words<T>::read(address));
 }
 
-// The elements of a vector of T whose bits are in `bits`, converted.
+// Element `e` of the T's whose bits are in `bits`, converted.
 template <class To, class T, class Bits>
-INLINE Vector<To> unpack(const Bits& bits) {
-  Vector<To> vector;
-  UNROLLED for (int e = 0; e < WIDTH; ++e) {
-    if constexpr (IS_BFLOAT16<T> && WIDTH > 1) {  // one instruction, where the compiler takes two
-      const unsigned pair = reinterpret<Array<unsigned, WIDTH / 2>>(bits)[e / 2];
-      vector[e] = To(__uint_as_float(e % 2 ? pair & 0xffff0000 : pair << 16));
-    } else {
-      vector[e] = To(reinterpret<Vector<T>>(bits)[e]);
-    }
+INLINE To unpack(const Bits& bits, int e) {
+  if constexpr (IS_BFLOAT16<T> && sizeof(Bits) >= 4) {  // one instruction; the compiler takes two
+    const unsigned pair = reinterpret<Array<unsigned, sizeof(Bits) / 4>>(bits)[e / 2];
+    return To(__uint_as_float(e % 2 ? pair & 0xffff0000 : pair << 16));
+  } else {
+    return To(reinterpret<Array<T, sizeof(Bits) / sizeof(T)>>(bits)[e]);
   }
-  return vector;
 }
 
-// An array that is read in vectors.
-template <class T>
-struct Source {
-  const T* data;
-  Index stride;  // between a vector's elements
-  Index end;     // one past the array's greatest offset
-};
-
-// A load in two halves, so that a thread can start many before it waits for any. Elements from
-// `count` on come back as zeros, and nothing outside the array's 8-byte words is touched.
+// A load in two halves, so that a thread can start many before it waits for any.
+//
+// `start` is told that `count` elements are wanted. With none, it reads nothing and all come back
+// as zeros. Otherwise those from `count` on are arbitrary, and it reads up to REACH elements from
+// `first`: the caller checks that the array is that long.
 template <class T, Access ACCESS>
 struct Load;
 
 template <class T>
 struct Load<T, Access::aligned> {
+  static constexpr int REACH = WIDTH;
   Words<Vector<T>> words;
 
-  INLINE void start(const Source<T>& source, Index offset, int count) {
+  INLINE void start(const T* first, Index, Index count) {
     words = {};
-    if (count > 0) words = words.read(source.data + offset);  // An aligned vector is never partial.
+    if (count > 0) words = words.read(first);
   }
 
   template <class To>
-  INLINE Vector<To> finish(const Source<T>&, Index, int) const {
-    return unpack<To, T>(words);
+  INLINE To get(int e) const {
+    return unpack<To, T>(words, e);
+  }
+};
+
+// Reads the aligned 8-byte words that cover the vector, and shifts it into place in registers.
+template <class T>
+struct Load<T, Access::shifted> {
+  static constexpr int WORDS = sizeof(Vector<T>) / 8 + 1, REACH = WORDS * 8 / sizeof(T);
+  static_assert(sizeof(T) <= 4 && WORDS > 1);
+  uint2 words[WORDS];
+  unsigned address;
+
+  INLINE void start(const T* first, Index, Index count) {
+    address = size_t(first);
+    const uint2* aligned = (const uint2*)(size_t(first) & ~size_t(7));
+    UNROLLED for (int i = 0; i < WORDS; ++i) words[i] = count > 0 ? __ldg(aligned + i) : uint2{};
+  }
+
+  template <class To>
+  INLINE To get(int e) const {
+    const int i = e * sizeof(T) / 4;
+    const unsigned bits = sizeof(T) == 4 ? quad(i) : __funnelshift_r(quad(i), quad(i + 1), 8 * address);
+    return unpack<To, T>(bits, e % (4 / sizeof(T)));
+  }
+
+  // The i-th group of four bytes, from the one that holds the first element.
+  INLINE unsigned quad(int i) const {
+    const auto quads = reinterpret<Array<unsigned, 2 * WORDS>>(words);
+    return address & 4 ? quads[i + 1] : quads[i];
   }
 };
 
 template <class T>
 struct Load<T, Access::strided> {
+  static constexpr int REACH = 0;
   Words<T> elements[WIDTH];
 
-  INLINE void start(const Source<T>& source, Index offset, int count) {
+  INLINE void start(const T* first, Index stride, Index count) {
     UNROLLED for (int e = 0; e < WIDTH; ++e) {
       elements[e] = {};
-      if (e < count) elements[e] = Words<T>::read(source.data + (offset + e * source.stride));
+      if (e < count) elements[e] = Words<T>::read(first + e * stride);
     }
   }
 
@@ -103,78 +124,37 @@ struct Load<T, Access::strided> {
   }
 
   template <class To>
-  INLINE Vector<To> finish(const Source<T>&, Index, int) const {
-    Vector<To> vector;
-    UNROLLED for (int e = 0; e < WIDTH; ++e) vector[e] = To(reinterpret<T>(elements[e]));
-    return vector;
+  INLINE To get(int e) const {
+    return To(reinterpret<T>(elements[e]));
   }
 };
 
 template <class T>
 struct Load<T, Access::same> {
+  static constexpr int REACH = 0;
   Words<T> element;
 
-  INLINE void start(const Source<T>& source, Index offset, int count) {
+  INLINE void start(const T* first, Index, Index count) {
     element = {};
-    if (count > 0) element = Words<T>::read(source.data + offset);
+    if (count > 0) element = Words<T>::read(first);
   }
 
   template <class To>
-  INLINE Vector<To> finish(const Source<T>&, Index, int count) const {
-    Vector<To> vector;
-    UNROLLED for (int e = 0; e < WIDTH; ++e) {
-      vector[e] = e < count ? To(reinterpret<T>(element)) : To{};
-    }
-    return vector;
+  INLINE To get(int) const {
+    return To(reinterpret<T>(element));
   }
 };
 
-// Reads the aligned 8-byte words that cover the vector, and shifts it into place in registers.
-template <class T>
-struct Load<T, Access::shifted> {
-  static constexpr int REGISTERS = sizeof(Vector<T>) / 4;
-  static_assert(sizeof(T) <= 4 && REGISTERS % 2 == 0);
-  uint2 words[REGISTERS / 2 + 1];
-
-  static INLINE bool overruns(const Source<T>& source, Index offset) {
-    return offset > source.end - Index(sizeof(words) / sizeof(T));
-  }
-
-  INLINE void start(const Source<T>& source, Index offset, int count) {
-    const uint2* first = (const uint2*)(size_t(source.data + offset) & ~size_t(7));
-    const bool wanted = count > 0 && !overruns(source, offset);
-    UNROLLED for (int i = 0; i <= REGISTERS / 2; ++i) words[i] = wanted ? __ldg(first + i) : uint2{};
-  }
-
-  template <class To>
-  INLINE Vector<To> finish(const Source<T>& source, Index offset, int count) const {
-    if (count > 0 && overruns(source, offset)) {  // the array's last vector or two
-      Load<T, Access::strided> one_by_one;
-      one_by_one.start({source.data, 1, source.end}, offset, count);
-      return one_by_one.template finish<To>(source, offset, count);
-    }
-    const unsigned bytes = unsigned(size_t(source.data)) + unsigned(offset) * unsigned(sizeof(T));
-    unsigned shifted[REGISTERS + 1];
-    UNROLLED for (int i = 0; i <= REGISTERS; ++i) shifted[i] = bytes & 4 ? half(i + 1) : half(i);
-    if constexpr (sizeof(T) < 4) {
-      UNROLLED for (int i = 0; i < REGISTERS; ++i) {
-        shifted[i] = __funnelshift_r(shifted[i], shifted[i + 1], 8 * bytes);
-      }
-    }
-    if (__builtin_expect(count > 0 && count < WIDTH, 0)) {
-      UNROLLED for (int i = 0; i < REGISTERS; ++i) {
-        shifted[i] &= __funnelshift_lc(~0u, 0, max(count * 8 * int(sizeof(T)) - 32 * i, 0));
-      }
-    }
-    return unpack<To, T>(shifted);
-  }
-
-  INLINE unsigned half(int i) const { return i % 2 ? words[i / 2].y : words[i / 2].x; }
-};
+// Whether a load at `offset` would read past an array whose greatest offset is `end - 1`.
+template <class T, Access ACCESS>
+INLINE bool overruns(const Load<T, ACCESS>& load, Index offset, Index end) {
+  const bool exact = load.REACH == 0 || (WHOLE_VECTORS && ACCESS != Access::shifted);
+  return !exact && offset > end - load.REACH;
+}
 
 // Rounds the first `count` elements to T and writes them.
 template <Access ACCESS, class T, class From>
-INLINE void store(T* data, Index offset, Index stride, int count, const Vector<From>& values) {
+INLINE void store(T* data, Index offset, Index stride, Index count, const Vector<From>& values) {
   Vector<T> rounded;
   UNROLLED for (int e = 0; e < WIDTH; ++e) rounded[e] = T(values[e]);
   if (ACCESS == Access::aligned && count >= WIDTH) {

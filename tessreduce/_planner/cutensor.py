@@ -6,7 +6,7 @@ from itertools import pairwise, product
 from typing import NamedTuple
 
 from .._dtypes import DType
-from .._layout import dense_strides, memory_order
+from .._layout import VECTOR_BYTES, dense_strides, memory_order
 from .._problem import Fold
 from .gpu import Gpu
 from .modes import (
@@ -34,11 +34,13 @@ class Dimension(NamedTuple):
 
 
 class Box(NamedTuple):
-    """An evenly tiled, strided part of the input, and the outputs that it alone sums to."""
+    """An evenly tiled, strided part of the input, and the outputs that it sums to."""
 
     start: int
     out_start: int
     dimensions: tuple[Dimension, ...]
+    adds: bool = False
+    """To what an earlier box wrote."""
 
 
 class Einsum(NamedTuple):
@@ -63,8 +65,8 @@ class Clear(NamedTuple):
     """A step that zeroes `out` first, for the outputs that a crop leaves without terms."""
 
     nbytes: int
-    box: Box | None
-    """Copies one zero to every element of an `out` with gaps. A dense one takes a memset."""
+    boxes: tuple[Box, ...]
+    """They copy one zero to every element of an `out` with gaps. A dense one takes a memset."""
 
     def summary(self) -> Summary:
         return Summary("clear", "zeros for what is cropped away", self.nbytes)
@@ -100,11 +102,13 @@ def plan_fold(problem: Fold) -> tuple[Einsum | Clear, ...]:
     steps: list[Einsum | Clear] = []
     if any(axis.extent < axis.period for axis in axes) and not problem.accumulate:
         steps.append(_clear(problem))
+    misalignment = problem.grad.misalignment
     if periods := _halfway_periods(axes, dtype):
         first, axes = map(simplify, split_in_two(axes, periods))
         scratch_bytes = round_up(small_size(first) * dtype.size, 256)
-        steps.append(_einsum(first, dtype)._replace(scratch_bytes=scratch_bytes))
-    return (*steps, _einsum(axes, dtype))
+        steps.append(_einsum(first, dtype, (misalignment, 0))._replace(scratch_bytes=scratch_bytes))
+        misalignment = 0
+    return (*steps, _einsum(axes, dtype, (misalignment, problem.out.misalignment)))
 
 
 def _axes(problem: Fold) -> Axes:
@@ -130,8 +134,8 @@ def _halfway_periods(axes: Axes, dtype: DType) -> Sequence[int] | None:
     return None
 
 
-def _einsum(axes: Axes, dtype: DType) -> Einsum:
-    boxes = tuple(
+def _einsum(axes: Axes, dtype: DType, misalignments: tuple[int, int]) -> Einsum:
+    boxes = (
         Box(
             sum(piece.start for piece in pieces),
             sum(piece.out_start for piece in pieces),
@@ -140,7 +144,38 @@ def _einsum(axes: Axes, dtype: DType) -> Einsum:
         for pieces in product(*map(_pieces, axes))
     )
     written = math.prod(axis.covered for axis in axes)
-    return Einsum(boxes, (big_size(axes) + written) * dtype.size)
+    parts = tuple(part for box in boxes for part in _defused(box, dtype, misalignments))
+    return Einsum(parts, (big_size(axes) + written) * dtype.size)
+
+
+def _defused(box: Box, dtype: DType, misalignments: tuple[int, int]) -> Iterator[Box]:
+    """The box, cut so that cuTENSOR takes no vector from a misaligned address.
+
+    Its reductions choose a vector width from extents and strides, whatever alignment is declared,
+    and then fault. An odd extent keeps them to single elements.
+    """
+    starts = box.start, box.out_start
+    strides = [d.stride for d in box.dimensions], [d.out_stride for d in box.dimensions]
+    for misalignment, start, own in zip(misalignments, starts, strides):
+        if 1 not in own:
+            continue
+        index = own.index(1)
+        unit = box.dimensions[index]
+        width = math.gcd(VECTOR_BYTES // dtype.size, unit.extent, *own[:index], *own[index + 1 :])
+        if (misalignment // dtype.size + start) % width:
+            before, after = box.dimensions[:index], box.dimensions[index + 1 :]
+            shorter = [unit._replace(extent=unit.extent - 1)] if unit.extent > 2 else []
+            most = box._replace(dimensions=(*before, *shorter, *after))
+            last = Box(
+                box.start + (unit.extent - 1) * unit.stride,
+                box.out_start + (unit.extent - 1) * unit.out_stride,
+                before + after,
+                adds=box.adds or unit.out_stride == 0,
+            )
+            yield from _defused(most, dtype, misalignments)
+            yield from _defused(last, dtype, misalignments)
+            return
+    yield box
 
 
 def _box_count(axes: Axes) -> int:
@@ -163,5 +198,6 @@ def _clear(problem: Fold) -> Clear:
     dense = dense_strides(out.shape, memory_order(out.shape, out.strides))
     modes = [(n, own, tight) for n, own, tight in zip(out.shape, out.strides, dense) if n > 1]
     if all(own == tight for _, own, tight in modes):
-        return Clear(out.nbytes, None)
-    return Clear(out.nbytes, Box(0, 0, tuple(Dimension(n, 0, own) for n, own, _ in modes)))
+        return Clear(out.nbytes, ())
+    box = Box(0, 0, tuple(Dimension(n, 0, own) for n, own, _ in modes))
+    return Clear(out.nbytes, tuple(_defused(box, out.dtype, (0, out.misalignment))))

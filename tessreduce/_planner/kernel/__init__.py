@@ -1,5 +1,6 @@
 """Plans for our own kernels: lists the ways to run a fold, and takes the one that costs least."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -23,7 +24,7 @@ class _Option(NamedTuple):
     scratch_bytes: int = 0
 
     def microseconds(self, gpu: Gpu) -> float:
-        rest = 2.2 + 2 * self.scratch_bytes / gpu.bandwidth if self.periods else 0
+        rest = 1.4 + 2.5 * self.scratch_bytes / gpu.bandwidth if self.periods else 0
         return cost.microseconds(self.scheme.work(), gpu) + rest
 
 
@@ -52,15 +53,28 @@ def _options(task: Task, gpu: Gpu, scratch_limit: int) -> Iterator[_Option]:
     for family in _FAMILIES:
         yield from map(_Option, family.schemes(task, gpu, False))
     limit = min(scratch_limit * 7 // 8, task.nominal_bytes // 4)
-    for spared in range(len(task.axes)):
-        if spared and task.axes[spared - 1].tiles == 1:
-            continue
-        periods = tuple(a.extent if i < spared else a.period for i, a in enumerate(task.axes))
+    own = tuple(axis.period for axis in task.axes)
+    for periods in _halfway_periods(task):
         head = task.head(periods)
         if head.bytes_written > limit:
-            return
+            continue
         for family in _FAMILIES:
-            for split in (True, False) if spared else (True,):
+            for split in (True,) if periods == own else (True, False):
                 for scheme in family.schemes(head, gpu, split):
                     if (scratch_bytes := head.bytes_written * scheme.splits) <= limit:
                         yield _Option(scheme, periods, scratch_bytes)
+
+
+def _halfway_periods(task: Task) -> Iterator[tuple[int, ...]]:
+    """Where a first launch might stop. Sparing the inner axes makes the line long and flat."""
+    axes, width = task.axes, task.width
+    for spared in range(min(len(axes), 5)):
+        if spared and axes[spared - 1].tiles == 1:
+            continue
+        periods = [axis.extent if index < spared else axis.period for index, axis in enumerate(axes)]
+        yield tuple(periods)
+        axis, *outer = axes[spared:]
+        widening = width // math.gcd(axis.period * axis.stride, width)
+        if 1 < widening < axis.tiles and task.big[0].is_aligned(width, *(a.stride for a in outer)):
+            periods[spared] *= widening
+            yield tuple(periods)

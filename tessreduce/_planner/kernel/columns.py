@@ -9,11 +9,11 @@ from ..modes import Axis, ceil_div, round_up, unit_axis
 from . import cost
 from .launch import WARP, Divisor, Launch
 from .task import Task
-from .walk import MOST_TERMS_PER_THREAD, Slots, Walk, log2, out_struct, outer_slots
+from .walk import MOST_TERMS_PER_THREAD, Slots, Sweep, Walk, log2, out_struct, outer_slots
 
 _MOST_THREADS = 1024
-_BLOCK_THREADS = (256, 512, 1024)
-_WINDOW_VECTORS = (4, 8, 32, 128, 256)
+_BLOCK_THREADS = (128, 256, 512, 1024)
+_WINDOW_VECTORS = (2, 4, 8, 16, 32, 64, 128, 256)
 
 
 class Window(NamedTuple):
@@ -38,9 +38,27 @@ class Window(NamedTuple):
         windows = Slots(ceil_div(self.across.period, self.runs), self.positions)
         return [windows, *outer_slots(self.walk.axes)]
 
+    @property
+    def blocks(self) -> int:
+        return math.prod(slots.count for slots in self.slots)
+
+    @property
+    def outputs(self) -> int:
+        return self.runs * self.run.period
+
+
+class Team(NamedTuple):
+    """The threads that share an output in shared memory, and what each of them sums."""
+
+    lane_bits: int
+    tile_bits: int
+    lanes_each: int
+    tiles_each: int
+
 
 class Columns(NamedTuple):
     window: Window
+    sweep: Sweep
     lanes: int
     splits: int = 1
 
@@ -49,96 +67,83 @@ class Columns(NamedTuple):
         return round_up(self.window.vectors * self.lanes, WARP)
 
     @property
-    def blocks(self) -> int:
-        return math.prod(slots.count for slots in self.window.slots)
-
-    @property
-    def unroll(self) -> int:
-        return min(self.window.walk.loads_in_flight, 8)
-
-    @property
-    def outputs(self) -> int:
-        """Of a block."""
-        return self.window.runs * self.window.run.period
-
-    @property
-    def terms_per_output(self) -> int:
-        """In shared memory."""
-        return self.lanes * self.window.run.tiles
-
-    @property
-    def team_bits(self) -> int:
+    def team(self) -> Team:
         """As many threads share an output as the block has to spare."""
-        spare = max(self.threads // self.outputs, 1)
-        return min(spare.bit_length() - 1, log2(self.terms_per_output), log2(WARP))
+        tiles = self.window.run.tiles
+        spare = min(max(self.threads // self.window.outputs, 1), WARP).bit_length() - 1
+        tile_bits = min(spare, log2(tiles + 1) - 1)
+        lane_bits = min(spare - tile_bits, log2(self.lanes))
+        tile_bits = min(spare - lane_bits, log2(tiles))
+        return Team(
+            lane_bits, tile_bits, ceil_div(self.lanes, 1 << lane_bits), ceil_div(tiles, 1 << tile_bits)
+        )
 
     def work(self) -> cost.Work:
-        window = self.window
+        window, team = self.window, self.team
         walk, task = window.walk, window.walk.task
-        size = task.big[0].dtype.size
-        rounds = ceil_div(walk.terms, self.lanes * self.splits * self.unroll)
-        loads = rounds * self.unroll
-        pattern = [(window.vectors, walk.width * task.line.stride * size)]
-        pattern += [(axis.tiles, axis.period * axis.stride * size) for axis in walk.axes]
-        team = 1 << self.team_bits
-        passes = ceil_div(self.outputs * team, self.threads)
-        reads = ceil_div(self.terms_per_output, team)
-        outputs = [(team, 0)]
-        outputs += [(a.period, a.small_stride * task.out.dtype.size) for a in (window.run, window.across)]
-        busy = min(1.0, self.outputs * team / self.threads)
+        size, out_size = task.big[0].dtype.size, task.out.dtype.size
+        rounds = ceil_div(walk.sweeps(self.sweep), self.lanes * self.splits)
+        reads = [(window.vectors, walk.width * task.line.stride * size)]
+        reads += [(axis.tiles, axis.period * axis.stride * size) for axis in walk.axes]
+        bits = team.lane_bits + team.tile_bits
+        writes = [(1 << bits, 0)]
+        writes += [(axis.period, axis.small_stride * out_size) for axis in (window.run, window.across)]
+        passes = round_up(window.outputs << bits, WARP) / self.threads
+        shorter, longer = sorted((team.lanes_each, team.tiles_each))
+        turns = shorter * ceil_div(longer, 4)
         return cost.Work(
-            self.blocks * self.splits,
+            walk,
+            window.blocks * self.splits,
             self.threads,
-            task.bytes_read + task.bytes_written * self.splits,
+            task.bytes_written * self.splits,
             rounds,
-            loads * cost.load_requests(walk),
-            loads * (cost.load_instructions(walk) + 7 * walk.rank)
-            + 8 * walk.rank + 50 + 3 * walk.width
-            + passes * (30 + 5 * self.team_bits + 14 * reads * busy),
-            cost.touched(pattern, walk.width * size, cost.CACHE_LINE),
-            passes * busy * cost.touched(outputs, task.out.dtype.size, cost.SECTOR),
-            4 + passes * (2 + reads + self.team_bits),
+            self.sweep.length,
+            overhead=80 + 12 * walk.rank + rounds * (6 + 9 * walk.rank) + passes * (40 + 6 * bits + 6 * shorter + 24 * turns),
+            reads=reads,
+            sectors_written=passes * cost.touched(writes, out_size, cost.SECTOR),
+            serial_steps=6 + math.ceil(passes) * (3 + 3 * turns + bits),
         )
 
     def launch(self) -> Launch:
-        window = self.window
+        window, team = self.window, self.team
         walk = window.walk
-        lane_pitch = window.vectors | (window.vectors > 2)
-        element_pitch = lane_pitch * self.lanes | 1
+        pitch = (window.vectors | (window.vectors > 2)) * walk.width  # odd, against bank conflicts
         return walk.launch(
             "columns",
             slots=window.slots,
+            sweep=self.sweep,
             line_out=window.across,
-            grid=(self.blocks, self.splits),
+            grid=(window.blocks, self.splits),
             threads=self.threads,
-            shared_bytes=element_pitch * walk.width * walk.task.sum.size,
+            shared_bytes=pitch * self.lanes * walk.task.sum.size,
             fields=(
                 Divisor(window.vectors),
-                Divisor(self.lanes),
-                lane_pitch,
-                element_pitch,
+                self.lanes,
+                pitch,
                 window.run.extent,
                 window.runs,
                 Divisor(window.run.period),
                 out_struct(window.run),
-                self.terms_per_output,
-                self.team_bits,
+                team.lane_bits,
+                team.tile_bits,
+                team.lanes_each > team.tiles_each,
             ),
-            settings={"UNROLL": self.unroll},
-            detail=f"windows of {window.positions:,}, {self.lanes} threads deep",
+            detail=f"windows {window.positions:,} wide and {self.lanes} deep",
         )
 
 
 def schemes(task: Task, gpu: Gpu, split: bool) -> Iterator[Columns]:
     for window in dict.fromkeys(_windows(task)):
-        terms = window.walk.terms
-        depths = (min(threads // window.vectors, ceil_div(terms, 4)) for threads in _BLOCK_THREADS)
-        for lanes in sorted(set(depths) - {0}):
-            columns, each = Columns(window, lanes), ceil_div(terms, lanes)
+      for length in {window.walk.loads_fitting(32, 4), window.walk.loads_fitting(32, 8)}:
+        sweep = window.walk.sweep_of_tiles(length)
+        sweeps = window.walk.sweeps(sweep)
+        depths = {min(threads // window.vectors, sweeps) for threads in _BLOCK_THREADS} - {0}
+        for lanes in sorted({ceil_div(sweeps, ceil_div(sweeps, depth)) for depth in depths}):
+            columns, each = Columns(window, sweep, lanes), ceil_div(sweeps, lanes)
             if split:
-                for splits in cost.split_counts(columns.blocks, columns.threads, each, gpu):
+                for splits in cost.split_counts(window.blocks, columns.threads, each, length, gpu):
                     yield columns._replace(splits=splits)
-            elif each <= MOST_TERMS_PER_THREAD:
+            elif each * length <= MOST_TERMS_PER_THREAD:
                 yield columns
 
 
@@ -150,16 +155,16 @@ def _windows(task: Task) -> Iterator[Window]:
         wanted = vectors * width
         if line.period >= wanted // 2:
             runs = _even_share(line.period, wanted, width)
-            yield Window(Walk.over(task, task.axes, width), unit, runs, line)
+            yield Window(Walk(task, task.axes, width), unit, runs, line)
         if line.period < line.extent and line.period <= most:
             wide = line.period * _repeats(line.period, min(wanted, line.extent), width)
-            walk = Walk.over(task, (line._replace(period=wide), *outer), width)
+            walk = Walk(task, (line._replace(period=wide), *outer), width)
             yield Window(walk, line._replace(extent=wide), 1, unit)
-        if outer and outer[0].continues(line) and 0 < line.extent <= most:
+        if outer and outer[0].continues(line) and 0 < max(line.extent, line.period) <= most:
             across = outer[0]
             runs = min(_repeats(line.extent, wanted, width), across.period)
             both = Axis(across.extent * line.extent, across.period * line.extent, 0, line.strides, 0)
-            walk = Walk.over(task, (both, *outer[1:]), width, runs * line.extent)
+            walk = Walk(task, (both, *outer[1:]), width, runs * line.extent)
             yield Window(walk, line, runs, across)
 
 

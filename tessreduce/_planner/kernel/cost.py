@@ -10,22 +10,27 @@ from .walk import MOST_TERMS_PER_THREAD, Walk
 
 SECTOR, CACHE_LINE = 32, 128
 
-Pattern = Iterable[tuple[int, int]]
+_MOST_SPLITS = 65535
+"""CUDA's limit on a grid's second axis."""
+
+Pattern = Iterable[tuple[float, int]]
 """Where a warp's threads point: counts and strides in bytes, the fastest-changing first."""
 
 
 class Work(NamedTuple):
-    """What a launch does. All but the first three fields are for one thread or warp."""
+    """What a launch does. From `rounds` on, the figures are those of one thread and its warp."""
 
+    walk: Walk
     blocks: int
     threads: int
-    bytes_moved: int
+    bytes_written: int
     rounds: int
     """Batches of loads, each waiting for the one before."""
-    loads: float
-    """Vectors, or their places in a batch."""
-    instructions: float
-    lines_per_load: float
+    batch: int
+    """Vectors in a batch, empty places included."""
+    overhead: float
+    """Instructions besides loading and adding."""
+    reads: Pattern
     sectors_written: float
     serial_steps: float = 0
     """Dependent shared-memory reads and shuffles after the last load."""
@@ -44,53 +49,65 @@ class Scheme(Protocol):
 
 
 def microseconds(work: Work, gpu: Gpu) -> float:
+    walk = work.walk
+    item = walk.width * walk.run * walk.task.big[0].dtype.size
+    loads = work.rounds * work.batch
     warps = work.blocks * work.threads / WARP
     busiest = ceil_div(work.blocks, gpu.multiprocessors) * work.threads / WARP
     waves = max(1.0, busiest / 40)
+    instructions = loads * load_instructions(walk) + work.overhead
     limits = (
-        work.bytes_moved / (0.93 * gpu.bandwidth),
+        (walk.task.bytes_read + work.bytes_written) / (0.93 * gpu.bandwidth),
         waves * (0.55 * work.rounds + 0.02 * work.serial_steps),
-        busiest * work.instructions / 3.0 / gpu.clock,
-        busiest * work.loads * work.lines_per_load / gpu.clock,
+        busiest * instructions / 2.5 / gpu.clock,
+        busiest * loads * load_requests(walk) * touched(work.reads, item, CACHE_LINE) / 1.5 / gpu.clock,
         warps * work.sectors_written / 60 / gpu.clock,
     )
-    return 1.2 + float(sum(limit**3 for limit in limits) ** (1 / 3))
+    return 0.9 + instructions * 2 / gpu.clock / work.rounds + float(sum(limit**2.5 for limit in limits) ** (1 / 2.5))
 
 
 def touched(pattern: Pattern, item_bytes: int, grain: int) -> float:
     """About how many `grain`-byte pieces of memory a warp touches at once."""
-    pieces, length, threads = 1.0, float(item_bytes), float(WARP)
+    threads, parts = float(WARP), []
     for count, stride in pattern:
-        used = min(count, threads)
-        if abs(stride) <= max(length, grain):
-            length += (used - 1) * abs(stride)
+        if count > 1 and threads > 1:
+            parts.append((abs(stride), min(count, threads)))
+            threads /= parts[-1][1]
+    pieces, length = 1.0, float(item_bytes)
+    for stride, count in sorted(parts):
+        if stride <= max(length, grain):
+            length += (count - 1) * stride
         else:
-            pieces *= used
-        threads /= used
+            pieces *= count
     return pieces * max(1.0, length / grain)
 
 
 def load_instructions(walk: Walk) -> float:
-    """To load one vector of terms and add it, once its offset is known."""
-    per_access = {Access.ALIGNED: 3, Access.SHIFTED: 16 + walk.width, Access.SAME: 3}
-    total = 0.0
+    """To load one vector of terms and add it, as counted in the disassembly."""
+    total = 3.0 + walk.width * walk.masks + 4 * (not walk.whole)
     for operand, access in zip(walk.task.big, walk.access):
-        total += per_access.get(access, 4 * walk.width)
-        total += walk.width * (2 if operand.dtype.size < 4 else operand.dtype.size / 4)
+        size = operand.dtype.size
+        shifting = 16 if size < 4 else 11
+        total += {Access.SHIFTED: shifting, Access.STRIDED: 4 * walk.width}.get(access, 3 * walk.run)
+        total += walk.width * walk.run * (2 if size < 4 else size / 4)
     return total
 
 
 def load_requests(walk: Walk) -> int:
     """Memory instructions for one vector of terms."""
     per_access = {Access.SHIFTED: 3, Access.STRIDED: walk.width}
-    return sum(per_access.get(access, 1) for access in walk.access)
+    return sum(per_access.get(access, walk.run) for access in walk.access)
 
 
-def split_counts(blocks: int, threads: int, terms_per_thread: int, gpu: Gpu) -> Iterator[int]:
-    """Numbers of parts that fill the GPU to some depth, and keep each thread's sum short."""
-    least = ceil_div(terms_per_thread, MOST_TERMS_PER_THREAD)
+def split_counts(blocks: int, threads: int, sweeps: int, length: int, gpu: Gpu) -> Iterator[int]:
+    """Numbers of parts that fill the GPU to some depth, and keep each thread's sum short.
+
+    Unsplit, a thread would make `sweeps` sweeps of `length` loads.
+    """
+    least = min(ceil_div(sweeps * length, MOST_TERMS_PER_THREAD), _MOST_SPLITS)
     resident = gpu.multiprocessors * gpu.threads_per_multiprocessor
     counts = {least}
-    for fill in (0.25, 0.5, 1, 4):
-        counts.add(min(int(fill * resident) // (blocks * threads), terms_per_thread // 2))
-    return (count for count in sorted(counts) if max(least, 2) <= count <= 65535)
+    for fill in (0.125, 0.25, 0.5, 2, 4):
+        most = min(int(fill * resident) // (blocks * threads), sweeps)
+        counts.add(ceil_div(sweeps, ceil_div(sweeps, max(most, 1))))
+    return (count for count in sorted(counts) if max(least, 2) <= count <= _MOST_SPLITS)

@@ -43,6 +43,7 @@ class Access(Enum):
     SHIFTED = "shifted"
     STRIDED = "strided"
     SAME = "same"
+    RUNS = "runs"
 
 
 class Operand(NamedTuple):

@@ -58,6 +58,7 @@ def plan_spread(problem: Spread, gpu: Gpu) -> tuple[Launch, ...]:
         "BIG_ARRAYS": len(big),
         "TILING_RANK": len(padded),
         "WIDTH": width,
+        "WHOLE_VECTORS": size % width == 0,
         "UNROLL": _UNROLL,
         "SPREAD_THREADS": _THREADS,
         "X_ACCESS": Access.ALIGNED if copies else _x_access(axes, big[-1], width),
@@ -112,7 +113,7 @@ def _x_access(axes: Axes, x: Operand, width: int) -> Access:
     if width > 1 and stride != 1:
         return Access.STRIDED if stride else Access.SAME
     outer_strides = (axis.strides[1] for axis in axes[_even_axes(axes) :])
-    if width == 1 or (big_size(axes) % width == 0 and x.is_aligned(width, *outer_strides)):
+    if width == 1 or x.is_aligned(width, *outer_strides):
         return Access.ALIGNED
     return x.unaligned_access(width)
 

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from ..._layout import reach
@@ -13,108 +15,152 @@ from .task import Task
 MOST_TERMS_PER_THREAD = 1024
 """Keeps the error of a float32 running sum near 3e-7."""
 
-_LOAD_REGISTERS = 24
-"""For loads in flight. With four 16-byte loads a thread, half-full SMs saturate the memory."""
-
 
 class Slots(NamedTuple):
     """How an axis's period is shared out: `count` slots, `spacing` positions apart."""
 
-    count: int
+    count: int  # type: ignore[assignment]
     spacing: int = 1
 
 
-class Walk(NamedTuple):
+class Sweep(NamedTuple):
+    """`length` loads that a thread starts together, `step` positions apart on one axis."""
+
+    axis: int
+    length: int
+    step: int
+
+
+@dataclass(frozen=True)
+class Walk:
     """A task's axes as a family presents them, and the vectors that it loads along the line."""
 
     task: Task
     axes: Axes
     width: int
-    whole: bool
-    """No vector is cut short."""
-    access: tuple[Access, ...]
-    """For each big array."""
+    window: int = 0
+    """If not 0, vectors also start afresh at every multiple of this position."""
+    run: int = 1
+    """Above 1, each element of a vector is the sum of this many neighbours in memory."""
 
-    @classmethod
-    def over(cls, task: Task, axes: Axes, width: int, window: int = 0) -> "Walk":
-        """`window` is a further multiple of positions at which vectors start."""
-        line = axes[0]
-        whole = line.extent % width == line.period % width == window % width == 0
-        access = []
-        for index, operand in enumerate(task.big):
-            stride, *outer = (axis.strides[index] for axis in axes)
-            if width == 1 or (stride == 1 and whole and operand.is_aligned(width, *outer)):
-                access.append(Access.ALIGNED)
-            elif stride == 1:
-                access.append(operand.unaligned_access(width))
-            else:
-                access.append(Access.STRIDED if stride else Access.SAME)
-        return cls(task, axes, width, whole, tuple(access))
+    @cached_property
+    def access(self) -> tuple[Access, ...]:
+        """For each big array."""
+        if self.run > 1:
+            return (Access.RUNS,)
+        return tuple(map(self._access, range(len(self.task.big))))
 
     @property
+    def whole(self) -> bool:
+        """Whether no vector is cut short."""
+        return self._starts_on_vectors and self.axes[0].extent % self.width == 0
+
+    @property
+    def masks(self) -> bool:
+        """Whether additions check that their element exists.
+
+        In an evenly tiled line, an element past the end can only reach a sum that is never stored.
+        The check is dropped only for narrow types, where its cost shows, to compile fewer kernels.
+        """
+        line = self.axes[0]
+        narrow = self.task.big[0].dtype.size < 4
+        return not self.whole and not (narrow and line.extent % line.period == 0)
+
+    @cached_property
     def terms(self) -> int:
+        """The most vectors that one slot sums."""
         return most_terms(self.axes)
 
-    @property
+    @cached_property
     def rank(self) -> int:
         return compiled_rank(len(self.axes))
 
-    @property
-    def loads_in_flight(self) -> int:
-        """How many terms a thread has registers to load at once: a power of two."""
-        registers = 0
+    @cached_property
+    def registers(self) -> int:
+        """That one vector of terms takes while it loads."""
+        total = 0
         for operand, access in zip(self.task.big[:2], self.access):
             element, vector = (ceil_div(n * operand.dtype.size, 4) for n in (1, self.width))
-            registers += {
-                Access.ALIGNED: vector,
-                Access.SHIFTED: vector + 2,
+            sizes = {
+                Access.SHIFTED: vector + 4,  # with its offset and count
                 Access.STRIDED: element * self.width,
                 Access.SAME: element,
-            }[access]
-        fit = max(_LOAD_REGISTERS // registers, 1) if self.rank <= 8 else 1
-        return 1 << (fit.bit_length() - 1)
+            }
+            total += sizes.get(access, vector * self.run)
+        return total
 
-    def describe(self) -> str:
-        size = self.width * self.task.big[0].dtype.size
-        return f"{size}-byte loads" + ("" if self.width == 1 else f" ({self.access[0].value})")
+    def loads_fitting(self, registers: int, most: int) -> int:
+        """How many vectors of terms fit `registers`: a power of two, from 1 to `most`."""
+        return 1 << (min(max(registers // self.registers, 1), most).bit_length() - 1)
+
+    def sweep_of_tiles(self, length: int) -> Sweep:
+        """Along the axis whose tiles leave the fewest places empty; the outermost of equals."""
+        index = fullest([axis.tiles for axis in self.axes], length)
+        axis = self.axes[index]
+        return Sweep(index, length, ceil_div(axis.tiles, length) * axis.period)
+
+    def sweeps(self, sweep: Sweep) -> int:
+        """How many sweeps of tiles cover a slot."""
+        tiles = self.axes[sweep.axis].tiles
+        return self.terms // tiles * ceil_div(tiles, sweep.length)
 
     def launch(
         self,
         family: str,
         *,
         slots: Sequence[Slots],
+        sweep: Sweep,
         line_out: Axis,
         grid: tuple[int, int],
         threads: int,
         fields: tuple[Any, ...],
-        settings: dict[str, Any],
         detail: str,
+        settings: Sequence[tuple[str, Any]] = (),
         shared_bytes: int = 0,
     ) -> Launch:
-        """`fields` follow the `Fold` in the family's `Geometry`. `line_out` is the axis of the
-        result that the line's positions count along."""
+        """`line_out` is the axis of the result that the line's positions count along. `fields`
+        follow the `Fold` in the family's `Geometry`, and `settings` are its own constants."""
         task = self.task
-        written = grid[1] * small_size(task.axes)
         bits = index_bits(
             *(span(self.axes, index) for index in range(len(task.big))),
             *(max(axis.extent, axis.period) for axis in self.axes),
-            sum(abs(axis.small_stride) * axis.period for axis in task.axes),
-            sum(abs(axis.small_stride) * axis.period for axis in task.echo_axes),
+            *(sum(abs(a.small_stride) * a.period for a in axes) for axes in (task.axes, task.echo_axes)),
+            sweep.length * sweep.step // 2,
             grid[0] * threads,
+            grid[1] * small_size(task.axes),
             self.terms,
-            written,
         )
-        variant = Variant(family, bits, tuple((self._settings() | settings).items()))
-        geometry = (self._fold_struct(slots, line_out), *fields)
+        variant = Variant(family, bits, (*self._settings(sweep).items(), *settings))
+        geometry = (self._fold_struct(slots, sweep, line_out), *fields)
         moved = task.bytes_read + task.bytes_written * (grid[1] + task.accumulate)
+        loads = f"{sweep.length} x {self.width * task.big[0].dtype.size}-byte loads"
+        notes = [loads if self.width == 1 else f"{loads} ({self.access[0].value})", detail]
         if grid[1] > 1:
-            detail += f", in {grid[1]:,} parts"
-        detail = f"{self.describe()}, {detail}"
-        return Launch(variant, grid, threads, shared_bytes, geometry, detail, moved)
+            notes.append(f"in {grid[1]:,} parts")
+        return Launch(variant, grid, threads, shared_bytes, geometry, ", ".join(notes), moved)
 
-    def _settings(self) -> dict[str, Any]:
+    @property
+    def _starts_on_vectors(self) -> bool:
+        return self.axes[0].period % self.width == self.window % self.width == 0
+
+    def _access(self, array: int) -> Access:
+        stride, *outer = (axis.strides[array] for axis in self.axes)
+        if self.width == 1:
+            return Access.ALIGNED
+        if stride != 1:
+            return Access.STRIDED if stride else Access.SAME
+        operand = self.task.big[array]
+        if self._starts_on_vectors and operand.is_aligned(self.width, *outer):
+            return Access.ALIGNED
+        return operand.unaligned_access(self.width)
+
+    @property
+    def _echo_rank(self) -> int:
+        return compiled_rank(len(self.task.echo_axes)) if self.task.factor else 1
+
+    def _settings(self, sweep: Sweep) -> dict[str, Any]:
         task = self.task
-        grad, weight, _ = (*task.big, task.big[0], task.big[0])[:3]
+        grad, weight = (*task.big, task.big[0])[:2]
         access = (*self.access, Access.ALIGNED, Access.ALIGNED)
         return {
             "Grad": grad.dtype,
@@ -124,9 +170,12 @@ class Walk(NamedTuple):
             "Out": task.out.dtype,
             "BIG_ARRAYS": len(task.big),
             "RANK": self.rank,
-            "TILING_RANK": compiled_rank(len(task.echo_axes)) if task.factor else 1,
+            "TILING_RANK": self._echo_rank,
             "WIDTH": self.width,
+            "RUN": self.run,
+            "SWEEP": sweep.length,
             "WHOLE_VECTORS": self.whole,
+            "MASKS": self.masks,
             "GRAD_ACCESS": access[0],
             "WEIGHT_ACCESS": access[1],
             "ECHO_ACCESS": Access.ALIGNED if access[2] is Access.ALIGNED else Access.STRIDED,
@@ -134,26 +183,29 @@ class Walk(NamedTuple):
             "ACCUMULATES": task.accumulate,
         }
 
-    def _fold_struct(self, slots: Sequence[Slots], line_out: Axis) -> tuple[Any, ...]:
-        task = self.task
-        extents = [axis.extent for axis in self.axes]
+    def _fold_struct(self, slots: Sequence[Slots], sweep: Sweep, line_out: Axis) -> tuple[Any, ...]:
+        task, swept = self.task, self.axes[sweep.axis]
+        extents = [axis.extent for axis in task.axes]
         ends = (
-            operand.start + reach(extents, (axis.strides[index] for axis in self.axes))[1] + 1
+            operand.start + reach(extents, (axis.strides[index] for axis in task.axes))[1] + 1
             for index, operand in enumerate(task.big)
         )
-        axes = list(map(axis_struct, self.axes, slots, (line_out, *self.axes[1:])))
+        tiles = [axis.tiles for axis in self.axes]
+        tiles[sweep.axis] = ceil_div(swept.tiles, sweep.length)
+        axes = list(map(_axis_struct, self.axes, tiles, slots, (line_out, *self.axes[1:])))
         padding = unit_axis(len(task.big))
-        axes += [axis_struct(padding, Slots(1), padding)] * (self.rank - len(axes))
-        echo_rank = compiled_rank(len(task.echo_axes)) if task.factor else 1
+        axes += [_axis_struct(padding, 1, Slots(1), padding)] * (self.rank - len(axes))
+        jump = tuple(sweep.step * stride for stride in swept.strides)
         return (
             math.prod(each.count for each in slots),
-            self.terms,
+            math.prod(tiles),
+            (sweep.axis, swept.extent, sweep.step, 0 if sweep.axis else sweep.step, jump),
             task.out.start,
             small_size(task.axes),
             tuple(operand.start for operand in task.big),
             tuple(ends),
             tuple(axes),
-            tiling_struct((*task.echo_axes, *[padding] * (echo_rank - len(task.echo_axes)))),
+            tiling_struct((*task.echo_axes, *[padding] * (self._echo_rank - len(task.echo_axes)))),
         )
 
 
@@ -162,20 +214,21 @@ def outer_slots(axes: Axes) -> list[Slots]:
     return [Slots(axis.period) for axis in axes[1:]]
 
 
-def axis_struct(axis: Axis, slots: Slots, out: Axis) -> tuple[Any, ...]:
-    tiles, count = Divisor(axis.tiles), Divisor(slots.count)
-    return axis.extent, axis.period, tiles, count, slots.spacing, axis.strides, out_struct(out)
+def fullest(counts: Sequence[int], length: int) -> int:
+    """Which of `counts` best fills groups of `length`, to a twentieth; the last of equals."""
+    fullness = [round(20 * count / (ceil_div(count, length) * length)) for count in counts]
+    return max(range(len(counts)), key=lambda index: (fullness[index], index))
 
 
 def out_struct(axis: Axis) -> tuple[int, int, int]:
     return axis.period, axis.shift, axis.small_stride
 
 
-def powers_of_two(least: int, most: int) -> list[int]:
-    """From `least`, itself one, up to the first that reaches `most`."""
-    return [1 << bits for bits in range(log2(least), max(log2(least), log2(most)) + 1)]
-
-
 def log2(n: int) -> int:
     """Rounded up."""
     return max(n - 1, 0).bit_length()
+
+
+def _axis_struct(axis: Axis, tiles: int, slots: Slots, out: Axis) -> tuple[Any, ...]:
+    divisors = Divisor(tiles), Divisor(slots.count)
+    return axis.extent, axis.period, *divisors, slots.spacing, axis.strides, out_struct(out)

@@ -1,0 +1,62 @@
+"""The command line."""
+
+import argparse
+import re
+from collections.abc import Sequence
+from typing import NoReturn
+
+from . import ArraySpec, BackendError, __version__, plan
+from ._demo import run_demo
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """One line, with no usage text before it."""
+        self.exit(2, f"tessreduce: {message}\n")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    given = parser.parse_args(arguments)
+    if given.command is None:
+        return run_demo()
+    try:
+        grad = ArraySpec(given.grad, given.dtype, element_strides=given.strides, device=given.device)
+        backend = tuple(given.backend.split(",")) if "," in given.backend else given.backend
+        offset = given.offset[0] if len(given.offset) == 1 else given.offset
+        print(plan(grad, given.src_dims, batch_dims=given.batch_dims, offset=offset, backend=backend))
+    except (ValueError, TypeError, MemoryError, BackendError) as error:
+        parser.error(str(error))
+    return 0
+
+
+def _parser() -> _Parser:
+    parser = _Parser(
+        prog="python -m tessreduce",
+        description="With no command: reports what is installed, then runs, checks and times two "
+        "StyleGAN gradients.",
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    explain = parser.add_subparsers(dest="command").add_parser(
+        "explain", help="print the plan for a shape; needs no GPU"
+    )
+    add = explain.add_argument
+    add("grad", type=_integers, help="such as 262144,3,3")
+    add("src_dims", type=_integers, help="such as 512,1,1 or 512x1x1 or '(512, 1, 1)'")
+    add("--dtype", default="float32", help="default: float32")
+    add("--batch-dims", type=int, default=0, help="leading axes that pass through")
+    add("--offset", type=_integers, default=(), help="one for all axes, or one for each")
+    add("--strides", type=_integers, help="grad's, in elements; default: C order")
+    add("--device", default="cuda", help="cuda (default) or cpu")
+    add("--backend", default="auto", help="auto (default), or a list such as cutensor,kernel")
+    return parser
+
+
+def _integers(text: str) -> tuple[int, ...]:
+    inside = re.sub(r"^\((.*)\)$|^\[(.*)\]$", r"\1\2", text.strip()).strip().removesuffix(",")
+    try:
+        return tuple(map(int, re.split(r"\s*[,xX]\s*|\s+", inside))) if inside else ()
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a list of whole numbers; write it like 512,1,1"
+        ) from None
