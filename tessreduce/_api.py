@@ -1,5 +1,7 @@
 """The public functions."""
 
+import sys
+from functools import cache
 from types import ModuleType
 from typing import Any
 
@@ -124,12 +126,15 @@ def _others_are_plain(first: str, framework: Framework, **others: Array | None) 
 
 def _torch_calls() -> ModuleType:
     """The counterpart of `_calls` for tensors that PyTorch records, traces or shards."""
-    import torch
+    if not sys.modules["torch"].compiler.is_dynamo_compiling():
+        return _eager_torch_calls()
+    from ._torch import compiled
 
-    if torch.compiler.is_dynamo_compiling():
-        from ._torch import compiled
+    return compiled
 
-        return compiled
+
+@cache  # an import statement takes over a microsecond each time
+def _eager_torch_calls() -> ModuleType:
     from ._torch import calls
 
     return calls

@@ -192,6 +192,13 @@ def test_gradient_of_a_large_broadcast_x(device, x_shape, src_shape, offset, tra
     assert_close(*(torch.autograd.grad(y, x, cotangent) for y in (result, expected)))
 
 
+def test_gradient_of_a_broadcast_x_does_not_copy_a_large_source(monkeypatch):
+    x, src = random((300,)).requires_grad_(), random((4, 300))
+    result = tessreduce.multiply(x, src)
+    monkeypatch.delattr(_calls, "forward")
+    assert_close(torch.autograd.grad(result.sum(), x)[0], src.sum(0))
+
+
 def test_gradient_of_a_broadcast_x_reads_a_small_weight_in_long_runs(monkeypatch):
     x = torch.ones(16384, 3, 3, requires_grad=True)
     result = tessreduce.multiply(x, torch.ones(4, 512, 1, 1))
@@ -398,11 +405,11 @@ class TestFusedGradients:
         torch.library.opcheck(torch.ops.tessreduce.multiply_gradients.default, arguments)
 
 
-@pytest.mark.parametrize("x_shape", [(8, 32768, 3, 3), (32768, 3, 3)], ids=str)
+@pytest.mark.parametrize("x_shape", [(8, 262144, 3, 3), (262144, 3, 3)], ids=str)
 @pytest.mark.parametrize("device", [pytest.param("cuda", marks=ON_GPU)])
 def test_gradients_need_no_temporary_of_the_results_size(device, x_shape):
     x = torch.randn(x_shape, device=device, requires_grad=True)
-    src = torch.randn(8, 128, 1, 1, device=device, requires_grad=True)
+    src = torch.randn(8, 512, 1, 1, device=device, requires_grad=True)
     result = tessreduce.multiply(x, src)
     cotangent = torch.randn_like(result)
     before = torch.cuda.memory_allocated()

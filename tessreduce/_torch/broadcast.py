@@ -15,10 +15,11 @@ from torch import Tensor
 from .. import _calls
 from .._arguments import as_dtype
 from .._dtypes import DType, accumulator, mixes_half_and_float32
+from .._frameworks.base import Signature
 from .._frameworks.torch import TORCH
-from .._layout import VECTOR_BYTES, Layout, Shape, memory_order
+from .._layout import VECTOR_BYTES, Layout, Shape, dense_strides, memory_order
 from .._tiling import pad_rank
-from .tensors import layout_of
+from .tensors import empty
 
 LONG_RUN = 256
 """Elements that `big` and the weight should share in a row: a warp's 16-byte loads of halves."""
@@ -43,10 +44,19 @@ class _Piece(NamedTuple):
     weight: _View
     out: _View
 
+    def add_up(
+        self, big: Tensor, weight: Tensor, dtype: torch.dtype, out: Tensor | None, accumulate: bool
+    ) -> Tensor:
+        terms, factors = self.big.of(big), self.weight.of(weight)
+        sums: Tensor = _calls.backward(
+            TORCH, terms, self.out.shape, 0, None, factors, dtype, out, accumulate, "auto"
+        )
+        return sums
+
 
 class _Recipe(NamedTuple):
-    weight: Layout
-    """The source: shifted, cropped, widened, and in `big`'s memory order."""
+    copy: Layout | None
+    """Of the source, if it must be shifted, widened or cast to serve as the weight."""
     out: Layout
     pieces: tuple[_Piece, ...]
     accumulate: bool
@@ -63,32 +73,49 @@ def collapsed_layout(big: Layout, shape: Shape, dtype: DType) -> Layout:
 def collapse(
     big: Tensor, source: Tensor, shape: Shape, dtype: torch.dtype, shifts: Shape
 ) -> Tensor:
-    big = TORCH.adopt("big", big)
-    recipe = _recipe(layout_of("big", big), layout_of("source", source), shape, dtype)
-    out: Tensor = TORCH.allocator(recipe.out)()
-    if recipe.accumulate or not recipe.pieces:
-        out.zero_()
-    if recipe.pieces:
-        weight = TORCH.allocator(recipe.weight)()
-        source = source.to(weight.dtype).view(pad_rank(tuple(source.shape), big.ndim))
-        _calls.forward(TORCH, source, recipe.weight.shape, 0, shifts or None, weight)
+    big, source = TORCH.adopt("big", big), TORCH.adopt("source", source)
+    recipe = _recipe(TORCH.signature(big), TORCH.signature(source), any(shifts), shape, dtype)
+    if not recipe.pieces:
+        return empty(recipe.out).zero_()
+    weight = _tessellate(source, shifts, recipe.copy) if recipe.copy else source
+    if len(recipe.pieces) == 1 and _in_c_order(recipe.out):
+        return recipe.pieces[0].add_up(big, weight, dtype, None, False).resize_(shape)
+    out = empty(recipe.out).zero_() if recipe.accumulate else empty(recipe.out)
     for piece in recipe.pieces:
-        terms, factors, sums = piece.big.of(big), piece.weight.of(weight), piece.out.of(out)
-        _calls.backward(
-            TORCH, terms, piece.out.shape, 0, None, factors, None, sums, recipe.accumulate, "auto"
-        )
+        piece.add_up(big, weight, out.dtype, piece.out.of(out), recipe.accumulate)
     return out.to(dtype)
 
 
+def _tessellate(source: Tensor, shifts: Shape, layout: Layout) -> Tensor:
+    source = source.to(TORCH.native_dtype(layout.dtype))
+    if source.ndim < len(layout.shape):
+        source = source.view(pad_rank(tuple(source.shape), len(layout.shape)))
+    out = None if _in_c_order(layout) else empty(layout)
+    copy: Tensor = _calls.forward(TORCH, source, layout.shape, 0, shifts or None, out)
+    return copy
+
+
 @lru_cache(_calls.CACHED_CALLS)
-def _recipe(big: Layout, source: Layout, shape: Shape, native: torch.dtype) -> _Recipe:
+def _in_c_order(layout: Layout) -> bool:
+    """If so a call's own result will do, which spares the checks on an `out`."""
+    return layout.strides == dense_strides(layout.shape)
+
+
+@lru_cache(_calls.CACHED_CALLS)
+def _recipe(
+    big_key: Signature, source_key: Signature, shifted: bool, shape: Shape, native: torch.dtype
+) -> _Recipe:
+    big, source = TORCH.layout("big", big_key), TORCH.layout("source", source_key)
     dtype, rank = as_dtype("dtype", native), len(big.shape)
     if big.size == 0:
-        return _Recipe(source, collapsed_layout(big, shape, dtype), (), False)
-    periods = _widen(big, tuple(map(min, pad_rank(source.shape, rank), big.shape)))
-    mixes = mixes_half_and_float32(source.dtype, big.dtype)
-    weight_dtype = source.dtype if mixes or source.dtype == big.dtype else accumulator(big.dtype)
-    weight = collapsed_layout(big, periods, weight_dtype)
+        return _Recipe(None, collapsed_layout(big, shape, dtype), (), False)
+    cropped = tuple(map(min, pad_rank(source.shape, rank), big.shape))
+    periods, copy = _widen(big, cropped), None
+    if source.dtype != big.dtype and not mixes_half_and_float32(source.dtype, big.dtype):
+        copy = collapsed_layout(big, periods, accumulator(big.dtype))
+    elif shifted or periods != cropped:
+        copy = collapsed_layout(big, periods, source.dtype)
+    weight = (copy or source).broadcast_to(periods)
     kept = pad_rank(shape, rank)
     accumulate = any(
         own == 1 and extent % period for own, extent, period in zip(kept, big.shape, periods)
@@ -96,7 +123,7 @@ def _recipe(big: Layout, source: Layout, shape: Shape, native: torch.dtype) -> _
     out = collapsed_layout(big, shape, accumulator(big.dtype, dtype) if accumulate else dtype)
     strides = zip(big.strides, weight.strides, out.broadcast_to(big.shape).strides)
     parts = map(_parts, big.shape, periods, strides)
-    return _Recipe(weight, out, tuple(map(_piece, itertools.product(*parts))), accumulate)
+    return _Recipe(copy, out, tuple(map(_piece, itertools.product(*parts))), accumulate)
 
 
 def _widen(big: Layout, periods: Shape) -> Shape:

@@ -28,7 +28,7 @@ from .._layout import Layout, Shape
 from .._problem import Operation, dense_like
 from .._tiling import pad_rank
 from . import broadcast
-from .tensors import has_plain_memory, layout_of
+from .tensors import empty, has_plain_memory, layout_of
 
 Role = Literal["big", "weight", "source"]
 
@@ -76,7 +76,7 @@ class Operator:
             f"{name}({tensors}, SymInt[] shape, ScalarType dtype, SymInt[] shifts, str backends)"
             " -> Tensor",
             _with_schema_arguments(compute),
-            _with_schema_arguments(lambda a, b, request: _empty(self.layout(a, b, request))),
+            _with_schema_arguments(lambda a, b, request: empty(self.layout(a, b, request))),
         )
 
     def __call__(self, a: Any, b: Any, request: Request) -> Tensor:
@@ -118,11 +118,6 @@ def _with_schema_arguments(
     return lambda a, b, *rest: function(a, b, Request.from_schema(*rest))
 
 
-def _empty(layout: Layout) -> Tensor:
-    result: Tensor = TORCH.allocator(layout)()
-    return result
-
-
 def _fold(big: Tensor, weight: Tensor | None, request: Request) -> Tensor:
     shape, dtype, shifts, backends, _ = request
     result: Tensor = _calls.backward(
@@ -134,9 +129,9 @@ def _fold(big: Tensor, weight: Tensor | None, request: Request) -> Tensor:
 def _spread(weight: Tensor | None, source: Tensor, request: Request) -> Tensor:
     if weight is not None:
         return _layer("multiply", weight, source, request)
-    result: Tensor = _calls.forward(
-        TORCH, source.to(request.dtype), request.shape, 0, request.shifts or None, None
-    )
+    if source.dtype != request.dtype:
+        source = source.to(request.dtype)
+    result: Tensor = _calls.forward(TORCH, source, request.shape, 0, request.shifts or None, None)
     return result
 
 
@@ -213,13 +208,13 @@ def _multiply_gradients(grad: Tensor, x: Tensor, source: Tensor, shifts: Sequenc
     return _calls.multiply_gradients(TORCH, grad, x, source, tuple(shifts))
 
 
-def _empty_gradients(grad: Tensor, x: Tensor, source: Tensor, shifts: Sequence[int]) -> Any:
+def _fake_gradients(grad: Tensor, x: Tensor, source: Tensor, shifts: Sequence[int]) -> Any:
     layout = layout_of("x", x)
-    return _empty(dense_like(layout, layout.dtype)), source.new_empty(source.shape)
+    return empty(dense_like(layout, layout.dtype)), source.new_empty(source.shape)
 
 
 _MULTIPLY_GRADIENTS = _define(
     "multiply_gradients(Tensor grad, Tensor x, Tensor source, SymInt[] shifts) -> (Tensor, Tensor)",
     _multiply_gradients,
-    _empty_gradients,
+    _fake_gradients,
 )

@@ -9,12 +9,19 @@ from .._frameworks.torch import TORCH, is_memory
 from .._layout import Layout
 
 
+def empty(layout: Layout) -> Tensor:
+    result: Tensor = TORCH.allocator(layout)()
+    return result
+
+
 def has_plain_memory(tensor: Tensor | None) -> bool:
     """Whether a backend may read `tensor` unseen by the dispatcher. True of an absent one."""
     return tensor is None or is_memory(tensor)
 
 
 def is_sharded(tensor: Tensor | None) -> bool:
+    if tensor is None or type(tensor) is Tensor:
+        return False
     module = sys.modules.get("torch.distributed.tensor")
     return module is not None and isinstance(tensor, module.DTensor)
 
