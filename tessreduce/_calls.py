@@ -15,7 +15,7 @@ from ._arguments import (
     as_integers,
     as_offset,
 )
-from ._dtypes import FLOAT32, DType
+from ._dtypes import DType, is_read_as
 from ._frameworks import check_same_kind, framework_of
 from ._frameworks.base import Array, Framework, Signature
 from ._frameworks.numpy import NUMPY
@@ -29,6 +29,7 @@ from ._problem import (
     fold_problem,
     forward_problem,
     layer_problem,
+    overlap_error,
 )
 from ._spec import ArraySpec, layout_of_spec
 from ._tiling import tiling_for_backward, tiling_for_forward, tiling_for_layer
@@ -194,15 +195,13 @@ def _prepare_layer(
     dtype = framework.promote(x, src)
     problem = layer_problem(tiling, operation, x_layout, src_layout, dtype)
 
-    def fits(operand: Layout) -> bool:
-        return operand.dtype == dtype or (operand.dtype.is_half and dtype == FLOAT32)
-
-    if fits(x_layout) and fits(src_layout):
+    x_fits, src_fits = (is_read_as(each.dtype, dtype) for each in (x_layout, src_layout))
+    if x_fits and src_fits:
         return _backends.prepare_spread(problem, framework)
 
     def cast_first(out: None, src: Array, x: Array) -> Array:
-        x = x if fits(x_layout) else framework.cast(x, dtype)
-        src = src if fits(src_layout) else framework.cast(src, dtype)
+        x = x if x_fits else framework.cast(x, dtype)
+        src = src if src_fits else framework.cast(src, dtype)
         return layer(framework, operation, x, src, offset)
 
     return cast_first
@@ -227,10 +226,7 @@ def _check_out(framework: Framework, out: Array, **inputs: Array | None) -> None
     framework.check_writable(out)
     for name, array in inputs.items():
         if array is not None and framework.may_share_memory(out, array):
-            raise ValueError(
-                f"out {tuple(out.shape)} overlaps {name} in memory; "
-                "pass an out with memory of its own"
-            )
+            raise overlap_error(tuple(out.shape), name)
 
 
 def _describe(**given: Array) -> tuple[Framework, dict[str, Layout]]:
@@ -243,6 +239,7 @@ def _describe(**given: Array) -> tuple[Framework, dict[str, Layout]]:
         first = next(iter(arrays))
         framework = framework_of(first, arrays[first])
         check_same_kind(name, array, first, framework)
+        framework.check_dense(name, array)
         if name == "out":
             _check_out(framework, array, grad=arrays.get("grad"), weight=arrays.get("weight"))
         layouts[name] = framework.layout(name, framework.signature(framework.adopt(name, array)))

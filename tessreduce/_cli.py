@@ -21,11 +21,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if given.command is None:
         return run_demo()
     try:
-        grad = ArraySpec(given.grad, given.dtype, element_strides=given.strides, device=given.device)
+        grad = ArraySpec(
+            given.grad, given.dtype, element_strides=given.strides, device=given.device
+        )
         backend = tuple(given.backend.split(",")) if "," in given.backend else given.backend
         offset = given.offset[0] if len(given.offset) == 1 else given.offset
-        print(plan(grad, given.src_dims, batch_dims=given.batch_dims, offset=offset, backend=backend))
-    except (ValueError, TypeError, MemoryError, BackendError) as error:
+        print(
+            plan(grad, given.src_dims, batch_dims=given.batch_dims, offset=offset, backend=backend)
+        )
+    except (ValueError, TypeError, BackendError) as error:
         parser.error(str(error))
     return 0
 

@@ -11,13 +11,16 @@ Shape = tuple[int, ...]
 VECTOR_BYTES = 16
 """The widest load a GPU thread can issue. Alignment beyond it changes no plan."""
 
+SCRATCH_ALIGNMENT = 256
+"""Of each part of a call's scratch memory. cuTENSOR needs it for its workspace."""
+
 
 class Layout(NamedTuple):
     """All that a plan may depend on about one array."""
 
     shape: Shape
     strides: Shape
-    """In elements."""
+    """In elements; for a NumPy view that steps by part of an element, in a smaller unit."""
     dtype: DType
     device: str
     """Such as "cpu" or "cuda:0". Every JAX array is on "xla"."""

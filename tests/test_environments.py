@@ -10,7 +10,7 @@ FAULTS = pytest.mark.parametrize(
     "fault",
     [
         "ModuleNotFoundError(f'No module named {name!r}', name=name)",
-        "OSError('invalid ELF header')",
+        "ImportError('invalid ELF header')",
     ],
     ids=["missing", "broken"],
 )

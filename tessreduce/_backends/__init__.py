@@ -68,7 +68,7 @@ def prepare_echo(
 def _check_addressable(out: Layout) -> None:
     """Smaller results are for the allocator to refuse. CuPy's would wrap this size around to 0."""
     if out.nbytes >= 2**63:
-        raise MemoryError(f"a {out.dtype} result of shape {out.shape} is too large to allocate")
+        raise ValueError(f"a {out.dtype} result of shape {out.shape} is too large to allocate")
 
 
 def _obstacle(name: str, problem: Fold, steps: tuple[Step, ...]) -> str | None:

@@ -10,8 +10,8 @@ from cupy.cuda import runtime
 from .._cuda.cutensor import NotSupportedError, Reduction, on_stream
 from .._cuda.device import device_named
 from .._frameworks.base import Array, CudaFramework
-from .._layout import VECTOR_BYTES
-from .._planner.cutensor import Box, Clear, Einsum
+from .._layout import SCRATCH_ALIGNMENT, VECTOR_BYTES
+from .._planner.cutensor import Box, Clear, Einsum, real_dtype
 from .._problem import Fold
 
 _planned = lru_cache(512)(Reduction)
@@ -47,7 +47,9 @@ def prepare(
     calls = _calls(problem, steps)
     clear = steps[0] if isinstance(steps[0], Clear) else None
     # Scratch holds the first einsum's result, or the zero that `clear` copies, then the workspace.
-    workspace_offset = max(256, *(s.scratch_bytes for s in steps if isinstance(s, Einsum)))
+    workspace_offset = max(
+        SCRATCH_ALIGNMENT, *(s.scratch_bytes for s in steps if isinstance(s, Einsum))
+    )
     scratch_bytes = workspace_offset + max(call.reduction.workspace_bytes for call in calls)
 
     def run(out: Array, grad: Array, weight: None) -> Array:
@@ -75,7 +77,7 @@ def prepare(
 
 
 def _calls(problem: Fold, steps: Sequence[Einsum | Clear]) -> list[_Call]:
-    device, dtype = device_named(problem.out.device), problem.out.dtype
+    device, dtype = device_named(problem.out.device), real_dtype(problem.out.dtype)
     misalignments = problem.grad.misalignment, problem.out.misalignment, 0
     workspace_limit = 2**21 + problem.grad.nbytes // 32
 

@@ -50,9 +50,7 @@ class _Program:
             (launch.scratch_bytes for launch in launches[:-1]), initial=0
         )
 
-    def run(
-        self, out: Array, source: Array, other: Array, echo: tuple[int, int] = (0, 0)
-    ) -> Array:
+    def run(self, out: Array, source: Array, other: Array, echo: tuple[int, int] = (0, 0)) -> Array:
         framework, device = self._framework, self._device
         if driver.ctxGetCurrent() != device.context:
             with device.made_current():

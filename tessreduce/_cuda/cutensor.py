@@ -29,8 +29,6 @@ from cupy_backends.cuda.libs import cutensor as lib
 _TYPES = {
     "float32": (lib.R_32F, lib.COMPUTE_DESC_32F),
     "float64": (lib.R_64F, lib.COMPUTE_DESC_64F),
-    "complex64": (lib.C_32F, lib.COMPUTE_DESC_32F),
-    "complex128": (lib.C_64F, lib.COMPUTE_DESC_64F),
 }
 
 
@@ -72,7 +70,15 @@ class Reduction:
         beta = self._one if accumulate else self._zero
         size = self.workspace_bytes
         lib.reduce(
-            self._handle, self._plan, self._one, grad, beta, out, out, workspace if size else 0, size
+            self._handle,
+            self._plan,
+            self._one,
+            grad,
+            beta,
+            out,
+            out,
+            workspace if size else 0,
+            size,
         )
 
     def _create_plan(
@@ -94,7 +100,12 @@ class Reduction:
                 labels = labels.astype(np.int32)
                 alive.append(labels)
                 descriptor = lib.createTensorDescriptor(
-                    handle, len(modes), extents.ctypes.data, strides.ctypes.data, data_type, alignment
+                    handle,
+                    len(modes),
+                    extents.ctypes.data,
+                    strides.ctypes.data,
+                    data_type,
+                    alignment,
                 )
                 cleanup.callback(lib.destroyTensorDescriptor, descriptor)
                 return descriptor, labels.ctypes.data

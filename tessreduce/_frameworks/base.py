@@ -20,6 +20,9 @@ class Framework(ABC):
         """Whether a backend may use `array` as it is, with no autograd or tracing to serve."""
         return True
 
+    def check_dense(self, name: str, array: Array) -> None:  # noqa: B027
+        """Refuses an array that has no strides."""
+
     def adopt(self, name: str, array: Array) -> Array:
         """An input in the form that backends read."""
         return array

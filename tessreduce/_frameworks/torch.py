@@ -49,12 +49,8 @@ class Torch(CudaFramework):
         return array
 
     def signature(self, array: Array) -> Signature:
-        try:
-            misalignment = array.data_ptr() % VECTOR_BYTES
-            return array.shape, array.stride(), array.dtype, array.device, misalignment
-        except RuntimeError:
-            self.check_dense("an argument", array)
-            raise
+        misalignment = array.data_ptr() % VECTOR_BYTES
+        return array.shape, array.stride(), array.dtype, array.device, misalignment
 
     def layout(self, name: str, signature: Signature) -> Layout:
         shape, strides, native, device, misalignment = signature

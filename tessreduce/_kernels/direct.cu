@@ -1,26 +1,23 @@
 // Direct: a thread gathers all the terms of SWEEP slots.
 //
 // Its sweeps run over slots, not tiles, which keeps several loads in flight even where an output
-// has one term. Where the line has a narrow period
-// and many tiles, `lanes` threads share the slots and take those tiles in turn.
+// has one term. It takes UNROLL terms of each slot at a time.
 #include "terms.cuh"
 
 struct Geometry {
   Fold fold;
-  Index lane_bits;  // lanes = 1 << lane_bits, at most a warp
-  OutAxis swept;    // where the swept axis lands in `out`
+  OutAxis swept;  // where the swept axis lands in `out`
 };
 
 // Visits a slot's terms, innermost axis first, and none of those that a ragged edge cuts off.
 struct Odometer {
   Point first, point;
-  Index line_jump;
   bool running;
 
   INLINE void advance(const Fold& fold) {
     bool carry = true;
     UNROLLED for (int a = 0; a < RANK; ++a) {
-      const Index next = point.on[a] + (a == 0 ? line_jump : fold.axes[a].period);
+      const Index next = point.on[a] + fold.axes[a].period;
       const bool rolls_over = next >= fold.axes[a].extent;
       if (carry) point.on[a] = rolls_over ? first.on[a] : next;
       carry &= rolls_over;
@@ -37,16 +34,13 @@ struct Slots {
   Sums sums[SWEEP];
 };
 
-INLINE void gather(const Arrays& arrays, const Geometry& g, Slots& slots, Index lane) {
+INLINE void gather(const Arrays& arrays, const Geometry& g, Slots& slots) {
   const Fold& fold = g.fold;
-  const Axis& line = fold.line();
   UNROLLED for (int s = 0; s < SWEEP; ++s) {
     const Offsets first = fold.offsets(slots.position).plus(s, fold.sweep.jump);
     slots.sums[s].load_factors<true>(arrays, fold, first);
   }
-  Point first = slots.position;
-  first.on[0] += lane * line.period;
-  Odometer at{first, first, line.period << g.lane_bits, slots.reach > 0 && fold.contains(first)};
+  Odometer at{slots.position, slots.position, slots.reach > 0 && fold.contains(slots.position)};
   while (at.running) {
     Terms terms[UNROLL];
     UNROLLED for (int k = 0; k < UNROLL; ++k, at.advance(fold)) {
@@ -102,21 +96,14 @@ INLINE void store_transposed(const Arrays& arrays, const Geometry& g, const Slot
 
 extern "C" __global__ void __launch_bounds__(DIRECT_THREADS, 3)
     direct(const Arrays arrays, const Geometry g) {
-  const Index thread = Index(blockIdx.x) * DIRECT_THREADS + threadIdx.x;
-  const int lanes = WIDTH == 1 ? 1 << g.lane_bits : 1, lane = thread & (lanes - 1);
-  const Index slot = thread >> g.lane_bits;
-
+  const Index slot = Index(blockIdx.x) * DIRECT_THREADS + threadIdx.x;
   Slots slots{g.fold.locate(slot)};
   slots.start = slots.position.pick(g.fold.sweep.axis);
   slots.reach = slot < g.fold.slots ? g.swept.period - slots.start : 0;
-  gather(arrays, g, slots, lane);
-
+  gather(arrays, g, slots);
   if constexpr (TRANSPOSES) {
     store_transposed(arrays, g, slots);
   } else {
-    for (int distance = lanes / 2; distance > 0; distance /= 2) {
-      UNROLLED for (Sums& sums : slots.sums) sums.of[0] += from_partner(sums.of[0], distance);
-    }
-    if (lane == 0) store_in_place(arrays, g, slots);
+    store_in_place(arrays, g, slots);
   }
 }

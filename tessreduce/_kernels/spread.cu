@@ -16,49 +16,61 @@ struct Arrays {
 struct Geometry {
   Tiling tiling;
   Offsets strides[TILING_RANK];
-  Offsets vector_strides;  // between a vector's elements
-  Index x_end;
+  Index x_stride;  // between a vector's elements
+  Index x_end;     // one past its greatest offset
   Index size;  // elements of `out`
   Index slab;  // elements that one step of all threads covers: whole layers of the outermost axis
   Offsets slab_strides;
   Index phase_step;  // how far a step moves within the outermost period
 };
 
-// The source elements of a thread's vector, step by step.
-struct Cursor {
-  // Only a gathered vector has a source for each element.
-  static constexpr int COUNT = SRC_ACCESS == Access::strided ? WIDTH : 1;
-  static constexpr int OUTER = TILING_RANK - 1;
-  Index offsets[COUNT], phases[COUNT];
+constexpr bool HAS_X = OPERATION != Operation::copy;
+constexpr int OUTER = TILING_RANK - 1;
 
-  INLINE Cursor(const Tiling& tiling, Element element, Index number) {
-    const TiledAxis& line = tiling.axes[0];
-    UNROLLED for (int e = 0; e < COUNT; ++e) {
+// The source elements of a thread's vector.
+template <Access ACCESS>
+struct Sources {
+  // Only a gathered vector has an offset for each element.
+  static constexpr int COUNT = ACCESS == Access::strided ? WIDTH : 1;
+  const Src* data;
+  Index offsets[COUNT], phases[COUNT];
+  Load<Src, ACCESS> load;
+
+  INLINE Sources(const Src* src, const Tiling& tiling, Element element) : data(src) {
+    UNROLLED for (int e = 0; e < COUNT; ++e, tiling.advance(element)) {
       offsets[e] = tiling.source_offset(element);
       phases[e] = element.phase[OUTER];
-      element.phase[0] = wrap(element.phase[0] + 1, line.period.value);
-      if (++element.index[0] == line.extent.value) element = tiling.element(number + e + 1);
+    }
+    if (MOTION == Motion::stay) start();
+  }
+
+  INLINE void start() {
+    if constexpr (ACCESS == Access::strided) {
+      load.gather(data, offsets);
+    } else {
+      load.start(data + offsets[0], 0, WIDTH);
     }
   }
 
-  INLINE void step(const Geometry& g) {
+  // Loads this step's, and moves on to the next one's.
+  INLINE Load<Src, ACCESS> take(const Geometry& g) {
     const TiledAxis& outer = g.tiling.axes[OUTER];
-    UNROLLED for (int e = 0; e < COUNT; ++e) {
+    if (MOTION != Motion::stay) start();
+    if (MOTION == Motion::slide) data += g.phase_step * outer.source_stride;
+    UNROLLED for (int e = 0; e < COUNT && MOTION == Motion::wrap; ++e) {
       const Index phase = wrap(phases[e] + g.phase_step, outer.period.value);
       offsets[e] += (phase - phases[e]) * outer.source_stride;
       phases[e] = phase;
     }
+    return load;
   }
 };
 
-template <Access ACCESS>
-INLINE void start_sources(Load<Src, ACCESS>& load, const Src* src, const Cursor& cursor) {
-  if constexpr (ACCESS == Access::strided) {
-    load.gather(src, cursor.offsets);
-  } else {
-    load.start(src + cursor.offsets[0], 0, WIDTH);
-  }
-}
+struct Thread {
+  Offsets at;
+  Index left;  // elements from there to the end of `out`
+  Sources<SRC_ACCESS> sources;
+};
 
 template <class T>
 INLINE T combine(T x, T src) {
@@ -67,43 +79,44 @@ INLINE T combine(T x, T src) {
   return src;
 }
 
-extern "C" __global__ void __launch_bounds__(SPREAD_THREADS, 1024 / SPREAD_THREADS)
-    spread(const Arrays arrays, const Geometry g) {
-  const Index first = (Index(blockIdx.x) * SPREAD_THREADS + threadIdx.x) * WIDTH;
-  if (first >= g.slab) return;
-  const Element element = g.tiling.element(first);
-  Cursor cursor(g.tiling, element, first);
-  Offsets at{};
-  UNROLLED for (int a = 0; a < TILING_RANK; ++a) at = at.plus(element.index[a], g.strides[a]);
-
-  constexpr bool HAS_X = OPERATION != Operation::copy;
-  Load<Src, SRC_ACCESS> sources[UNROLL];
-  if (SRC_STAYS) start_sources(sources[0], arrays.src, cursor);
-  for (Index left = g.size - first; left > 0; left -= UNROLL * g.slab) {
-    Load<Operand, X_ACCESS> xs[UNROLL];
-    UNROLLED for (int k = 0; k < UNROLL; ++k) {
-      const Index offset = at.plus(k, g.slab_strides).of[X];
-      const Index count = overruns(xs[k], offset, g.x_end) ? 0 : left - k * g.slab;
-      if (HAS_X) xs[k].start(arrays.x + offset, g.vector_strides.of[X], count);
-      if (!SRC_STAYS) {
-        start_sources(sources[k], arrays.src, cursor);
-        cursor.step(g);
-      }
+// Takes STEPS steps at a time, with their loads of `x` in flight together, while so many are left.
+template <int STEPS>
+INLINE void run(const Arrays& arrays, const Geometry& g, Thread& thread) {
+  _Pragma("unroll 1") while (thread.left > (STEPS - 1) * g.slab) {
+    Load<Operand, X_ACCESS> xs[STEPS];
+    UNROLLED for (int k = 0; k < STEPS && HAS_X; ++k) {
+      const Index offset = thread.at.plus(k, g.slab_strides).of[X];
+      const Index count = WHOLE_VECTORS ? WIDTH : thread.left - k * g.slab;
+      const bool risky = overruns(xs[k], offset, g.x_end);
+      xs[k].start(arrays.x + offset, g.x_stride, risky ? 0 : count);
     }
-    UNROLLED for (int k = 0; k < UNROLL; ++k, at = at.plus(1, g.slab_strides)) {
-      const Index count = left - k * g.slab;
-      if (count <= 0) break;
-      Vector<Value> values;
-      UNROLLED for (int e = 0; e < WIDTH; ++e) values[e] = HAS_X ? xs[k].get<Value>(e) : Value{};
-      if (HAS_X && overruns(xs[k], at.of[X], g.x_end)) {
+    UNROLLED for (int k = 0; k < STEPS; ++k) {
+      const auto sources = thread.sources.take(g);
+      const Index count = WHOLE_VECTORS ? WIDTH : thread.left;
+      Vector<Value> values{};
+      UNROLLED for (int e = 0; e < WIDTH && HAS_X; ++e) values[e] = xs[k].template get<Value>(e);
+      if (HAS_X && overruns(xs[k], thread.at.of[X], g.x_end)) {
         UNROLLED for (int e = 0; e < WIDTH; ++e) {
-          if (e < count) values[e] = Value(read(arrays.x + at.of[X] + e));
+          if (e < count) values[e] = Value(read(arrays.x + thread.at.of[X] + e));
         }
       }
-      UNROLLED for (int e = 0; e < WIDTH; ++e) {
-        values[e] = combine(values[e], sources[SRC_STAYS ? 0 : k].get<Value>(e));
-      }
-      store<Access::aligned>(arrays.out, at.of[OUT], 1, WHOLE_VECTORS ? WIDTH : count, values);
+      UNROLLED for (int e = 0; e < WIDTH; ++e) values[e] = combine(values[e], sources.get<Value>(e));
+      store<Access::aligned>(arrays.out, thread.at.of[OUT], 1, count, values);
+      thread.at = thread.at.plus(1, g.slab_strides);
+      thread.left -= g.slab;
     }
   }
+}
+
+extern "C" __global__ void __launch_bounds__(SPREAD_THREADS, 3)
+    spread(const Arrays arrays, const Geometry g) {
+  const Index first = (Index(blockIdx.x) * SPREAD_THREADS + threadIdx.x) * WIDTH;
+  if (first >= min(g.slab, g.size)) return;
+  const Element element = g.tiling.element(first);
+  Thread thread{{}, g.size - first, {arrays.src, g.tiling, element}};
+  UNROLLED for (int a = 0; a < TILING_RANK; ++a) {
+    thread.at = thread.at.plus(element.index[a], g.strides[a]);
+  }
+  run<UNROLL>(arrays, g, thread);
+  run<1>(arrays, g, thread);
 }

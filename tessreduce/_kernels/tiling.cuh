@@ -27,6 +27,16 @@ struct Tiling {
     return found;
   }
 
+  // To the element with the next number.
+  INLINE void advance(Element& element) const {
+    UNROLLED for (int a = 0; a < TILING_RANK; ++a) {
+      element.phase[a] = wrap(element.phase[a] + 1, axes[a].period.value);
+      if (++element.index[a] != axes[a].extent.value) return;
+      element.index[a] = 0;
+      element.phase[a] = axes[a].shift;
+    }
+  }
+
   // Always inside the source, even for an element past the end of the big array.
   INLINE Index source_offset(const Element& element) const {
     Index offset = 0;

@@ -19,6 +19,13 @@ enum class Access {
 
 enum class Operation { copy, add, multiply };
 
+// What a spreading thread's sources do from one step to the next.
+enum class Motion {
+  stay,   // the step is a whole number of periods
+  slide,  // they move on, and never reach the end of the period
+  wrap,
+};
+
 struct Half {
   unsigned short bits;
 

@@ -90,20 +90,25 @@ struct Load<T, Access::shifted> {
   INLINE void start(const T* first, Index, Index count) {
     address = size_t(first);
     const uint2* aligned = (const uint2*)(size_t(first) & ~size_t(7));
-    UNROLLED for (int i = 0; i < WORDS; ++i) words[i] = count > 0 ? __ldg(aligned + i) : uint2{};
+    UNROLLED for (uint2& word : words) word = {};
+    if (count > 0) {
+      UNROLLED for (int i = 0; i < WORDS; ++i) words[i] = __ldg(aligned + i);
+    }
   }
 
   template <class To>
   INLINE To get(int e) const {
-    const int i = e * sizeof(T) / 4;
-    const unsigned bits = sizeof(T) == 4 ? quad(i) : __funnelshift_r(quad(i), quad(i + 1), 8 * address);
+    unsigned bits = quad(e * sizeof(T) / 4);
+    if (sizeof(T) < 4) bits = __funnelshift_r(bits, quad(e * sizeof(T) / 4 + 1), 8 * address);
     return unpack<To, T>(bits, e % (4 / sizeof(T)));
   }
 
-  // The i-th group of four bytes, from the one that holds the first element.
+  // The i-th group of four bytes, counting from the one that holds the first element. Both
+  // choices are named first: a choice between array elements compiles to a search of the array.
   INLINE unsigned quad(int i) const {
-    const auto quads = reinterpret<Array<unsigned, 2 * WORDS>>(words);
-    return address & 4 ? quads[i + 1] : quads[i];
+    const uint2 word = words[i / 2], next = words[(i + 1) / 2];
+    const unsigned here = i % 2 ? word.y : word.x, after = i % 2 ? next.x : next.y;
+    return address & 4 ? after : here;
   }
 };
 

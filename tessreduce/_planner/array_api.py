@@ -123,7 +123,9 @@ def _plan_sweep(problem: Fold) -> Sweep:
 
     def sweep(limit: int) -> Sweep:
         blocking = cut_into_blocks(problem.tiling, problem.out, inputs, limit)
-        return Sweep(blocking, tuple(_sums(blocking)), bytes_moved)
+        return Sweep(
+            blocking, tuple(_sums(blocking, pairwise=problem.grad.device == "cpu")), bytes_moved
+        )
 
     if problem.grad.device != "cpu":
         return sweep(DEVICE_BLOCK)
@@ -135,16 +137,19 @@ def _plan_sweep(problem: Fold) -> Sweep:
     return sweep(CACHED_BLOCK)
 
 
-def _sums(blocking: Blocking) -> Iterator[Sum]:
-    """Takes the cheapest sum again and again, until a block has shrunk to its window."""
+def _sums(blocking: Blocking, pairwise: bool) -> Iterator[Sum]:
+    """Takes the cheapest sum again and again, until a block has shrunk to its window.
+
+    `pairwise` is whether the library sums a long row that way, which CuPy does not.
+    """
     shape, goal = list(blocking.block_shape), blocking.window_shape
-    while candidates := list(_candidates(shape, goal)):
+    while candidates := list(_candidates(shape, goal, pairwise)):
         cheapest = min(candidates, key=lambda each: _cost(each, shape, goal))
         shape[cheapest.axis] = cheapest.period
         yield cheapest
 
 
-def _candidates(shape: list[int], goal: Shape) -> Iterator[Sum]:
+def _candidates(shape: list[int], goal: Shape, pairwise: bool) -> Iterator[Sum]:
     """The accurate sums. Widening a period makes runs longer and terms fewer."""
     for axis, (extent, period) in enumerate(zip(shape, goal)):
         while period < extent:
@@ -155,7 +160,7 @@ def _candidates(shape: list[int], goal: Shape) -> Iterator[Sum]:
                 yield Sum(axis, period, terms, "slices")
             elif terms <= MOST_TERMS:
                 yield Sum(axis, period, terms, "wide" if run >= WIDE_RUN else "in turn")
-            elif is_row:
+            elif is_row and pairwise:
                 yield Sum(axis, period, terms, "pairwise")
             period *= 2
 

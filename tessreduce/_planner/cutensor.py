@@ -1,13 +1,14 @@
 """Plans for cuTENSOR: what it declines, where it is slow, and the einsums that suit it."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import pairwise, product
 from typing import NamedTuple
 
-from .._dtypes import DType
-from .._layout import VECTOR_BYTES, dense_strides, memory_order
+from .._dtypes import DTYPES, DType
+from .._layout import SCRATCH_ALIGNMENT, VECTOR_BYTES, Layout, dense_strides, memory_order
 from .._problem import Fold
+from .._tiling import Tiling
 from .gpu import Gpu
 from .modes import (
     Axes,
@@ -23,6 +24,15 @@ from .modes import (
 from .plan import Summary
 
 MOST_BOXES = 8
+
+_HEAD_START_ON_COLUMNS, _HEAD_START_ON_ROWS = 5.0, 10.0
+"""Microseconds that the kernel gains whatever the size, on an H200."""
+
+_WIDE_MODE = 1024
+_LEAST_BYTES_FOR_TWO_STEPS = 8_000_000
+_LEAST_SHRINK = 24
+"""On smaller inputs, or after a first step that shrinks them less, the second costs more than it
+saves. It also keeps scratch under a twentieth of the input."""
 
 
 class Dimension(NamedTuple):
@@ -94,44 +104,95 @@ def why_declined(problem: Fold) -> str | None:
 
 
 def why_slower(problem: Fold, gpu: Gpu) -> str | None:
-    return "more than 10% slower than the kernel on this class of shape"
+    """Where cuTENSOR is more than 10% behind the kernel, by the figures of `bench/`.
+
+    It streams two kinds of shape as fast as the kernel does, once it has started: wide columns and
+    long rows, in aligned vectors. On others it takes 1.2 to 10 times as long.
+    """
+    problem = _as_real(problem)
+    line, *outer = _axes(problem)
+    vector = VECTOR_BYTES // problem.grad.dtype.size
+    regular = (
+        line.stride == 1
+        and line.extent % math.lcm(line.period, vector) == 0
+        and line.shift == problem.grad.misalignment == 0
+        and [(a.period, a.shift, a.stride) for a in outer]
+        == [(a.extent, 0, line.extent) for a in outer]
+    )
+    if regular and line.period >= 1024 and line.period % vector == 0 and line.tiles >= 64:
+        head_start = _HEAD_START_ON_COLUMNS
+    elif regular and line.period == 1 and line.extent >= 2**16:
+        head_start = _HEAD_START_ON_ROWS
+    else:
+        return "more than 10% slower than the kernel on all but wide columns and long rows"
+    least_bytes = 10 * head_start * gpu.bandwidth
+    if problem.grad.nbytes < least_bytes:
+        return (
+            f"more than 10% slower than the kernel on this shape below {least_bytes / 1e6:.0f} MB"
+        )
+    return None
 
 
 def plan_fold(problem: Fold) -> tuple[Einsum | Clear, ...]:
+    problem = _as_real(problem)
     axes, dtype = _axes(problem), problem.grad.dtype
     steps: list[Einsum | Clear] = []
     if any(axis.extent < axis.period for axis in axes) and not problem.accumulate:
-        steps.append(_clear(problem))
+        steps.append(_clear(problem.out))
     misalignment = problem.grad.misalignment
     if periods := _halfway_periods(axes, dtype):
         first, axes = map(simplify, split_in_two(axes, periods))
-        scratch_bytes = round_up(small_size(first) * dtype.size, 256)
+        scratch_bytes = round_up(small_size(first) * dtype.size, SCRATCH_ALIGNMENT)
         steps.append(_einsum(first, dtype, (misalignment, 0))._replace(scratch_bytes=scratch_bytes))
         misalignment = 0
     return (*steps, _einsum(axes, dtype, (misalignment, problem.out.misalignment)))
+
+
+def real_dtype(dtype: DType) -> DType:
+    """What the boxes of a plan count in."""
+    return DTYPES[f"float{4 * dtype.size}"] if dtype.kind == "complex" else dtype
+
+
+def _as_real(problem: Fold) -> Fold:
+    """Complex numbers as pairs. cuTENSOR multiplies each sum by 1+0j, which turns inf into NaN."""
+    if problem.grad.dtype.kind != "complex":
+        return problem
+
+    def pairs(layout: Layout) -> Layout:
+        strides = (*(2 * stride for stride in layout.strides), 1)
+        dtype = real_dtype(layout.dtype)
+        return layout._replace(shape=(*layout.shape, 2), strides=strides, dtype=dtype)
+
+    tiling = Tiling(*((*entries, last) for entries, last in zip(problem.tiling, (2, 2, 0, 2))))
+    return problem._replace(tiling=tiling, grad=pairs(problem.grad), out=pairs(problem.out))
 
 
 def _axes(problem: Fold) -> Axes:
     return simplify(axes_of(problem.tiling, problem.out, [problem.grad]))
 
 
-def _halfway_periods(axes: Axes, dtype: DType) -> Sequence[int] | None:
+def _halfway_periods(axes: Axes, dtype: DType) -> list[int] | None:
+    """Where to stop a first einsum that keeps a wide contiguous mode, if two beat one.
+
+    A short summed mode under a kept one costs a single einsum up to 4.5 times the floor, and
+    keeping it for a second, far smaller einsum brings that to 1.15.
+    """
     line = axes[0]
-    if big_size(axes) * dtype.size < 2**22 or (line.period == 1 and line.extent >= 256):
+    period_bytes = line.period * dtype.size
+    if big_size(axes) * dtype.size < _LEAST_BYTES_FOR_TWO_STEPS:
+        return None
+    if VECTOR_BYTES % period_bytes == 0 and line.extent >= _WIDE_MODE:  # long rows are fast already
         return None
     periods = [axis.period for axis in axes]
-    run = 1
-    for index, axis in enumerate(axes):
-        if run * axis.covered >= 1024:
+    if len(axes) == 1 and line.period < 16 and period_bytes % VECTOR_BYTES:
+        periods[0] *= _WIDE_MODE
+    for index, axis in enumerate(axes[:-1]):
+        if big_size(axes[:index]) * axis.covered >= _WIDE_MODE:
             break
-        periods[index] = min(round_up(-(-4096 // run), axis.period), axis.extent)
-        run *= periods[index]
-        if periods[index] < axis.extent:
-            break
+        periods[index] = axis.extent
     first, second = split_in_two(axes, periods)
-    if most_terms(second) > 1 and small_size(first) * 16 <= big_size(axes):
-        return periods
-    return None
+    pays = most_terms(second) > 1 and small_size(first) * _LEAST_SHRINK <= big_size(axes)
+    return periods if pays else None
 
 
 def _einsum(axes: Axes, dtype: DType, misalignments: tuple[int, int]) -> Einsum:
@@ -140,6 +201,7 @@ def _einsum(axes: Axes, dtype: DType, misalignments: tuple[int, int]) -> Einsum:
             sum(piece.start for piece in pieces),
             sum(piece.out_start for piece in pieces),
             tuple(d for piece in pieces for d in piece.dimensions if d.extent > 1),
+            any(piece.adds for piece in pieces),
         )
         for pieces in product(*map(_pieces, axes))
     )
@@ -183,18 +245,30 @@ def _box_count(axes: Axes) -> int:
 
 
 def _pieces(axis: Axis) -> Iterator[Box]:
-    """Cuts the period where a ragged last tile ends, and where the offset wraps around."""
+    """Whole tiles, then the ragged last one. A shifted axis takes fewer pieces if its period is
+    cut instead: where the ragged tile ends, and where the shift wraps around."""
+
+    def piece(start: int, stop: int, tiles: int, first_tile: int = 0) -> Box:
+        kept = Dimension(stop - start, axis.stride, axis.small_stride)
+        summed = Dimension(tiles, axis.period * axis.stride, 0)
+        return Box(
+            (first_tile * axis.period + start) * axis.stride,
+            (start + axis.shift) % axis.period * axis.small_stride,
+            (kept, summed),
+            adds=first_tile > 0,
+        )
+
     whole_tiles, ragged = divmod(axis.extent, axis.period)
+    if axis.is_ragged and not axis.shift:
+        yield piece(0, axis.period, whole_tiles)
+        yield piece(0, ragged, 1, first_tile=whole_tiles)
+        return
     cuts = {0, ragged, min(axis.period - axis.shift, axis.covered), axis.covered}
     for start, stop in pairwise(sorted(cuts)):
-        kept = Dimension(stop - start, axis.stride, axis.small_stride)
-        summed = Dimension(whole_tiles + (start < ragged), axis.period * axis.stride, 0)
-        out_start = (start + axis.shift) % axis.period * axis.small_stride
-        yield Box(start * axis.stride, out_start, (kept, summed))
+        yield piece(start, stop, whole_tiles + (start < ragged))
 
 
-def _clear(problem: Fold) -> Clear:
-    out = problem.out
+def _clear(out: Layout) -> Clear:
     dense = dense_strides(out.shape, memory_order(out.shape, out.strides))
     modes = [(n, own, tight) for n, own, tight in zip(out.shape, out.strides, dense) if n > 1]
     if all(own == tight for _, own, tight in modes):

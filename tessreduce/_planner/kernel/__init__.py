@@ -2,8 +2,11 @@
 
 import math
 from collections.abc import Iterator
+from itertools import product
+from operator import itemgetter
 from typing import NamedTuple
 
+from ..._layout import SCRATCH_ALIGNMENT
 from ..._problem import Fold
 from ..gpu import Gpu
 from ..modes import most_terms, round_up
@@ -11,12 +14,18 @@ from . import columns, cost, direct, rows
 from .launch import Launch
 from .task import Task
 
-_FAMILIES = (rows, columns, direct)
+_FAMILIES = (rows.schemes, columns.schemes, direct.schemes)
 
-SCRATCH_ALIGNMENT = 256
+_FINISH_MICROSECONDS, _FINISH_PASSES = 1.35, 2.5
+"""What later launches take: a small one's time, and so many passes over the scratch."""
+
+_LEAST_FOR_TWO_MICROSECONDS = 2 * _FINISH_MICROSECONDS
+"""Beyond the time to read the input. A single launch that beats this ends the search."""
+
+_MOST_SPARED_AXES = 4
 
 
-class _Option(NamedTuple):
+class Option(NamedTuple):
     """A first launch. With `periods`, it sums only that far, and other launches finish the job."""
 
     scheme: cost.Scheme
@@ -24,54 +33,63 @@ class _Option(NamedTuple):
     scratch_bytes: int = 0
 
     def microseconds(self, gpu: Gpu) -> float:
-        rest = 1.4 + 2.5 * self.scratch_bytes / gpu.bandwidth if self.periods else 0
-        return cost.microseconds(self.scheme.work(), gpu) + rest
+        finish = _FINISH_MICROSECONDS + _FINISH_PASSES * self.scratch_bytes / gpu.bandwidth
+        return cost.microseconds(self.scheme.work(), gpu) + (finish if self.periods else 0)
 
 
 def plan_fold(problem: Fold, gpu: Gpu) -> tuple[Launch, ...]:
-    return _plan(Task.of(problem), gpu, problem.grad.nbytes // 8 + 2**21)
+    """Its scratch stays within an eighth of the gradient, plus 2 MB."""
+    return _plan(Task.of(problem), gpu, problem.grad.nbytes // 8 + 2_000_000)
 
 
-def _plan(task: Task, gpu: Gpu, scratch_limit: int) -> tuple[Launch, ...]:
-    best = min(_options(task, gpu, scratch_limit), key=lambda option: option.microseconds(gpu))
-    return _follow(task, best, gpu, scratch_limit)
-
-
-def _follow(task: Task, option: _Option, gpu: Gpu, scratch_limit: int) -> tuple[Launch, ...]:
-    launch = option.scheme.launch()
-    if option.periods is None:
+def launches(task: Task, first: Option, gpu: Gpu, scratch_limit: int) -> tuple[Launch, ...]:
+    """`first`, and the best way to finish after it."""
+    launch = first.scheme.launch()
+    if first.periods is None:
         return (launch,)
-    scratch_bytes = round_up(option.scratch_bytes, SCRATCH_ALIGNMENT)
-    rest = _plan(task.rest(option.periods, option.scheme.splits), gpu, scratch_limit - scratch_bytes)
+    scratch_bytes = round_up(first.scratch_bytes, SCRATCH_ALIGNMENT)
+    rest = _plan(task.rest(first.periods, first.scheme.splits), gpu, scratch_limit - scratch_bytes)
     return (launch._replace(scratch_bytes=scratch_bytes), *rest)
 
 
-def _options(task: Task, gpu: Gpu, scratch_limit: int) -> Iterator[_Option]:
-    if most_terms(task.axes) == 0:
-        yield from map(_Option, direct.schemes(task, gpu, False))
-        return
-    for family in _FAMILIES:
-        yield from map(_Option, family.schemes(task, gpu, False))
+def whole_options(task: Task, gpu: Gpu) -> Iterator[Option]:
+    """The ways to do it all in one launch."""
+    for schemes in _FAMILIES if most_terms(task.axes) else [direct.schemes]:
+        yield from map(Option, schemes(task, gpu, False))
+
+
+def partial_options(task: Task, gpu: Gpu, scratch_limit: int) -> Iterator[Option]:
+    """The first launches that leave far less to do, and room for the scratch of the next."""
     limit = min(scratch_limit * 7 // 8, task.nominal_bytes // 4)
     own = tuple(axis.period for axis in task.axes)
-    for periods in _halfway_periods(task):
+    for periods in _halfway_periods(task) if most_terms(task.axes) else []:
         head = task.head(periods)
         if head.bytes_written > limit:
             continue
-        for family in _FAMILIES:
-            for split in (True,) if periods == own else (True, False):
-                for scheme in family.schemes(head, gpu, split):
-                    if (scratch_bytes := head.bytes_written * scheme.splits) <= limit:
-                        yield _Option(scheme, periods, scratch_bytes)
+        for schemes, split in product(_FAMILIES, [True] if periods == own else [True, False]):
+            for scheme in schemes(head, gpu, split):
+                if (scratch_bytes := head.bytes_written * scheme.splits) <= limit:
+                    yield Option(scheme, periods, scratch_bytes)
+
+
+def _plan(task: Task, gpu: Gpu, scratch_limit: int) -> tuple[Launch, ...]:
+    timed = [(option.microseconds(gpu), option) for option in whole_options(task, gpu)]
+    least_for_two = _LEAST_FOR_TWO_MICROSECONDS + task.bytes_read / gpu.bandwidth
+    if all(microseconds > least_for_two for microseconds, _ in timed):
+        options = partial_options(task, gpu, scratch_limit)
+        timed += [(option.microseconds(gpu), option) for option in options]
+    return launches(task, min(timed, key=itemgetter(0))[1], gpu, scratch_limit)
 
 
 def _halfway_periods(task: Task) -> Iterator[tuple[int, ...]]:
     """Where a first launch might stop. Sparing the inner axes makes the line long and flat."""
     axes, width = task.axes, task.width
-    for spared in range(min(len(axes), 5)):
+    for spared in range(min(len(axes), _MOST_SPARED_AXES + 1)):
         if spared and axes[spared - 1].tiles == 1:
             continue
-        periods = [axis.extent if index < spared else axis.period for index, axis in enumerate(axes)]
+        periods = [
+            axis.extent if index < spared else axis.period for index, axis in enumerate(axes)
+        ]
         yield tuple(periods)
         axis, *outer = axes[spared:]
         widening = width // math.gcd(axis.period * axis.stride, width)

@@ -9,11 +9,13 @@ from ..modes import Axis, ceil_div, round_up, unit_axis
 from . import cost
 from .launch import WARP, Divisor, Launch
 from .task import Task
-from .walk import MOST_TERMS_PER_THREAD, Slots, Sweep, Walk, log2, out_struct, outer_slots
+from .walk import Slots, TileSweep, Walk, log2, out_struct, outer_slots
 
-_MOST_THREADS = 1024
 _BLOCK_THREADS = (128, 256, 512, 1024)
-_WINDOW_VECTORS = (2, 4, 8, 16, 32, 64, 128, 256)
+_WINDOW_VECTORS = (4, 8, 16, 32, 64, 256)
+"""Narrow windows spare a second launch where the period is short; wide ones read longer bursts."""
+_LONGEST_SWEEP = 8
+"""1% faster than 4 over random shapes, and up to 10% on some."""
 
 
 class Window(NamedTuple):
@@ -40,7 +42,7 @@ class Window(NamedTuple):
 
     @property
     def blocks(self) -> int:
-        return math.prod(slots.count for slots in self.slots)
+        return math.prod(slots.number for slots in self.slots)
 
     @property
     def outputs(self) -> int:
@@ -58,7 +60,7 @@ class Team(NamedTuple):
 
 class Columns(NamedTuple):
     window: Window
-    sweep: Sweep
+    tiles: TileSweep
     lanes: int
     splits: int = 1
 
@@ -71,34 +73,36 @@ class Columns(NamedTuple):
         """As many threads share an output as the block has to spare."""
         tiles = self.window.run.tiles
         spare = min(max(self.threads // self.window.outputs, 1), WARP).bit_length() - 1
-        tile_bits = min(spare, log2(tiles + 1) - 1)
-        lane_bits = min(spare - tile_bits, log2(self.lanes))
+        lane_bits = min(max(spare - (tiles.bit_length() - 1), 0), log2(self.lanes))
         tile_bits = min(spare - lane_bits, log2(tiles))
-        return Team(
-            lane_bits, tile_bits, ceil_div(self.lanes, 1 << lane_bits), ceil_div(tiles, 1 << tile_bits)
-        )
+        each = ceil_div(self.lanes, 1 << lane_bits), ceil_div(tiles, 1 << tile_bits)
+        return Team(lane_bits, tile_bits, *each)
 
     def work(self) -> cost.Work:
-        window, team = self.window, self.team
+        window, team, threads = self.window, self.team, self.threads
         walk, task = window.walk, window.walk.task
         size, out_size = task.big[0].dtype.size, task.out.dtype.size
-        rounds = ceil_div(walk.sweeps(self.sweep), self.lanes * self.splits)
+        rounds = ceil_div(self.tiles.total, self.lanes * self.splits)
+        tiles = cost.tiles_at_once(self.tiles, self.lanes, self.splits)
         reads = [(window.vectors, walk.width * task.line.stride * size)]
         reads += [(axis.tiles, axis.period * axis.stride * size) for axis in walk.axes]
         bits = team.lane_bits + team.tile_bits
         writes = [(1 << bits, 0)]
-        writes += [(axis.period, axis.small_stride * out_size) for axis in (window.run, window.across)]
-        passes = round_up(window.outputs << bits, WARP) / self.threads
+        writes += [(a.period, a.small_stride * out_size) for a in (window.run, window.across)]
+        passes = round_up(window.outputs << bits, WARP) / threads
         shorter, longer = sorted((team.lanes_each, team.tiles_each))
         turns = shorter * ceil_div(longer, 4)
+        folding = passes * (40 + 6 * bits + 6 * shorter + 24 * turns)
         return cost.Work(
             walk,
             window.blocks * self.splits,
-            self.threads,
+            threads,
             task.bytes_written * self.splits,
+            cost.burst(walk, [window.positions] + [1] * len(walk.axes), tiles),
             rounds,
-            self.sweep.length,
-            overhead=80 + 12 * walk.rank + rounds * (6 + 9 * walk.rank) + passes * (40 + 6 * bits + 6 * shorter + 24 * turns),
+            batch=self.tiles.sweep.length,
+            sums=walk.width,
+            overhead=80 + 12 * walk.rank + rounds * (6 + 9 * walk.rank) + folding,
             reads=reads,
             sectors_written=passes * cost.touched(writes, out_size, cost.SECTOR),
             serial_steps=6 + math.ceil(passes) * (3 + 3 * turns + bits),
@@ -111,7 +115,7 @@ class Columns(NamedTuple):
         return walk.launch(
             "columns",
             slots=window.slots,
-            sweep=self.sweep,
+            sweep=self.tiles.sweep,
             line_out=window.across,
             grid=(window.blocks, self.splits),
             threads=self.threads,
@@ -134,36 +138,36 @@ class Columns(NamedTuple):
 
 def schemes(task: Task, gpu: Gpu, split: bool) -> Iterator[Columns]:
     for window in dict.fromkeys(_windows(task)):
-      for length in {window.walk.loads_fitting(32, 4), window.walk.loads_fitting(32, 8)}:
-        sweep = window.walk.sweep_of_tiles(length)
-        sweeps = window.walk.sweeps(sweep)
-        depths = {min(threads // window.vectors, sweeps) for threads in _BLOCK_THREADS} - {0}
-        for lanes in sorted({ceil_div(sweeps, ceil_div(sweeps, depth)) for depth in depths}):
-            columns, each = Columns(window, sweep, lanes), ceil_div(sweeps, lanes)
-            if split:
-                for splits in cost.split_counts(window.blocks, columns.threads, each, length, gpu):
-                    yield columns._replace(splits=splits)
-            elif each * length <= MOST_TERMS_PER_THREAD:
-                yield columns
+        tiles = window.walk.tile_sweep(_LONGEST_SWEEP)
+        depths = {threads // window.vectors for threads in _BLOCK_THREADS} - {0}
+        for lanes in sorted({cost.evenly(tiles.total, depth) for depth in depths}):
+            whole = Columns(window, tiles, lanes)
+            for splits in cost.split_counts(
+                split, window.blocks * whole.threads, tiles, lanes, gpu
+            ):
+                yield whole._replace(splits=splits)
 
 
 def _windows(task: Task) -> Iterator[Window]:
+    """The three kinds that `columns.cu` lists, at each width."""
     line, *outer = task.axes
     width, unit = task.width, unit_axis(len(task.big))
-    most = _MOST_THREADS * width
+    most = _BLOCK_THREADS[-1] * width
+    plain = Walk(task, task.axes, width)
     for vectors in _WINDOW_VECTORS:
         wanted = vectors * width
         if line.period >= wanted // 2:
-            runs = _even_share(line.period, wanted, width)
-            yield Window(Walk(task, task.axes, width), unit, runs, line)
+            yield Window(plain, unit, _even_share(line.period, wanted, width), line)
         if line.period < line.extent and line.period <= most:
             wide = line.period * _repeats(line.period, min(wanted, line.extent), width)
             walk = Walk(task, (line._replace(period=wide), *outer), width)
             yield Window(walk, line._replace(extent=wide), 1, unit)
-        if outer and outer[0].continues(line) and 0 < max(line.extent, line.period) <= most:
+        if outer and outer[0].continues(line) and max(line.extent, line.period) <= most:
             across = outer[0]
             runs = min(_repeats(line.extent, wanted, width), across.period)
-            both = Axis(across.extent * line.extent, across.period * line.extent, 0, line.strides, 0)
+            both = Axis(
+                across.extent * line.extent, across.period * line.extent, 0, line.strides, 0
+            )
             walk = Walk(task, (both, *outer[1:]), width, runs * line.extent)
             yield Window(walk, line, runs, across)
 
@@ -176,6 +180,6 @@ def _even_share(total: int, most: int, multiple: int) -> int:
 def _repeats(length: int, wanted: int, width: int) -> int:
     """How many runs of `length` come near `wanted` positions, in whole vectors if a block can."""
     step = width // math.gcd(length, width)
-    if step * length > _MOST_THREADS * width // 2:
+    if step * length > _BLOCK_THREADS[-1] * width // 2:
         step = 1
     return max(wanted // length // step, 1) * step

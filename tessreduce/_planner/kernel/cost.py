@@ -1,20 +1,56 @@
 """Estimates a launch's time from its geometry, to choose between launches without running any."""
 
-from collections.abc import Iterable, Iterator
+import math
+import operator
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Protocol
 
 from ..gpu import Gpu
-from ..modes import ceil_div
+from ..modes import ceil_div, round_up
 from .launch import WARP, Access, Launch
-from .walk import MOST_TERMS_PER_THREAD, Walk
+from .walk import MOST_TERMS_PER_THREAD, TileSweep, Walk
 
 SECTOR, CACHE_LINE = 32, 128
 
+LAUNCH_MICROSECONDS = 0.9
+"""What even an empty kernel takes."""
+
+_REGISTERS_PER_MULTIPROCESSOR = 65536
+_MOST_BLOCKS_PER_MULTIPROCESSOR = 32
 _MOST_SPLITS = 65535
 """CUDA's limit on a grid's second axis."""
 
 Pattern = Iterable[tuple[float, int]]
 """Where a warp's threads point: counts and strides in bytes, the fastest-changing first."""
+
+
+class Causes(NamedTuple):
+    """What a launch's time is made of. All but `last_wave` are in microseconds at nominal rates."""
+
+    memory: float
+    short_bursts: float
+    """DRAM serves long contiguous reads best."""
+    looping: float
+    """Blocks that load once and leave spread themselves over the GPU best."""
+    large_blocks: float
+    """A multiprocessor with few blocks idles while one finishes."""
+    latency: float
+    """Waiting for loads, beyond what the memory needs anyway."""
+    last_wave: float
+    """Rounds made on a part-empty GPU."""
+    issue: float
+    issue_bound: float
+    """Instructions hide behind the memory's time until they take half the issue slots."""
+    cache_lines: float
+    stores: float
+    set_up: float
+    first_batch: float
+    finish: float
+    """The last three are one thread's own, and decide small problems."""
+
+
+_WEIGHTS = Causes(0.963, 0.2, 0.056, 0.064, 0.27, 0.33, 0.156, 0.18, 0.35, 0.79, 1.9, 3.2, 30)
+"""A non-negative least-squares fit to launches timed on an H200."""
 
 
 class Work(NamedTuple):
@@ -24,12 +60,15 @@ class Work(NamedTuple):
     blocks: int
     threads: int
     bytes_written: int
+    burst: float
+    """Contiguous bytes that a block reads at one time."""
     rounds: int
     """Batches of loads, each waiting for the one before."""
     batch: int
     """Vectors in a batch, empty places included."""
+    sums: int
     overhead: float
-    """Instructions besides loading and adding."""
+    """Instructions besides loading and adding, as counted in the disassembly."""
     reads: Pattern
     sectors_written: float
     serial_steps: float = 0
@@ -49,32 +88,50 @@ class Scheme(Protocol):
 
 
 def microseconds(work: Work, gpu: Gpu) -> float:
-    walk = work.walk
-    item = walk.width * walk.run * walk.task.big[0].dtype.size
+    return LAUNCH_MICROSECONDS + sum(map(operator.mul, _WEIGHTS, causes(work, gpu)))
+
+
+def causes(work: Work, gpu: Gpu) -> Causes:
+    walk, task = work.walk, work.walk.task
+    per_load = _load_instructions(walk)
     loads = work.rounds * work.batch
-    warps = work.blocks * work.threads / WARP
-    busiest = ceil_div(work.blocks, gpu.multiprocessors) * work.threads / WARP
-    waves = max(1.0, busiest / 40)
-    instructions = loads * load_instructions(walk) + work.overhead
-    limits = (
-        (walk.task.bytes_read + work.bytes_written) / (0.93 * gpu.bandwidth),
-        waves * (0.55 * work.rounds + 0.02 * work.serial_steps),
-        busiest * instructions / 2.5 / gpu.clock,
-        busiest * loads * load_requests(walk) * touched(work.reads, item, CACHE_LINE) / 1.5 / gpu.clock,
-        warps * work.sectors_written / 60 / gpu.clock,
+    lines = touched(work.reads, walk.width * walk.run * task.big[0].dtype.size, CACHE_LINE)
+
+    blocks = ceil_div(work.blocks, gpu.multiprocessors)  # on the busiest multiprocessor
+    resident = _resident_blocks(work, gpu)
+    waves = max(blocks / resident, 1)
+    one_cycle_a_warp = blocks * work.threads / WARP / gpu.clock
+
+    memory = (task.bytes_read + work.bytes_written) / gpu.bandwidth
+    issue = one_cycle_a_warp * (loads * per_load + work.overhead)
+    return Causes(
+        memory=memory,
+        short_bursts=memory / math.sqrt(work.burst),
+        looping=memory * (work.rounds > 1),
+        large_blocks=memory / resident * (blocks > 1),
+        latency=max(0.9 * waves * work.rounds - memory, 0),
+        last_wave=(math.ceil(waves) - waves) * work.rounds,
+        issue=math.hypot(issue / 3, memory) - memory,
+        issue_bound=max(issue / 2 - memory, 0),
+        cache_lines=one_cycle_a_warp * loads * _load_requests(walk) * lines,
+        stores=work.blocks
+        * work.threads
+        / WARP
+        * work.sectors_written
+        / gpu.multiprocessors
+        / gpu.clock,
+        set_up=work.overhead / gpu.clock,
+        first_batch=work.batch * per_load / gpu.clock,
+        finish=waves * work.serial_steps / gpu.clock,
     )
-    return 0.9 + instructions * 2 / gpu.clock / work.rounds + float(sum(limit**2.5 for limit in limits) ** (1 / 2.5))
 
 
 def touched(pattern: Pattern, item_bytes: int, grain: int) -> float:
     """About how many `grain`-byte pieces of memory a warp touches at once."""
-    threads, parts = float(WARP), []
-    for count, stride in pattern:
-        if count > 1 and threads > 1:
-            parts.append((abs(stride), min(count, threads)))
-            threads /= parts[-1][1]
+    pattern = list(pattern)
+    used = shared_out(WARP, (count for count, _ in pattern))
     pieces, length = 1.0, float(item_bytes)
-    for stride, count in sorted(parts):
+    for stride, count in sorted((abs(stride), count) for (_, stride), count in zip(pattern, used)):
         if stride <= max(length, grain):
             length += (count - 1) * stride
         else:
@@ -82,32 +139,77 @@ def touched(pattern: Pattern, item_bytes: int, grain: int) -> float:
     return pieces * max(1.0, length / grain)
 
 
-def load_instructions(walk: Walk) -> float:
-    """To load one vector of terms and add it, as counted in the disassembly."""
+def burst(walk: Walk, positions: Sequence[float], tiles: Sequence[float]) -> float:
+    """The contiguous bytes in so many positions of so many tiles of each axis."""
+    size = walk.task.big[0].dtype.size
+    length = float(size * walk.run)
+    for axis, across, deep in zip(walk.axes, positions, tiles):
+        stride = axis.stride * size
+        if not 0 < stride <= length + SECTOR:
+            break
+        covered = across if across < axis.covered else min(axis.extent, deep * axis.period)
+        length += (covered - 1) * stride
+        if covered < axis.extent:
+            break
+    return length
+
+
+def shared_out(threads: float, counts: Iterable[float]) -> list[float]:
+    """How many of each digit's values so many consecutive threads take, fastest digit first."""
+    taken = []
+    for count in counts:
+        taken.append(max(min(count, threads), 1))
+        threads /= taken[-1]
+    return taken
+
+
+def tiles_at_once(tiles: TileSweep, lanes: int, splits: int) -> Sequence[float]:
+    """How many neighbouring tiles of each axis a block reads at one time."""
+    if splits == 1 and lanes >= tiles.total:
+        return [axis.tiles for axis in tiles.walk.axes]
+    return shared_out(lanes, tiles.counts)
+
+
+def split_counts(split: bool, threads: int, tiles: TileSweep, lanes: int, gpu: Gpu) -> list[int]:
+    """Into how many parts a launch of `threads` might be split: 1, or with `split` more.
+
+    Parts keep each thread's sum short, and fill the GPU in one wave. Registers allow about half of
+    its threads, and a part-full second wave costs more than an emptier first.
+    """
+    sweeps = ceil_div(tiles.total, lanes)
+    least = min(ceil_div(sweeps * tiles.sweep.length, MOST_TERMS_PER_THREAD), _MOST_SPLITS)
+    if not split:
+        return [1] if least == 1 else []
+    most = gpu.multiprocessors * gpu.threads_per_multiprocessor
+    counts = {evenly(sweeps, max(most // share // threads, 1)) for share in (8, 4, 2)}
+    return sorted(count for count in counts | {least} if count >= max(least, 2))
+
+
+def evenly(items: int, workers: int) -> int:
+    """The fewest workers that finish as soon as `workers` would."""
+    return ceil_div(items, ceil_div(items, workers))
+
+
+def _resident_blocks(work: Work, gpu: Gpu) -> int:
+    """How many fit one multiprocessor, going by the registers that NVRTC is seen to use."""
+    sums = work.sums * ceil_div(work.walk.task.sum.size, 4)
+    registers = min(round_up(20 + work.batch * work.walk.registers + sums, 8), 64)
+    threads = min(gpu.threads_per_multiprocessor, _REGISTERS_PER_MULTIPROCESSOR // registers)
+    return min(max(threads // work.threads, 1), _MOST_BLOCKS_PER_MULTIPROCESSOR)
+
+
+def _load_instructions(walk: Walk) -> float:
+    """To load one vector of terms and add it."""
     total = 3.0 + walk.width * walk.masks + 4 * (not walk.whole)
     for operand, access in zip(walk.task.big, walk.access):
-        size = operand.dtype.size
-        shifting = 16 if size < 4 else 11
-        total += {Access.SHIFTED: shifting, Access.STRIDED: 4 * walk.width}.get(access, 3 * walk.run)
-        total += walk.width * walk.run * (2 if size < 4 else size / 4)
+        narrow = operand.dtype.size < 4
+        unaligned = {Access.SHIFTED: 16 if narrow else 11, Access.STRIDED: 4 * walk.width}
+        total += unaligned.get(access, 3 * walk.run)
+        total += walk.width * walk.run * (2 if narrow else operand.dtype.size / 4)
     return total
 
 
-def load_requests(walk: Walk) -> int:
+def _load_requests(walk: Walk) -> int:
     """Memory instructions for one vector of terms."""
-    per_access = {Access.SHIFTED: 3, Access.STRIDED: walk.width}
-    return sum(per_access.get(access, walk.run) for access in walk.access)
-
-
-def split_counts(blocks: int, threads: int, sweeps: int, length: int, gpu: Gpu) -> Iterator[int]:
-    """Numbers of parts that fill the GPU to some depth, and keep each thread's sum short.
-
-    Unsplit, a thread would make `sweeps` sweeps of `length` loads.
-    """
-    least = min(ceil_div(sweeps * length, MOST_TERMS_PER_THREAD), _MOST_SPLITS)
-    resident = gpu.multiprocessors * gpu.threads_per_multiprocessor
-    counts = {least}
-    for fill in (0.125, 0.25, 0.5, 2, 4):
-        most = min(int(fill * resident) // (blocks * threads), sweeps)
-        counts.add(ceil_div(sweeps, ceil_div(sweeps, max(most, 1))))
-    return (count for count in sorted(counts) if max(least, 2) <= count <= _MOST_SPLITS)
+    unaligned = {Access.SHIFTED: 3, Access.STRIDED: walk.width}
+    return sum(unaligned.get(access, walk.run) for access in walk.access)

@@ -9,10 +9,11 @@ from ..modes import ceil_div
 from . import cost
 from .launch import WARP, Access, Launch
 from .task import Task
-from .walk import MOST_TERMS_PER_THREAD, Slots, Sweep, Walk, fullest, log2, out_struct, outer_slots
+from .walk import MOST_TERMS_PER_THREAD, Slots, Sweep, Walk, fullest, out_struct, outer_slots
 
 _THREADS = 256
 _LONGEST_RUN = 9
+"""A vector of such runs takes 36 registers. Longer ones do as well as rows."""
 
 
 class Direct(NamedTuple):
@@ -22,7 +23,6 @@ class Direct(NamedTuple):
     length: int
     """Of a sweep."""
     unroll: int
-    lanes: int = 1
     transposes: bool = False
     splits: int = 1
 
@@ -46,27 +46,32 @@ class Direct(NamedTuple):
         walk, task, slots = self.walk, self.walk.task, self.slots
         line, *outer = walk.axes
         size, out_size = task.big[0].dtype.size, task.out.dtype.size
-        terms = ceil_div(line.tiles, self.lanes) * math.prod(max(a.extent / a.period, 1) for a in outer)
+        # A warp waits for its longest line, but outer axes are ragged for whole warps.
+        terms = line.tiles * math.prod(max(axis.extent / axis.period, 1) for axis in outer)
         rounds = max(math.ceil(terms / self.unroll - 0.2), 1)
-        reads = [(self.lanes, line.period * line.stride * size)]
-        reads += [(s.count, s.spacing * a.stride * size) for a, s in zip(walk.axes, slots)]
-        turned = (self.length, walk.axes[self.swept].small_stride * out_size)
-        writes = [turned if self.transposes else (self.lanes, 0)]
-        writes += [(s.count, s.spacing * a.small_stride * out_size) for a, s in zip(walk.axes, slots)]
+        positions = cost.shared_out(_THREADS, (each.number for each in slots))
+        if self.transposes or positions[self.swept] == slots[self.swept].number:
+            positions[self.swept] *= self.length
+        positions[0] *= walk.width
+        tiles = cost.shared_out(self.unroll, (axis.tiles for axis in walk.axes))
+        writes = [(n, gap * a.small_stride * out_size) for a, (n, gap) in zip(walk.axes, slots)]
+        if self.transposes:
+            writes.insert(0, (self.length, walk.axes[self.swept].small_stride * out_size))
         stored = walk.width if self.stores_vectors else 1
         stores = self.length * walk.width // stored
+        stepping = rounds * self.unroll * (6 + 6 * walk.rank)
         return cost.Work(
             walk,
-            _blocks(slots, self.lanes),
+            _blocks(slots),
             _THREADS,
             task.bytes_written,
+            cost.burst(walk, positions, tiles),
             rounds,
-            self.unroll * self.length,
-            overhead=40 + 14 * walk.rank + rounds * self.unroll * (6 + 6 * walk.rank)
-            + stores * (7 + 12 * self.transposes) + 2 * self.length * log2(self.lanes),
-            reads=reads,
+            batch=self.unroll * self.length,
+            sums=self.length * walk.width,
+            overhead=35 + 14 * walk.rank + stepping + stores * (7 + 12 * self.transposes),
+            reads=[(n, gap * a.stride * size) for a, (n, gap) in zip(walk.axes, slots)],
             sectors_written=stores * cost.touched(writes, stored * out_size, cost.SECTOR),
-            serial_steps=log2(self.lanes),
         )
 
     def launch(self) -> Launch:
@@ -78,9 +83,9 @@ class Direct(NamedTuple):
             slots=slots,
             sweep=Sweep(self.swept, self.length, 1 if self.transposes else count * spacing),
             line_out=walk.axes[0],
-            grid=(_blocks(slots, self.lanes), 1),
+            grid=(_blocks(slots), 1),
             threads=_THREADS,
-            fields=(log2(self.lanes), out_struct(walk.axes[self.swept])),
+            fields=(out_struct(walk.axes[self.swept]),),
             settings=[
                 ("DIRECT_THREADS", _THREADS),
                 ("UNROLL", self.unroll),
@@ -92,43 +97,57 @@ class Direct(NamedTuple):
 
 
 def schemes(task: Task, gpu: Gpu, split: bool) -> Iterator[Direct]:
-    line = task.line
     scalar = Walk(task, task.axes, 1)
     if split or scalar.terms > MOST_TERMS_PER_THREAD:
         return
-    fit = scalar.loads_fitting(24, 16)
-    for length, unroll in {(min(fit, 8), 1), (fit, 1), (min(fit, 4), max(fit // 4, 1)), (min(fit, 8), max(fit // 8, 1))}:
-        swept = _best_swept(scalar, length)
-        for lanes in (1, 2, 4, 8, 16, 32):
-            if lanes == 1 or (line.tiles >= 2 * lanes and line.period * lanes <= 4 * WARP):
-                yield Direct(scalar, swept, length, unroll, lanes)
-        kept = [index for index, axis in enumerate(task.axes) if axis.period > 1]
-        innermost = min(kept, key=lambda index: abs(task.axes[index].small_stride), default=0)
-        if kept and innermost != kept[0]:
-            yield Direct(scalar, innermost, length, unroll, transposes=True)
-    for walk in _vector_walks(task):
-        fit = walk.loads_fitting(32, 4)
-        shapes = {(1, fit), (max(fit // 2, 1), min(fit, 2)), (fit, 1), (max(fit // 2, 1), 1)}
-        if walk.width < task.width:
-            shapes = {(8, 1), (4, 2), (2, 4)}
-        for length, unroll in shapes:
-            yield Direct(walk, _best_swept(walk, length), length, unroll)
+    yield _batched(scalar, 4, 4)
+    if WIDE:
+        yield _batched(scalar, 8, 2)
+        yield _batched(scalar, 8, 1)
+    kept = [index for index, axis in enumerate(task.axes) if axis.period > 1]
+    innermost = min(kept, key=lambda index: abs(task.axes[index].small_stride), default=0)
+    if kept and innermost != kept[0]:
+        yield _batched(scalar, 8, 2)._replace(swept=innermost, transposes=True)
+        if WIDE:
+            yield _batched(scalar, 4, 4)._replace(swept=innermost, transposes=True)
 
-
-def _vector_walks(task: Task) -> Iterator[Walk]:
-    line, *outer = task.axes
-    width = task.width
-    walks = [Walk(task, task.axes, width)]
-    if walks[0].access[0] is Access.SHIFTED:
-        narrower = (Walk(task, task.axes, w) for w in (4, 2) if w < width)
-        walks += [walk for walk in narrower if walk.access[0] is Access.ALIGNED][:1]
+    vector = Walk(task, task.axes, task.width)
+    if vector.access[0] is Access.ALIGNED and _holds_vectors(vector):
+        yield _batched(vector, 1, 4)
+    elif vector.access[0] is Access.SHIFTED:
+        narrower = (Walk(task, task.axes, width) for width in (4, 2) if width < task.width)
+        aligned = next((walk for walk in narrower if walk.access[0] is Access.ALIGNED), None)
+        if aligned and _holds_vectors(aligned):
+            yield _batched(aligned, 8, 1)
+            if WIDE:
+                yield _batched(aligned, 4, 2)
+                yield _batched(aligned, 16, 1)
+                yield _batched(aligned, 4, 1)
+        if _holds_vectors(vector):
+            yield _batched(vector, 2, 1)
+            if WIDE:
+                yield _batched(vector, 1, 2)
     if _has_short_runs(task):
-        walks.append(Walk(task, tuple(outer), width, run=line.extent))
-    for walk in walks:
-        period, shift = walk.axes[0].period, walk.axes[0].shift
-        wraps_a_vector = shift and (shift % walk.width or period % walk.width)
-        if period >= walk.width > 1 and not wraps_a_vector:
-            yield walk
+        runs = Walk(task, task.axes[1:], task.width, run=task.line.extent)
+        if _holds_vectors(runs):
+            yield _batched(runs, 1, 4)
+
+
+WIDE = False
+
+
+def _batched(walk: Walk, length: int, unroll: int) -> Direct:
+    """Sweeps of `length`, `unroll` at a time, or as near as the registers allow."""
+    loads = walk.loads_fitting(length * unroll)
+    length = min(length, loads)
+    swept = fullest([slots.number for slots in _all_slots(walk)], length)
+    return Direct(walk, swept, length, loads // length)
+
+
+def _holds_vectors(walk: Walk) -> bool:
+    """Whether the line's period has room for a vector, and its shift cuts none in two."""
+    period, shift, width = walk.axes[0].period, walk.axes[0].shift, walk.width
+    return period >= width > 1 and (shift == 0 or shift % width == period % width == 0)
 
 
 def _has_short_runs(task: Task) -> bool:
@@ -146,9 +165,5 @@ def _all_slots(walk: Walk) -> list[Slots]:
     return [Slots(ceil_div(walk.axes[0].period, walk.width), walk.width), *outer_slots(walk.axes)]
 
 
-def _blocks(slots: list[Slots], lanes: int) -> int:
-    return ceil_div(math.prod(each.count for each in slots) * lanes, _THREADS)
-
-
-def _best_swept(walk: Walk, length: int) -> int:
-    return fullest([slots.count for slots in _all_slots(walk)], length)
+def _blocks(slots: list[Slots]) -> int:
+    return ceil_div(math.prod(each.number for each in slots), _THREADS)

@@ -1,5 +1,6 @@
 """Geometry for `_kernels/rows.cu`."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -8,39 +9,47 @@ from ..modes import ceil_div, small_size
 from . import cost
 from .launch import WARP, Launch
 from .task import Task
-from .walk import MOST_TERMS_PER_THREAD, Slots, Sweep, Walk, log2, outer_slots
+from .walk import Slots, TileSweep, Walk, log2
+
+_LEAST_THREADS, _MOST_THREADS = 256, 1024
+_VECTORS_IN_A_SWEEP, _ELEMENTS_IN_A_SWEEP = 4, 8
+"""Eight vectors are no faster than four, and leave short rows more empty places."""
 
 
 class Rows(NamedTuple):
-    walk: Walk
-    sweep: Sweep
+    tiles: TileSweep
     lanes: int
-    threads: int
     splits: int = 1
 
     @property
+    def threads(self) -> int:
+        return max(self.lanes, _LEAST_THREADS)
+
+    @property
     def blocks(self) -> int:
-        return ceil_div(small_size(self.walk.task.axes) * self.lanes, self.threads)
+        return ceil_div(small_size(self.tiles.walk.task.axes) * self.lanes, self.threads)
 
     def work(self) -> cost.Work:
-        walk, task = self.walk, self.walk.task
+        walk, task = self.tiles.walk, self.tiles.walk.task
         size, out_size = task.big[0].dtype.size, task.out.dtype.size
-        rounds = ceil_div(walk.sweeps(self.sweep), self.lanes * self.splits)
-        reads, lanes = [], float(self.lanes)
-        for index, axis in enumerate(walk.axes):
-            tiles = ceil_div(axis.tiles, self.sweep.length if index == self.sweep.axis else 1)
-            reads.append((min(tiles, lanes), axis.period * axis.stride * size))
-            lanes /= reads[-1][0]
-        reads += [(lanes, 0), *((axis.period, axis.stride * size) for axis in task.axes)]
-        writes = [(self.lanes, 0), *((axis.period, axis.small_stride * out_size) for axis in task.axes)]
+        rounds = ceil_div(self.tiles.total, self.lanes * self.splits)
+        positions = cost.shared_out(self.threads / self.lanes, (a.period for a in task.axes))
+        positions[0] *= walk.width
+        lanes = cost.shared_out(self.lanes, self.tiles.counts)
+        reads = [(n, axis.period * axis.stride * size) for n, axis in zip(lanes, walk.axes)]
+        reads += [(self.lanes / math.prod(lanes), 0)]
+        reads += [(axis.period, axis.stride * size) for axis in task.axes]
+        writes = [(self.lanes, 0), *((a.period, a.small_stride * out_size) for a in task.axes)]
         shuffles = log2(self.lanes) + 4 * (self.lanes > WARP)
         return cost.Work(
             walk,
             self.blocks * self.splits,
             self.threads,
             task.bytes_written * self.splits,
+            cost.burst(walk, positions, cost.tiles_at_once(self.tiles, self.lanes, self.splits)),
             rounds,
-            self.sweep.length,
+            batch=self.tiles.sweep.length,
+            sums=walk.width,
             overhead=50 + 10 * walk.rank + rounds * (6 + 9 * walk.rank) + 6 * shuffles,
             reads=reads,
             sectors_written=cost.touched(writes, out_size, cost.SECTOR) * min(WARP / self.lanes, 1),
@@ -48,12 +57,12 @@ class Rows(NamedTuple):
         )
 
     def launch(self) -> Launch:
-        line = self.walk.task.line
-        return self.walk.launch(
+        walk = self.tiles.walk
+        return walk.launch(
             "rows",
-            slots=[Slots(line.period), *outer_slots(self.walk.axes)],
-            sweep=self.sweep,
-            line_out=line,
+            slots=[Slots(axis.period) for axis in walk.task.axes],
+            sweep=self.tiles.sweep,
+            line_out=walk.task.line,
             grid=(self.blocks, self.splits),
             threads=self.threads,
             fields=(log2(self.lanes),),
@@ -62,19 +71,16 @@ class Rows(NamedTuple):
 
 
 def schemes(task: Task, gpu: Gpu, split: bool) -> Iterator[Rows]:
-    line = task.line
-    walks = [Walk(task, task.axes, 1)]
+    line, *outer = task.axes
+    sweeps = [Walk(task, task.axes, 1).tile_sweep(_ELEMENTS_IN_A_SWEEP)]
     if line.period == 1 and line.extent >= task.width > 1:
-        walks.append(Walk(task, (line._replace(period=task.width), *task.axes[1:]), task.width))
-    for walk in walks:
-      for length in {walk.loads_fitting(32, 4), walk.loads_fitting(32, 8)}:
-        sweep = walk.sweep_of_tiles(length)
-        sweeps = walk.sweeps(sweep)
-        for lanes in (1 << bits for bits in range(min(log2(sweeps), 10) + 1)):
-          for threads in {max(lanes, 128), max(lanes, 256)}:
-            rows, each = Rows(walk, sweep, lanes, threads), ceil_div(sweeps, lanes)
-            if not split and each * length <= MOST_TERMS_PER_THREAD:
-                yield rows
-            elif split and lanes in (1, 256, 1024) and threads >= 256:
-                for splits in cost.split_counts(rows.blocks, rows.threads, each, length, gpu):
-                    yield rows._replace(splits=splits)
+        walk = Walk(task, (line._replace(period=task.width), *outer), task.width)
+        sweeps.append(walk.tile_sweep(_VECTORS_IN_A_SWEEP))
+    for tiles in sweeps:
+        for bits in range(min(log2(tiles.total), log2(_MOST_THREADS)) + 1):
+            whole = Rows(tiles, 1 << bits)
+            if split and whole.lanes not in (1, _LEAST_THREADS, _MOST_THREADS):
+                continue
+            threads = whole.blocks * whole.threads
+            for splits in cost.split_counts(split, threads, tiles, whole.lanes, gpu):
+                yield whole._replace(splits=splits)

@@ -8,19 +8,26 @@ from ..._dtypes import DTYPES, DType, accumulator
 from ..._layout import VECTOR_BYTES, reach
 from ..._problem import Spread
 from ..gpu import Gpu
-from ..modes import Axes, axes_of, big_size, ceil_div, round_up, simplify, unit_axis
+from ..modes import Axes, Axis, axes_of, big_size, ceil_div, round_up, simplify, unit_axis
 from .launch import Access, Divisor, Launch, Operand, Variant, compiled_rank, index_bits, span
 
 _THREADS = 256
 _UNROLL = 4
 _MOST_WIDTH = 8
-_MOST_STEPS = 8
+_MOST_STEPS = {Access.SAME: 8, Access.ALIGNED: 4, Access.STRIDED: 16}
+"""For each way to load the source. A gather costs some 200 instructions to set up."""
 
 
 class Operation(Enum):
     COPY = "copy"
     ADD = "add"
     MULTIPLY = "multiply"
+
+
+class Motion(Enum):
+    STAY = "stay"
+    SLIDE = "slide"
+    WRAP = "wrap"
 
 
 def plan_spread(problem: Spread, gpu: Gpu) -> tuple[Launch, ...]:
@@ -31,7 +38,8 @@ def plan_spread(problem: Spread, gpu: Gpu) -> tuple[Launch, ...]:
     src = Operand(problem.src.dtype, problem.src.misalignment)
     axes = simplify(axes_of(problem.tiling, problem.src, layouts), len(big))
     width = _width(axes, big[0])
-    layers = _layers_per_step(axes, width, gpu)
+    src_access = _src_access(axes, src, width)
+    layers = _layers_per_step(axes, width, _MOST_STEPS[src_access], gpu)
     *inner, outer = axes
     size, slab = big_size(axes), layers * big_size(tuple(inner))
     padding = [unit_axis(len(big))] * (compiled_rank(len(axes)) - len(axes) if inner else 0)
@@ -41,7 +49,7 @@ def plan_spread(problem: Spread, gpu: Gpu) -> tuple[Launch, ...]:
     geometry = (
         tiling_struct(padded),
         tuple(axis.strides for axis in padded),
-        axes[0].strides,
+        axes[0].strides[-1],
         x_end,
         size,
         slab,
@@ -62,8 +70,8 @@ def plan_spread(problem: Spread, gpu: Gpu) -> tuple[Launch, ...]:
         "UNROLL": _UNROLL,
         "SPREAD_THREADS": _THREADS,
         "X_ACCESS": Access.ALIGNED if copies else _x_access(axes, big[-1], width),
-        "SRC_ACCESS": _src_access(axes, src, width),
-        "SRC_STAYS": layers % outer.period == 0,
+        "SRC_ACCESS": src_access,
+        "MOTION": _motion(outer, layers, size % width == 0),
     }
     bits = index_bits(
         (size + _UNROLL * slab) // 2,
@@ -72,7 +80,7 @@ def plan_spread(problem: Spread, gpu: Gpu) -> tuple[Launch, ...]:
         size,
     )
     variant = Variant("spread", bits, tuple(settings.items()))
-    grid = ceil_div(slab, width * _THREADS), 1
+    grid = ceil_div(min(slab, size), width * _THREADS), 1
     detail = f"{ceil_div(size, slab)} steps of {width} elements"
     moved = problem.src.nbytes + sum(layout.nbytes for layout in layouts)
     return (Launch(variant, grid, _THREADS, 0, geometry, detail, moved),)
@@ -97,15 +105,23 @@ def _even_axes(axes: Axes) -> int:
     return next((count for count, (a, b) in pairs if not b.continues(a)), len(axes))
 
 
-def _layers_per_step(axes: Axes, width: int, gpu: Gpu) -> int:
+def _layers_per_step(axes: Axes, width: int, most_steps: int, gpu: Gpu) -> int:
     """How far a thread moves along the outermost axis from one step to the next."""
     outer, layer = axes[-1], big_size(axes[:-1])
     threads_wanted = gpu.multiprocessors * gpu.threads_per_multiprocessor // 2
-    steps = min(max(big_size(axes) // width // threads_wanted, 1), _MOST_STEPS)
+    steps = min(max(big_size(axes) // width // threads_wanted, 1), most_steps)
     least = ceil_div(outer.extent, steps)
     whole_vectors = width // math.gcd(layer, width)
     whole_periods = math.lcm(whole_vectors, outer.period)  # The sources then stay in registers.
     return round_up(least, whole_periods if whole_periods <= 2 * least else whole_vectors)
+
+
+def _motion(outer: Axis, layers: int, whole_vectors: bool) -> Motion:
+    """A last vector that runs past the end would slide out of the source."""
+    if layers % outer.period == 0 or layers >= outer.extent:
+        return Motion.STAY
+    slides = whole_vectors and outer.shift + outer.extent <= outer.period
+    return Motion.SLIDE if slides else Motion.WRAP
 
 
 def _x_access(axes: Axes, x: Operand, width: int) -> Access:

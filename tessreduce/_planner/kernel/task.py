@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
 from ..._dtypes import COMPLEX128, FLOAT64, DType
 from ..._layout import VECTOR_BYTES
@@ -26,7 +28,8 @@ _MOST_SUM_BYTES = 32
 """Of one vector of sums: a block of 1,024 then fits 48 KB of shared memory, padding included."""
 
 
-class Task(NamedTuple):
+@dataclass(frozen=True)
+class Task:
     axes: Axes
     big: tuple[Operand, ...]
     """The gradient, then the weight and the echo, if there are any."""
@@ -50,13 +53,13 @@ class Task(NamedTuple):
         )
         if echo:
             echo_axes = simplify(axes_of(problem.tiling, echo.factor, [echo.out]))
-            task = task._replace(factor=echo.factor.dtype, echo_axes=echo_axes)
+            task = replace(task, factor=echo.factor.dtype, echo_axes=echo_axes)
         if problem.grad.size == 0:
             return task._without_terms()
         for index, axis in enumerate(task.axes):
             if axis.stride < 0:
                 task = task._reversed(index)
-        return task._replace(axes=simplify(task.axes, len(big)))
+        return replace(task, axes=simplify(task.axes, len(big)))
 
     @property
     def line(self) -> Axis:
@@ -67,11 +70,11 @@ class Task(NamedTuple):
         """The elements of a full vector."""
         return min(VECTOR_BYTES // self.big[0].dtype.size, _MOST_SUM_BYTES // self.sum.size)
 
-    @property
+    @cached_property
     def bytes_read(self) -> int:
         """With the echo's, which is written alongside."""
         return sum(
-            operand.dtype.size * math.prod(a.extent for a in self.axes if a.strides[i] or not a.extent)
+            operand.dtype.size * math.prod(axis.extent for axis in self.axes if axis.strides[i])
             for i, operand in enumerate(self.big)
         )
 
@@ -80,14 +83,14 @@ class Task(NamedTuple):
         """Of the gradient, as if it were dense."""
         return big_size(self.axes) * self.big[0].dtype.size
 
-    @property
+    @cached_property
     def bytes_written(self) -> int:
         return small_size(self.axes) * self.out.dtype.size
 
     def head(self, periods: Sequence[int]) -> Self:
         """The same terms, summed only as far as `periods`, into scratch."""
         axes = simplify(split_in_two(self.axes, periods)[0], len(self.big))
-        return self._replace(axes=axes, out=Operand(self.sum), accumulate=False)
+        return replace(self, axes=axes, out=Operand(self.sum), accumulate=False)
 
     def rest(self, periods: Sequence[int], splits: int) -> "Task":
         """What is left to do after `head`, which wrote `splits` arrays of partial sums."""
@@ -102,14 +105,15 @@ class Task(NamedTuple):
         """An empty gradient: every output is a sum over one axis of extent 0."""
         nowhere = (0,) * len(self.big)
         kept = [Axis(a.period, a.period, 0, nowhere, a.small_stride) for a in self.axes]
-        return self._replace(axes=(*simplify(kept, len(nowhere)), Axis(0, 1, 0, nowhere, 0)))
+        return replace(self, axes=(*simplify(kept, len(nowhere)), Axis(0, 1, 0, nowhere, 0)))
 
     def _reversed(self, index: int) -> Self:
         """Walks an axis from its other end, and the result's to match, to make its stride positive."""
         extent, period, shift, strides, small_stride = self.axes[index]
         backwards = tuple(-stride for stride in strides)
         axis = Axis(extent, period, (-extent - shift) % period, backwards, -small_stride)
-        return self._replace(
+        return replace(
+            self,
             axes=(*self.axes[:index], axis, *self.axes[index + 1 :]),
             big=tuple(
                 operand._replace(start=operand.start + (extent - 1) * stride)

@@ -15,11 +15,14 @@ from .task import Task
 MOST_TERMS_PER_THREAD = 1024
 """Keeps the error of a float32 running sum near 3e-7."""
 
+_LOAD_REGISTERS = 32
+"""Half of what a thread has in a block of 1,024. The indices of a high rank take most of them."""
+
 
 class Slots(NamedTuple):
-    """How an axis's period is shared out: `count` slots, `spacing` positions apart."""
+    """How an axis's period is shared out: `number` slots, `spacing` positions apart."""
 
-    count: int  # type: ignore[assignment]
+    number: int
     spacing: int = 1
 
 
@@ -50,7 +53,7 @@ class Walk:
             return (Access.RUNS,)
         return tuple(map(self._access, range(len(self.task.big))))
 
-    @property
+    @cached_property
     def whole(self) -> bool:
         """Whether no vector is cut short."""
         return self._starts_on_vectors and self.axes[0].extent % self.width == 0
@@ -89,20 +92,19 @@ class Walk:
             total += sizes.get(access, vector * self.run)
         return total
 
-    def loads_fitting(self, registers: int, most: int) -> int:
-        """How many vectors of terms fit `registers`: a power of two, from 1 to `most`."""
+    def loads_fitting(self, most: int) -> int:
+        """How many vectors of terms a thread can load at once: a power of two, up to `most`."""
+        registers = _LOAD_REGISTERS if self.rank <= 8 else _LOAD_REGISTERS // 4
         return 1 << (min(max(registers // self.registers, 1), most).bit_length() - 1)
 
-    def sweep_of_tiles(self, length: int) -> Sweep:
+    def tile_sweep(self, most: int) -> "TileSweep":
         """Along the axis whose tiles leave the fewest places empty; the outermost of equals."""
-        index = fullest([axis.tiles for axis in self.axes], length)
-        axis = self.axes[index]
-        return Sweep(index, length, ceil_div(axis.tiles, length) * axis.period)
-
-    def sweeps(self, sweep: Sweep) -> int:
-        """How many sweeps of tiles cover a slot."""
-        tiles = self.axes[sweep.axis].tiles
-        return self.terms // tiles * ceil_div(tiles, sweep.length)
+        length = self.loads_fitting(most)
+        counts = [axis.tiles for axis in self.axes]
+        index = fullest(counts, length)
+        counts[index] = ceil_div(counts[index], length)
+        sweep = Sweep(index, length, counts[index] * self.axes[index].period)
+        return TileSweep(self, sweep, counts, math.prod(counts))
 
     def launch(
         self,
@@ -124,7 +126,10 @@ class Walk:
         bits = index_bits(
             *(span(self.axes, index) for index in range(len(task.big))),
             *(max(axis.extent, axis.period) for axis in self.axes),
-            *(sum(abs(a.small_stride) * a.period for a in axes) for axes in (task.axes, task.echo_axes)),
+            *(
+                sum(abs(a.small_stride) * a.period for a in axes)
+                for axes in (task.axes, task.echo_axes)
+            ),
             sweep.length * sweep.step // 2,
             grid[0] * threads,
             grid[1] * small_size(task.axes),
@@ -197,7 +202,7 @@ class Walk:
         axes += [_axis_struct(padding, 1, Slots(1), padding)] * (self.rank - len(axes))
         jump = tuple(sweep.step * stride for stride in swept.strides)
         return (
-            math.prod(each.count for each in slots),
+            math.prod(each.number for each in slots),
             math.prod(tiles),
             (sweep.axis, swept.extent, sweep.step, 0 if sweep.axis else sweep.step, jump),
             task.out.start,
@@ -207,6 +212,16 @@ class Walk:
             tuple(axes),
             tiling_struct((*task.echo_axes, *[padding] * (self._echo_rank - len(task.echo_axes)))),
         )
+
+
+class TileSweep(NamedTuple):
+    """A sweep over a slot's tiles, as rows and columns make them."""
+
+    walk: Walk
+    sweep: Sweep
+    counts: Sequence[int]
+    """For each axis, at how many of its tiles a sweep starts."""
+    total: int
 
 
 def outer_slots(axes: Axes) -> list[Slots]:
@@ -230,5 +245,5 @@ def log2(n: int) -> int:
 
 
 def _axis_struct(axis: Axis, tiles: int, slots: Slots, out: Axis) -> tuple[Any, ...]:
-    divisors = Divisor(tiles), Divisor(slots.count)
+    divisors = Divisor(tiles), Divisor(slots.number)
     return axis.extent, axis.period, *divisors, slots.spacing, axis.strides, out_struct(out)

@@ -1,0 +1,67 @@
+"""`python -m tessreduce`."""
+
+import pytest
+
+import tessreduce
+from tessreduce import _demo
+from tessreduce._cli import main
+
+
+@pytest.mark.parametrize("dims", ["512,1,1", "512x1x1", "(512, 1, 1)", "[512,1,1]", "512 1 1"])
+def test_explain_prints_the_plan(dims, capsys):
+    assert main(["explain", "262144,3,3", dims]) == 0
+    plan = tessreduce.plan(tessreduce.ArraySpec((262144, 3, 3)), (512, 1, 1))
+    assert capsys.readouterr().out == f"{plan}\n"
+
+
+def test_explain_takes_the_options_of_plan(capsys):
+    options = (
+        "--dtype float64 --batch-dims 1 --offset=-1 --strides 1,4,40 --backend cutensor,kernel"
+    )
+    assert main(["explain", "4,10,9", "(3, 2,)", *options.split()]) == 0
+    grad = tessreduce.ArraySpec((4, 10, 9), "float64", element_strides=(1, 4, 40))
+    plan = tessreduce.plan(grad, (3, 2), batch_dims=1, offset=-1, backend=("cutensor", "kernel"))
+    assert capsys.readouterr().out == f"{plan}\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ("explain 8,3 2,1,1", "has 3 axes"),
+        ("explain 8,3 2.5,1", "whole numbers"),
+        ("explain 8,3 2,,1", "whole numbers"),
+        ("explain 8,3 2,-1", "negative"),
+        ("explain 8,3 0,1", "extent of 0"),
+        ("explain 8,3", "src_dims"),
+        ("explain 8 2 --dtype text", "not supported"),
+        ("explain 8 2 --backend fast", "unknown"),
+        ("explain 8 2 --dtype int8 --backend cutensor", "integer"),
+        ("frobnicate", "explain"),
+    ],
+)
+def test_bad_input_prints_one_line_and_exits_2(arguments, complaint, capsys):
+    with pytest.raises(SystemExit) as exit_:
+        main(arguments.split())
+    printed = capsys.readouterr()
+    assert (exit_.value.code, printed.out, printed.err.count("\n")) == (2, "", 1)
+    assert complaint in printed.err
+
+
+def test_the_demo_reports_plans_and_checked_times(capsys):
+    assert main([]) == 0
+    printed = capsys.readouterr().out
+    assert all(word in printed for word in ("CuPy", "cuTENSOR", "GPU", "abcd->ac", "GB/s"))
+    assert printed.count("correct") >= 2
+
+
+@pytest.mark.cutensor
+def test_the_demo_runs_both_cuda_backends(capsys):
+    assert main([]) == 0
+    timed = [line.split()[0] for line in capsys.readouterr().out.splitlines() if "GB/s" in line]
+    assert timed == ["kernel", "cutensor"] * 2
+
+
+def test_the_demo_fails_on_a_wrong_result(capsys, monkeypatch):
+    monkeypatch.setattr(_demo, "backward", lambda *a, **k: tessreduce.backward(*a, **k) * 1.001)
+    assert main([]) == 1
+    assert "WRONG" in capsys.readouterr().out

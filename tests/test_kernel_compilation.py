@@ -1,0 +1,114 @@
+"""NVRTC and the disk cache, neither of which needs a GPU."""
+
+import importlib
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from support.processes import run_code
+from support.variants import ROLES, specimens
+
+import tessreduce
+
+pytestmark = pytest.mark.needs("cupy")
+
+ELF_MAGIC = b"\x7fELF"
+
+
+@pytest.fixture
+def compiler(tmp_path, monkeypatch):
+    monkeypatch.setenv("TESSREDUCE_CACHE_DIR", str(tmp_path / "cache"))
+    return importlib.import_module("tessreduce._cuda.compiler")
+
+
+def variant_for(shape, src_dims, of="float32", **options):
+    plan = tessreduce.plan(tessreduce.ArraySpec(shape, of), src_dims, backend="kernel", **options)
+    return plan._steps[0].variant
+
+
+@pytest.fixture
+def variant():
+    return variant_for((64, 4096), (64, 1))
+
+
+@pytest.mark.xdist_group("specimens")
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90", "sm_100"])
+@pytest.mark.parametrize("role", ROLES)
+def test_every_family_compiles(compiler, role, architecture):
+    variants = {kind[0]: s.launches[0].variant for kind, s in specimens(role, "bfloat16").items()}
+    assert set(variants) in ({"rows", "columns", "direct"}, {"spread"})
+    for each in variants.values():
+        assert compiler.compile_source(each.source(), architecture).startswith(ELF_MAGIC)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "result"),
+    [
+        *[(half, "float64") for half in ("float16", "bfloat16")],
+        *[("float64", half) for half in ("float16", "bfloat16")],
+        ("complex64", "complex128"),
+        ("uint16", "int8"),
+    ],
+)
+def test_conversions_compile_for_an_old_gpu_too(compiler, dtype, result):
+    source = variant_for((64, 4099), (1, 4099), dtype, dtype=result).source()
+    assert compiler.compile_source(source, "sm_75").startswith(ELF_MAGIC)
+
+
+def test_an_unknown_gpu_names_the_remedy(compiler, variant):
+    with pytest.raises(RuntimeError, match=r"sm_990.*pip install"):
+        compiler.cubin(variant, "sm_990")
+
+
+class TestDiskCache:
+    def test_a_second_request_compiles_nothing(self, compiler, variant, monkeypatch):
+        image = compiler.cubin(variant, "sm_90")
+        monkeypatch.delattr(compiler, "compile_source")
+        assert compiler.cubin(variant, "sm_90") == image
+
+    def test_the_architecture_and_included_files_are_in_the_key(
+        self, compiler, variant, monkeypatch
+    ):
+        compiler.cubin(variant, "sm_90")
+        compiler.cubin(variant, "sm_80")
+        files = compiler._kernel_files()
+        monkeypatch.setitem(files, "indices.cuh", files["indices.cuh"] + "// edited\n")
+        compiler.cubin(variant, "sm_90")
+        assert len(list(compiler.cache_directory().iterdir())) == 3
+
+    @pytest.mark.parametrize(
+        "damage",
+        [
+            lambda b: b"",
+            lambda b: b[: len(b) // 2],
+            lambda b: b[:99] + bytes([b[99] ^ 1]) + b[100:],
+        ],
+        ids=["empty", "truncated", "one-bit"],
+    )
+    def test_a_corrupt_file_is_replaced(self, compiler, variant, damage):
+        image = compiler.cubin(variant, "sm_90")
+        (path,) = compiler.cache_directory().iterdir()
+        intact = path.read_bytes()
+        path.write_bytes(damage(intact))
+        assert compiler.cubin(variant, "sm_90") == image
+        assert path.read_bytes() == intact
+
+    @pytest.mark.parametrize("fault", ["read-only", "a file"])
+    def test_an_unwritable_cache_is_done_without(self, compiler, variant, fault):
+        """Root may write to a read-only folder, but not even root to a file in its place."""
+        folder = compiler.cache_directory()
+        folder.mkdir(mode=0o500) if fault == "read-only" else folder.touch()
+        assert compiler.cubin(variant, "sm_90").startswith(ELF_MAGIC)
+
+    def test_processes_that_compile_at_once_agree(self, compiler, variant):
+        script = """
+            import tessreduce
+            from tessreduce._cuda import compiler
+
+            plan = tessreduce.plan(tessreduce.ArraySpec((64, 4096)), (64, 1), backend="kernel")
+            print(len(compiler.cubin(plan._steps[0].variant, "sm_90")))
+        """
+        with ThreadPoolExecutor() as pool:
+            sizes = set(map(int, pool.map(run_code, [script] * 3)))
+        assert len(os.listdir(compiler.cache_directory())) == 1
+        assert sizes == {len(compiler.cubin(variant, "sm_90"))}
