@@ -230,7 +230,7 @@ def _check_out(framework: Framework, out: Array, **inputs: Array | None) -> None
 
 
 def _describe(**given: Array) -> tuple[Framework, dict[str, Layout]]:
-    """The layouts of arrays and `ArraySpec`s, and the arrays' framework (NumPy if all are specs)."""
+    """The arrays' framework (NumPy if all are specs), and the layout of each array or spec."""
     specs = {name: each for name, each in given.items() if isinstance(each, ArraySpec)}
     arrays = {name: each for name, each in given.items() if name not in specs}
     framework: Framework = NUMPY

@@ -1,6 +1,6 @@
 """Markers, switches and Hypothesis profiles.
 
-pytest -n auto --dist loadgroup    the default suite
+pytest -n auto                     the default suite
 --require-gpu                      fail, rather than skip, where a GPU test can't run
 --stress                           add the stress tests
 --hypothesis-profile=thorough      many more examples, new ones on each run, with shrinking

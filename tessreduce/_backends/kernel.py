@@ -20,7 +20,7 @@ _FUNCTIONS: dict[tuple[Variant, Device], int] = {}
 _LOADING = threading.Lock()
 
 
-class _Kernel:
+class Kernel:
     """A loaded `Launch`. Every kernel takes a struct of addresses and a struct of geometry."""
 
     def __init__(self, launch: Launch, device: Device) -> None:
@@ -45,7 +45,7 @@ class _Program:
         self._framework = framework
         self._device = device_named(out.device)
         self._allocate = framework.allocator(out)
-        self._kernels = [_Kernel(launch, self._device) for launch in launches]
+        self._kernels = [Kernel(launch, self._device) for launch in launches]
         *self._scratch_offsets, self._scratch_bytes = accumulate(
             (launch.scratch_bytes for launch in launches[:-1]), initial=0
         )

@@ -1,7 +1,7 @@
 """Plans for our own kernels: lists the ways to run a fold, and takes the one that costs least."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import product
 from operator import itemgetter
 from typing import NamedTuple
@@ -14,7 +14,10 @@ from . import columns, cost, direct, rows
 from .launch import Launch
 from .task import Task
 
-_FAMILIES = (rows.schemes, columns.schemes, direct.schemes)
+_Family = Callable[[Task, Gpu, bool], Iterator[cost.Scheme]]
+"""Lists its ways to run a task: in one part, or with the flag set in several."""
+
+_FAMILIES: tuple[_Family, ...] = (rows.schemes, columns.schemes, direct.schemes)
 
 _FINISH_MICROSECONDS, _FINISH_PASSES = 1.35, 2.5
 """What later launches take: a small one's time, and so many passes over the scratch."""
@@ -33,22 +36,29 @@ class Option(NamedTuple):
     scratch_bytes: int = 0
 
     def microseconds(self, gpu: Gpu) -> float:
-        finish = _FINISH_MICROSECONDS + _FINISH_PASSES * self.scratch_bytes / gpu.bandwidth
-        return cost.microseconds(self.scheme.work(), gpu) + (finish if self.periods else 0)
+        return cost.microseconds(self.scheme.work(), gpu) + self.finish_microseconds(gpu)
+
+    def finish_microseconds(self, gpu: Gpu) -> float:
+        if self.periods is None:
+            return 0.0
+        return _FINISH_MICROSECONDS + _FINISH_PASSES * self.scratch_bytes / gpu.bandwidth
 
 
 def plan_fold(problem: Fold, gpu: Gpu) -> tuple[Launch, ...]:
-    """Its scratch stays within an eighth of the gradient, plus 2 MB."""
-    return _plan(Task.of(problem), gpu, problem.grad.nbytes // 8 + 2_000_000)
+    return _plan(Task.of(problem), gpu, scratch_limit(problem))
 
 
-def launches(task: Task, first: Option, gpu: Gpu, scratch_limit: int) -> tuple[Launch, ...]:
+def scratch_limit(problem: Fold) -> int:
+    return problem.grad.nbytes // 8 + 2_000_000
+
+
+def launches(task: Task, first: Option, gpu: Gpu, spare_bytes: int) -> tuple[Launch, ...]:
     """`first`, and the best way to finish after it."""
     launch = first.scheme.launch()
     if first.periods is None:
         return (launch,)
     scratch_bytes = round_up(first.scratch_bytes, SCRATCH_ALIGNMENT)
-    rest = _plan(task.rest(first.periods, first.scheme.splits), gpu, scratch_limit - scratch_bytes)
+    rest = _plan(task.rest(first.periods, first.scheme.splits), gpu, spare_bytes - scratch_bytes)
     return (launch._replace(scratch_bytes=scratch_bytes), *rest)
 
 
@@ -58,9 +68,9 @@ def whole_options(task: Task, gpu: Gpu) -> Iterator[Option]:
         yield from map(Option, schemes(task, gpu, False))
 
 
-def partial_options(task: Task, gpu: Gpu, scratch_limit: int) -> Iterator[Option]:
+def partial_options(task: Task, gpu: Gpu, spare_bytes: int) -> Iterator[Option]:
     """The first launches that leave far less to do, and room for the scratch of the next."""
-    limit = min(scratch_limit * 7 // 8, task.nominal_bytes // 4)
+    limit = min(spare_bytes * 7 // 8, task.nominal_bytes // 4)
     own = tuple(axis.period for axis in task.axes)
     for periods in _halfway_periods(task) if most_terms(task.axes) else []:
         head = task.head(periods)
@@ -72,19 +82,20 @@ def partial_options(task: Task, gpu: Gpu, scratch_limit: int) -> Iterator[Option
                     yield Option(scheme, periods, scratch_bytes)
 
 
-def _plan(task: Task, gpu: Gpu, scratch_limit: int) -> tuple[Launch, ...]:
+def _plan(task: Task, gpu: Gpu, spare_bytes: int) -> tuple[Launch, ...]:
     timed = [(option.microseconds(gpu), option) for option in whole_options(task, gpu)]
     least_for_two = _LEAST_FOR_TWO_MICROSECONDS + task.bytes_read / gpu.bandwidth
     if all(microseconds > least_for_two for microseconds, _ in timed):
-        options = partial_options(task, gpu, scratch_limit)
+        options = partial_options(task, gpu, spare_bytes)
         timed += [(option.microseconds(gpu), option) for option in options]
-    return launches(task, min(timed, key=itemgetter(0))[1], gpu, scratch_limit)
+    return launches(task, min(timed, key=itemgetter(0))[1], gpu, spare_bytes)
 
 
 def _halfway_periods(task: Task) -> Iterator[tuple[int, ...]]:
     """Where a first launch might stop. Sparing the inner axes makes the line long and flat."""
     axes, width = task.axes, task.width
-    for spared in range(min(len(axes), _MOST_SPARED_AXES + 1)):
+    step = _MOST_SPARED_AXES if task.has_many_axes else 1
+    for spared in range(0, min(len(axes), _MOST_SPARED_AXES + 1), step):
         if spared and axes[spared - 1].tiles == 1:
             continue
         periods = [

@@ -154,7 +154,7 @@ def _windows(task: Task) -> Iterator[Window]:
     width, unit = task.width, unit_axis(len(task.big))
     most = _BLOCK_THREADS[-1] * width
     plain = Walk(task, task.axes, width)
-    for vectors in _WINDOW_VECTORS:
+    for vectors in [WARP] if task.has_many_axes else _WINDOW_VECTORS:
         wanted = vectors * width
         if line.period >= wanted // 2:
             yield Window(plain, unit, _even_share(line.period, wanted, width), line)

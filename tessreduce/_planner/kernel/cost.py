@@ -12,9 +12,6 @@ from .walk import MOST_TERMS_PER_THREAD, TileSweep, Walk
 
 SECTOR, CACHE_LINE = 32, 128
 
-LAUNCH_MICROSECONDS = 0.9
-"""What even an empty kernel takes."""
-
 _REGISTERS_PER_MULTIPROCESSOR = 65536
 _MOST_BLOCKS_PER_MULTIPROCESSOR = 32
 _MOST_SPLITS = 65535
@@ -25,8 +22,9 @@ Pattern = Iterable[tuple[float, int]]
 
 
 class Causes(NamedTuple):
-    """What a launch's time is made of. All but `last_wave` are in microseconds at nominal rates."""
+    """What a launch's time is made of. Most are in microseconds at the GPU's nominal rates."""
 
+    launch: float
     memory: float
     short_bursts: float
     """DRAM serves long contiguous reads best."""
@@ -49,8 +47,8 @@ class Causes(NamedTuple):
     """The last three are one thread's own, and decide small problems."""
 
 
-_WEIGHTS = Causes(0.963, 0.2, 0.056, 0.064, 0.27, 0.33, 0.156, 0.18, 0.35, 0.79, 1.9, 3.2, 30)
-"""A non-negative least-squares fit to launches timed on an H200."""
+WEIGHTS = Causes(0.9, 0.963, 0.2, 0.056, 0.064, 0.27, 0.33, 0.156, 0.18, 0.35, 0.79, 1.9, 3.2, 30)
+"""From `python -m bench fit` on an H200."""
 
 
 class Work(NamedTuple):
@@ -88,7 +86,7 @@ class Scheme(Protocol):
 
 
 def microseconds(work: Work, gpu: Gpu) -> float:
-    return LAUNCH_MICROSECONDS + sum(map(operator.mul, _WEIGHTS, causes(work, gpu)))
+    return float(sum(map(operator.mul, WEIGHTS, causes(work, gpu))))
 
 
 def causes(work: Work, gpu: Gpu) -> Causes:
@@ -105,6 +103,7 @@ def causes(work: Work, gpu: Gpu) -> Causes:
     memory = (task.bytes_read + work.bytes_written) / gpu.bandwidth
     issue = one_cycle_a_warp * (loads * per_load + work.overhead)
     return Causes(
+        launch=1,
         memory=memory,
         short_bursts=memory / math.sqrt(work.burst),
         looping=memory * (work.rounds > 1),
@@ -128,10 +127,13 @@ def causes(work: Work, gpu: Gpu) -> Causes:
 
 def touched(pattern: Pattern, item_bytes: int, grain: int) -> float:
     """About how many `grain`-byte pieces of memory a warp touches at once."""
-    pattern = list(pattern)
-    used = shared_out(WARP, (count for count, _ in pattern))
+    threads, steps = float(WARP), []
+    for count, stride in pattern:
+        if count > 1 and threads > 1:
+            steps.append((abs(stride), min(count, threads)))
+            threads /= count
     pieces, length = 1.0, float(item_bytes)
-    for stride, count in sorted((abs(stride), count) for (_, stride), count in zip(pattern, used)):
+    for stride, count in sorted(steps):
         if stride <= max(length, grain):
             length += (count - 1) * stride
         else:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ..gpu import Gpu
 from ..modes import ceil_div
 from . import cost
-from .launch import WARP, Access, Launch
+from .launch import Access, Launch
 from .task import Task
 from .walk import MOST_TERMS_PER_THREAD, Slots, Sweep, Walk, fullest, out_struct, outer_slots
 

@@ -2,6 +2,7 @@
 
 import math
 from enum import Enum
+from itertools import pairwise
 from typing import Any
 
 from ..._dtypes import DTYPES, DType, accumulator
@@ -101,7 +102,7 @@ def _width(axes: Axes, out: Operand) -> int:
 
 def _even_axes(axes: Axes) -> int:
     """How many inner axes run on from each other in every big array."""
-    pairs = enumerate(zip(axes, axes[1:]), 1)
+    pairs = enumerate(pairwise(axes), 1)
     return next((count for count, (a, b) in pairs if not b.continues(a)), len(axes))
 
 

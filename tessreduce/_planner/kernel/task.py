@@ -66,6 +66,11 @@ class Task:
         return self.axes[0]
 
     @property
+    def has_many_axes(self) -> bool:
+        """Such a task is rare and slow to weigh, so fewer ways to run it are tried."""
+        return len(self.axes) > 8
+
+    @property
     def width(self) -> int:
         """The elements of a full vector."""
         return min(VECTOR_BYTES // self.big[0].dtype.size, _MOST_SUM_BYTES // self.sum.size)
@@ -108,7 +113,7 @@ class Task:
         return replace(self, axes=(*simplify(kept, len(nowhere)), Axis(0, 1, 0, nowhere, 0)))
 
     def _reversed(self, index: int) -> Self:
-        """Walks an axis from its other end, and the result's to match, to make its stride positive."""
+        """Walks an axis from its other end, and the result's to match, for a positive stride."""
         extent, period, shift, strides, small_stride = self.axes[index]
         backwards = tuple(-stride for stride in strides)
         axis = Axis(extent, period, (-extent - shift) % period, backwards, -small_stride)
