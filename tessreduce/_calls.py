@@ -17,7 +17,7 @@ from ._arguments import (
 )
 from ._dtypes import DType, is_read_as
 from ._frameworks import check_same_kind, framework_of
-from ._frameworks.base import Array, Framework, Signature
+from ._frameworks.base import Array, Framework, Runner, Signature
 from ._frameworks.numpy import NUMPY
 from ._layout import Layout, Shape
 from ._planner.choose import choose
@@ -157,7 +157,7 @@ def _prepare_backward(
     out: Signature | None,
     accumulate: bool,
     backends: Backends,
-) -> _backends.Runner:
+) -> Runner:
     grad_layout = framework.layout("grad", grad)
     problem = fold_problem(
         tiling_for_backward(grad_layout.shape, src_dims, batch_dims, offset),
@@ -179,7 +179,7 @@ def _prepare_forward(
     batch_dims: int,
     offset: Offset,
     out: Signature | None,
-) -> _backends.Runner:
+) -> Runner:
     src_layout = framework.layout("src", src)
     tiling = tiling_for_forward(src_layout.shape, dims, batch_dims, offset)
     problem = forward_problem(tiling, src_layout, framework.layout("out", out) if out else None)
@@ -189,7 +189,7 @@ def _prepare_forward(
 @lru_cache(CACHED_CALLS)
 def _prepare_layer(
     framework: Framework, operation: Operation, x: Signature, src: Signature, offset: Offset
-) -> _backends.Runner:
+) -> Runner:
     x_layout, src_layout = framework.layout("x", x), framework.layout("src", src)
     tiling = tiling_for_layer(x_layout.shape, src_layout.shape, offset)
     dtype = framework.promote(x, src)

@@ -45,7 +45,7 @@ DTYPES = {
 
 def dtype_name(dtype: Any) -> str:
     """The name of any framework's dtype, supported or not."""
-    if isinstance(dtype, DType) or type(dtype).__module__ == "torch":
+    if dtype is None or isinstance(dtype, DType) or type(dtype).__module__ == "torch":
         return str(dtype).removeprefix("torch.")
     try:
         return str(np.dtype(dtype).name)

@@ -298,3 +298,8 @@ def check_sharding(axis_type):
 if __name__ == "__main__":
     check_sharding(jax.sharding.AxisType.Auto)
     check_sharding(jax.sharding.AxisType.Explicit)
+
+
+def test_a_dtype_that_jax_would_narrow_is_refused():
+    with pytest.raises(TypeError, match="jax_enable_x64"):
+        tessreduce.backward(jnp.full(4, 2**30), 1, dtype="int64")

@@ -192,3 +192,7 @@ class TestScalars:
         for pair in ((x, scalar), (scalar, x)):
             expected = target.get(getattr(target.xp, operation)(*pair))
             assert_equal(target.get(getattr(tessreduce, operation)(*pair)), expected)
+
+
+def test_a_python_integer_past_64_bits_multiplies_as_in_numpy():
+    assert tessreduce.multiply(np.ones(2), 2**70).tolist() == [2.0**70] * 2

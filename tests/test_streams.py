@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from support.checks import unchanged
 from support.host import POISON, small_integers
-from support.targets import NATIVE, on
+from support.targets import CUTENSOR, NATIVE, on
 from support.workload import SHAPE, assert_mix_is_right, call_at_each_shape, new_shapes, run_mix
+
+import tessreduce
 
 
 @on(NATIVE)
@@ -41,3 +43,17 @@ def test_a_graph_replays_on_new_data_and_touches_no_later_allocation(target, tur
                 target.copy(x, target.put(values))
                 replay()
                 assert_mix_is_right(target, results, values)
+
+
+@pytest.mark.cutensor
+@pytest.mark.needs("torch")
+def test_a_call_on_torch_tensors_leaves_cupys_stream_as_it_was():
+    cupy, torch = (target.xp for target in CUTENSOR)
+    before, own = cupy.cuda.get_current_stream(), cupy.cuda.Stream(non_blocking=True)
+    own.use()
+    try:
+        result = tessreduce.backward(torch.ones(6, device="cuda"), 3, backend="cutensor")
+        assert cupy.cuda.get_current_stream().ptr == own.ptr
+    finally:
+        before.use()
+    assert result.tolist() == [2, 2, 2]

@@ -437,3 +437,21 @@ def test_cuda_graph_of_forward_and_backward(device, case):
             tensor.detach().copy_(random(tensor.shape, device, seed=seed))
         graph.replay()
         assert_close(results, step(case.defined, inputs))
+
+
+@every_device
+@pytest.mark.parametrize("src_dims", [(2,), ()])
+def test_a_scaled_loss_reaches_half_factors_without_overflow(device, src_dims):
+    grad, weight = (torch.full((4,), 2.0**-10, device=device).half().requires_grad_() for _ in "gw")
+    total = tessreduce.backward(grad, src_dims, weight=weight, dtype=torch.float32)
+    (total.sum() * 2**17).backward()
+    assert grad.grad.tolist() == weight.grad.tolist() == [128] * 4
+
+
+def test_accumulate_rounds_once_under_a_dispatch_mode():
+    from torch.utils.flop_counter import FlopCounterMode
+
+    out, grad = torch.ones(1).half(), torch.tensor([2**-11, 2**-40], dtype=torch.float64)
+    with FlopCounterMode(display=False):
+        tessreduce.backward(grad, 1, out=out, accumulate=True)
+    assert out.item() == 1 + 2**-10

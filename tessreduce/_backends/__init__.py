@@ -7,16 +7,13 @@ from typing import Any, cast
 
 from .._arguments import Backends
 from .._cuda import availability
-from .._frameworks.base import Array, CudaFramework, Framework
+from .._frameworks.base import Array, CudaFramework, Framework, Runner
 from .._layout import Layout
 from .._planner.choose import choose
 from .._planner.gpu import DEFAULT_GPU
 from .._planner.plan import Plan, Step
 from .._problem import Fold, Spread
 from . import array_api
-
-Runner = Callable[[Array, Array, Array], Array]
-"""`run(out, grad, weight)` or `run(out, src, x)`: returns `out`, or a new array if that is None."""
 
 
 def plan(problem: Fold, backends: Backends) -> Plan:

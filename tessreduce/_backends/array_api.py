@@ -5,14 +5,13 @@ from typing import Any
 
 from array_api_compat import is_cupy_array
 
-from .._frameworks.base import Array, BufferFramework, Framework
+from .._frameworks.base import Array, BufferFramework, Framework, Runner
 from .._layout import Layout
 from .._planner.array_api import Clear, plan_spread
 from .._problem import Fold, Spread
 from .stamp import Stamper
 from .sweep import Sweeper
 
-Runner = Callable[[Array, Array, Array], Array]
 Writer = Callable[[Array, Array, Array], None]
 """Takes a runner's arguments, with an `out` that is never None."""
 

@@ -1,7 +1,7 @@
 """Runs a plan's einsums on cuTENSOR."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from cupy.cuda import runtime
 
 from .._cuda.cutensor import NotSupportedError, Reduction, on_stream
 from .._cuda.device import device_named
-from .._frameworks.base import Array, CudaFramework
+from .._frameworks.base import Array, CudaFramework, Runner
 from .._layout import SCRATCH_ALIGNMENT, VECTOR_BYTES
 from .._planner.cutensor import Box, Clear, Einsum, real_dtype
 from .._problem import Fold
@@ -39,9 +39,7 @@ def why_unsupported(problem: Fold, steps: Sequence[Einsum | Clear]) -> str | Non
     return None
 
 
-def prepare(
-    problem: Fold, steps: Sequence[Einsum | Clear], framework: CudaFramework
-) -> Callable[[Array, Array, Array], Array]:
+def prepare(problem: Fold, steps: Sequence[Einsum | Clear], framework: CudaFramework) -> Runner:
     device = device_named(problem.out.device)
     allocate = framework.allocator(problem.out)
     calls = _calls(problem, steps)

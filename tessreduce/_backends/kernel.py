@@ -9,7 +9,7 @@ from cupy.cuda import driver
 
 from .._cuda import compiler
 from .._cuda.device import Device, device_named
-from .._frameworks.base import Array, CudaFramework
+from .._frameworks.base import Array, CudaFramework, Runner
 from .._layout import Layout
 from .._planner.kernel.launch import Launch, Variant
 from .._planner.kernel.spread import plan_spread
@@ -73,15 +73,11 @@ class _Program:
         return out
 
 
-def prepare(
-    out: Layout, launches: Sequence[Launch], framework: CudaFramework
-) -> Callable[[Array, Array, Array], Array]:
+def prepare(out: Layout, launches: Sequence[Launch], framework: CudaFramework) -> Runner:
     return _Program(out, launches, framework).run
 
 
-def prepare_spread(
-    problem: Spread, framework: CudaFramework
-) -> Callable[[Array, Array, Array], Array]:
+def prepare_spread(problem: Spread, framework: CudaFramework) -> Runner:
     launches = plan_spread(problem, device_named(problem.out.device).gpu)
     return prepare(problem.out, launches, framework)
 

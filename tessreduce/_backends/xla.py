@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from .._frameworks.base import Array
+from .._frameworks.base import Array, Runner
 from .._layout import Shape
 from .._planner.modes import round_up
 from .._planner.xla import Reduce, Stage, split_for_cpu, stages_of
@@ -19,11 +19,11 @@ from .._problem import Fold, Spread
 from .._tiling import Tiling, pad_rank
 from .rounding import round_to_odd
 
-Runner = Callable[[None, Array, Array], Array]
-
 
 def prepare_fold(problem: Fold, steps: Sequence[Reduce]) -> Runner:
     tiling, dtype = problem.tiling, jnp.dtype(problem.out.dtype.name)
+    if jax.dtypes.canonicalize_dtype(dtype) != dtype:
+        raise TypeError(f"dtype is {dtype}, which JAX would narrow; turn on jax_enable_x64")
     # Wrapping sums need no more bits than their result has, and JAX may be without int64.
     wide = dtype if problem.out.dtype.kind == "integer" else jnp.dtype(problem.accumulator.name)
 

@@ -5,8 +5,8 @@ The `cupyx.cutensor` layer above it keeps unbounded caches keyed on addresses, s
 
 import ctypes
 import weakref
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, ExitStack, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from typing import NamedTuple
 
@@ -125,12 +125,19 @@ def version() -> str:
     return f"{number // 10000}.{number // 100 % 100}.{number % 100}"
 
 
-def on_stream(handle: int) -> AbstractContextManager[object]:
+@contextmanager
+def on_stream(handle: int) -> Iterator[None]:
     """Makes a stream CuPy's current one, since the binding takes no other."""
-    if cupy.cuda.get_current_stream().ptr == handle:
-        return ExitStack()
-    stream: AbstractContextManager[object] = cupy.cuda.Stream.from_external(_Stream(handle))
-    return stream
+    previous = cupy.cuda.get_current_stream()
+    if previous.ptr == handle:
+        yield
+        return
+    stream = cupy.cuda.Stream.from_external(_Stream(handle))
+    stream.use()  # Leaving a `with stream:` would not bring back a stream that was set by `use`.
+    try:
+        yield
+    finally:
+        previous.use()
 
 
 class _Stream(NamedTuple):

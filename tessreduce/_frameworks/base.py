@@ -9,6 +9,8 @@ from .._layout import Layout
 
 Array: TypeAlias = Any
 Signature: TypeAlias = tuple[Any, ...]
+Runner: TypeAlias = Callable[[Array, Array, Array], Array]
+"""`run(out, grad, weight)` or `run(out, src, x)`: returns `out`, or a new array if that is None."""
 
 
 class Framework(ABC):

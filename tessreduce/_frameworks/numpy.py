@@ -51,13 +51,12 @@ class NumPy(NumPyLike):
         """A Python number takes the other operand's precision, as in `x * 2.0`."""
         operands = (x, src)
         arrays = super().adopt_operands(x, src)
-        if any(array.dtype.kind in "OSU" for array in arrays):
-            return arrays
         kinds = [
             type(given) if type(given) in _PYTHON_NUMBERS else array.dtype
             for given, array in zip(operands, arrays)
         ]
-        if all(isinstance(kind, np.dtype) for kind in kinds):
+        dtypes = [kind for kind in kinds if isinstance(kind, np.dtype)]
+        if len(dtypes) == 2 or any(dtype.kind in "OSU" for dtype in dtypes):
             return arrays
         x_dtype, src_dtype, _ = np.multiply.resolve_dtypes((*kinds, None))
         return np.asarray(x, x_dtype), np.asarray(src, src_dtype)

@@ -17,6 +17,7 @@ from .._arguments import (
     as_integers,
     as_offset,
 )
+from .._backends.rounding import round_to_odd
 from .._calls import CACHED_CALLS
 from .._dtypes import DType, is_read_as
 from .._frameworks.base import Framework, Signature
@@ -60,7 +61,11 @@ def backward(
     result = _call(Fold, ("grad", "weight"), grad, weight, request)
     if out is None:
         return result
-    return out.copy_(result + out.to(result.dtype) if accumulate else result)
+    if accumulate:
+        result = result + out.to(result.dtype)
+        if result.dtype == torch.float64 and out.dtype.itemsize == 2:
+            result = round_to_odd(result.view(torch.int64)).view(torch.float64)
+    return out.copy_(result)
 
 
 def forward(

@@ -199,9 +199,9 @@ def _wanted(ctx: Any) -> tuple[Request | None, Request | None]:
 
 
 def _spread(weight: Tensor | None, source: Tensor, request: Request) -> Tensor:
-    """The big tensor's gradient, in a type that does not round the weight."""
-    if weight is not None and weight.dtype != request.dtype:
-        request = request._replace(dtype=torch.promote_types(weight.dtype, request.dtype))
+    """The big tensor's gradient, in a type that rounds neither factor before their product."""
+    if weight is not None:
+        request = request.widened_for(weight, source)
     return Spread.call(weight, source, request)
 
 

@@ -53,6 +53,13 @@ class Request(NamedTuple):
         names = backends if backends == "auto" else tuple(backends.split(","))
         return cls(tuple(shape), dtype, tuple(shifts), names)
 
+    def widened_for(self, a: Tensor, b: Tensor) -> "Request":
+        """With a dtype that holds both factors: a scaled loss's gradient may not fit a half."""
+        if a.dtype == b.dtype == self.dtype:
+            return self
+        dtype = torch.promote_types(torch.promote_types(a.dtype, b.dtype), self.dtype)
+        return self._replace(dtype=dtype)
+
     def for_schema(self) -> tuple[Shape, torch.dtype, Shape, str]:
         names = self.backends if isinstance(self.backends, str) else ",".join(self.backends)
         return self.shape, self.dtype, self.shifts, names
@@ -142,10 +149,7 @@ def _add(weight: Tensor, source: Tensor, request: Request) -> Tensor:
 def _collapse(big: Tensor, source: Tensor, request: Request) -> Tensor:
     if big.shape != request.shape:
         return broadcast.collapse(big, source, request.shape, request.dtype, request.shifts)
-    if big.dtype == request.dtype:
-        return _layer("multiply", big, source, request)
-    wide = request._replace(dtype=torch.promote_types(big.dtype, request.dtype))
-    return _layer("multiply", big, source, wide).to(request.dtype)
+    return _layer("multiply", big, source, request.widened_for(big, source)).to(request.dtype)
 
 
 def _layer(operation: Operation, x: Tensor, source: Tensor, request: Request) -> Tensor:

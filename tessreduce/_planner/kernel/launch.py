@@ -11,7 +11,7 @@ from ..plan import Summary
 
 WARP = 32
 
-RANKS = (2, 3, 4, 6, 8, 16, 34)
+RANKS = (2, 3, 4, 6, 8, 16, 24, 34)
 """Kernels are compiled for these numbers of axes only; fewer are padded with axes of extent 1.
 
 The last leaves room for the axis of partial sums, and for the one that marks an empty `grad`.
@@ -136,6 +136,10 @@ def index_bits(*magnitudes: int) -> int:
 def span(axes: Axes, array: int) -> int:
     """How far a big array reaches, in elements."""
     return sum(abs(axis.strides[array]) * axis.extent for axis in axes)
+
+
+def tiling_struct(axes: Axes) -> tuple[Any, ...]:
+    return tuple((Divisor(a.extent), Divisor(a.period), a.shift, a.small_stride) for a in axes)
 
 
 def _declaration(name: str, value: Any) -> str:

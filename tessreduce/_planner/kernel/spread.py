@@ -3,14 +3,22 @@
 import math
 from enum import Enum
 from itertools import pairwise
-from typing import Any
 
 from ..._dtypes import DTYPES, DType, accumulator
 from ..._layout import VECTOR_BYTES, reach
 from ..._problem import Spread
 from ..gpu import Gpu
 from ..modes import Axes, Axis, axes_of, big_size, ceil_div, round_up, simplify, unit_axis
-from .launch import Access, Divisor, Launch, Operand, Variant, compiled_rank, index_bits, span
+from .launch import (
+    Access,
+    Launch,
+    Operand,
+    Variant,
+    compiled_rank,
+    index_bits,
+    span,
+    tiling_struct,
+)
 
 _THREADS = 256
 _UNROLL = 4
@@ -85,10 +93,6 @@ def plan_spread(problem: Spread, gpu: Gpu) -> tuple[Launch, ...]:
     detail = f"{ceil_div(size, slab)} steps of {width} elements"
     moved = problem.src.nbytes + sum(layout.nbytes for layout in layouts)
     return (Launch(variant, grid, _THREADS, 0, geometry, detail, moved),)
-
-
-def tiling_struct(axes: Axes) -> tuple[Any, ...]:
-    return tuple((Divisor(a.extent), Divisor(a.period), a.shift, a.small_stride) for a in axes)
 
 
 def _width(axes: Axes, out: Operand) -> int:

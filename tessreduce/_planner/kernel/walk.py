@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 from ..._layout import reach
 from ..modes import Axes, Axis, ceil_div, most_terms, small_size, unit_axis
-from .launch import Access, Divisor, Launch, Variant, compiled_rank, index_bits, span
-from .spread import tiling_struct
+from .launch import Access, Divisor, Launch, Variant, compiled_rank, index_bits, span, tiling_struct
 from .task import Task
 
 MOST_TERMS_PER_THREAD = 1024
