@@ -50,7 +50,11 @@ class Torch(CudaFramework):
 
     def signature(self, array: Array) -> Signature:
         misalignment = array.data_ptr() % VECTOR_BYTES
-        return array.shape, array.stride(), array.dtype, array.device, misalignment
+        try:
+            return array.shape, array.stride(), array.dtype, array.device, misalignment
+        except RuntimeError:  # A nested tensor passes for plain memory, but has no shape.
+            self.check_dense("an argument", array)
+            raise
 
     def layout(self, name: str, signature: Signature) -> Layout:
         shape, strides, native, device, misalignment = signature

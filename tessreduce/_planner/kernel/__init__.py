@@ -25,6 +25,9 @@ _FINISH_MICROSECONDS, _FINISH_PASSES = 1.35, 2.5
 _LEAST_FOR_TWO_MICROSECONDS = 2 * _FINISH_MICROSECONDS
 """Beyond the time to read the input. A single launch that beats this ends the search."""
 
+_SMALL_SCRATCH_BYTES = 2**18
+"""Scalar rows finish this much within 0.2 us of the best, and one kernel then serves all sizes."""
+
 _MOST_SPARED_AXES = 4
 
 
@@ -58,7 +61,11 @@ def launches(task: Task, first: Option, gpu: Gpu, spare_bytes: int) -> tuple[Lau
     if first.periods is None:
         return (launch,)
     scratch_bytes = round_up(first.scratch_bytes, SCRATCH_ALIGNMENT)
-    rest = _plan(task.rest(first.periods, first.scheme.splits), gpu, spare_bytes - scratch_bytes)
+    left = task.rest(first.periods, first.scheme.splits)
+    if scratch_bytes <= _SMALL_SCRATCH_BYTES:
+        rest: tuple[Launch, ...] = (_finish(left, gpu),)
+    else:
+        rest = _plan(left, gpu, spare_bytes - scratch_bytes)
     return (launch._replace(scratch_bytes=scratch_bytes), *rest)
 
 
@@ -89,6 +96,11 @@ def _plan(task: Task, gpu: Gpu, spare_bytes: int) -> tuple[Launch, ...]:
         options = partial_options(task, gpu, spare_bytes)
         timed += [(option.microseconds(gpu), option) for option in options]
     return launches(task, min(timed, key=itemgetter(0))[1], gpu, spare_bytes)
+
+
+def _finish(task: Task, gpu: Gpu) -> Launch:
+    schemes = rows.scalar_schemes(task, gpu, split=False)
+    return min(schemes, key=lambda scheme: cost.microseconds(scheme.work(), gpu)).launch()
 
 
 def _halfway_periods(task: Task) -> Iterator[tuple[int, ...]]:

@@ -71,16 +71,22 @@ class Rows(NamedTuple):
 
 
 def schemes(task: Task, gpu: Gpu, split: bool) -> Iterator[Rows]:
+    yield from scalar_schemes(task, gpu, split)
     line, *outer = task.axes
-    sweeps = [Walk(task, task.axes, 1).tile_sweep(_ELEMENTS_IN_A_SWEEP)]
     if line.period == 1 and line.extent >= task.width > 1:
         walk = Walk(task, (line._replace(period=task.width), *outer), task.width)
-        sweeps.append(walk.tile_sweep(_VECTORS_IN_A_SWEEP))
-    for tiles in sweeps:
-        for bits in range(min(log2(tiles.total), log2(_MOST_THREADS)) + 1):
-            whole = Rows(tiles, 1 << bits)
-            if split and whole.lanes not in (1, _LEAST_THREADS, _MOST_THREADS):
-                continue
-            threads = whole.blocks * whole.threads
-            for splits in cost.split_counts(split, threads, tiles, whole.lanes, gpu):
-                yield whole._replace(splits=splits)
+        yield from _with_any_lanes(walk.tile_sweep(_VECTORS_IN_A_SWEEP), gpu, split)
+
+
+def scalar_schemes(task: Task, gpu: Gpu, split: bool) -> Iterator[Rows]:
+    return _with_any_lanes(Walk(task, task.axes, 1).tile_sweep(_ELEMENTS_IN_A_SWEEP), gpu, split)
+
+
+def _with_any_lanes(tiles: TileSweep, gpu: Gpu, split: bool) -> Iterator[Rows]:
+    for bits in range(min(log2(tiles.total), log2(_MOST_THREADS)) + 1):
+        whole = Rows(tiles, 1 << bits)
+        if split and whole.lanes not in (1, _LEAST_THREADS, _MOST_THREADS):
+            continue
+        threads = whole.blocks * whole.threads
+        for splits in cost.split_counts(split, threads, tiles, whole.lanes, gpu):
+            yield whole._replace(splits=splits)
