@@ -24,7 +24,9 @@ from ._planner.choose import choose
 from ._planner.plan import Plan
 from ._problem import (
     Echo,
+    Fold,
     Operation,
+    Spread,
     dense_like,
     fold_problem,
     forward_problem,
@@ -57,6 +59,7 @@ def backward(
         weight = framework.adopt("weight", weight)
     run = _prepare_backward(
         framework,
+        as_backends(backend),
         framework.signature(grad),
         as_integers("src_dims", src_dims),
         as_integer("batch_dims", batch_dims),
@@ -65,7 +68,6 @@ def backward(
         None if dtype is None else as_dtype("dtype", dtype),
         None if out is None else framework.signature(out),
         as_flag("accumulate", accumulate),
-        as_backends(backend),
     )
     result = run(out, grad, weight)
     if out is not None:
@@ -145,8 +147,7 @@ def plan(
     return _backends.plan(problem, as_backends(backend))
 
 
-@lru_cache(CACHED_CALLS)
-def _prepare_backward(
+def checked_fold(
     framework: Framework,
     grad: Signature,
     src_dims: Shape,
@@ -156,10 +157,9 @@ def _prepare_backward(
     dtype: DType | None,
     out: Signature | None,
     accumulate: bool,
-    backends: Backends,
-) -> Runner:
+) -> Fold:
     grad_layout = framework.layout("grad", grad)
-    problem = fold_problem(
+    return fold_problem(
         tiling_for_backward(grad_layout.shape, src_dims, batch_dims, offset),
         grad_layout,
         framework.layout("weight", weight) if weight else None,
@@ -168,22 +168,29 @@ def _prepare_backward(
         accumulate,
         framework.sum_dtype,
     )
-    return _backends.prepare_fold(problem, backends, framework)
 
 
-@lru_cache(CACHED_CALLS)
-def _prepare_forward(
+def checked_forward(
     framework: Framework,
     src: Signature,
     dims: Shape,
     batch_dims: int,
     offset: Offset,
     out: Signature | None,
-) -> Runner:
+) -> Spread:
     src_layout = framework.layout("src", src)
     tiling = tiling_for_forward(src_layout.shape, dims, batch_dims, offset)
-    problem = forward_problem(tiling, src_layout, framework.layout("out", out) if out else None)
-    return _backends.prepare_spread(problem, framework)
+    return forward_problem(tiling, src_layout, framework.layout("out", out) if out else None)
+
+
+@lru_cache(CACHED_CALLS)
+def _prepare_backward(framework: Framework, backends: Backends, *key: Any) -> Runner:
+    return _backends.prepare_fold(checked_fold(framework, *key), backends, framework)
+
+
+@lru_cache(CACHED_CALLS)
+def _prepare_forward(framework: Framework, *key: Any) -> Runner:
+    return _backends.prepare_spread(checked_forward(framework, *key), framework)
 
 
 @lru_cache(CACHED_CALLS)

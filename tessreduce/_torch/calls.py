@@ -18,13 +18,13 @@ from .._arguments import (
     as_offset,
 )
 from .._backends.rounding import round_to_odd
-from .._calls import CACHED_CALLS
+from .._calls import CACHED_CALLS, checked_fold, checked_forward
 from .._dtypes import DType, is_read_as
 from .._frameworks.base import Framework, Signature
 from .._frameworks.torch import TORCH
 from .._layout import Shape, reach
-from .._problem import Operation, check_one_device, fold_problem, forward_problem, overlap_error
-from .._tiling import Tiling, tiling_for_backward, tiling_for_forward, tiling_for_layer
+from .._problem import Operation, check_one_device, overlap_error
+from .._tiling import Tiling, tiling_for_layer
 from .derivatives import Add, Differentiable, Fold, Spread
 from .operators import Request
 from .tensors import is_sharded, is_transformed, signature_of
@@ -137,15 +137,8 @@ def _backward_request(
     accumulate: bool,
     backends: Backends,
 ) -> Request:
-    grad_layout = TORCH.layout("grad", grad)
-    problem = fold_problem(
-        tiling_for_backward(grad_layout.shape, src_dims, batch_dims, offset),
-        grad_layout,
-        TORCH.layout("weight", weight) if weight else None,
-        dtype,
-        TORCH.layout("out", out) if out else None,
-        accumulate,
-        TORCH.sum_dtype,
+    problem = checked_fold(
+        TORCH, grad, src_dims, batch_dims, offset, weight, dtype, out, accumulate
     )
     # What is added to `out` stays wide, so that it is rounded once.
     native = TORCH.native_dtype(problem.accumulator if accumulate else problem.out.dtype)
@@ -156,10 +149,9 @@ def _backward_request(
 def _forward_request(
     src: Signature, dims: Shape, batch_dims: int, offset: Offset, out: Signature | None
 ) -> Request:
-    src_layout = TORCH.layout("src", src)
-    tiling = tiling_for_forward(src_layout.shape, dims, batch_dims, offset)
-    forward_problem(tiling, src_layout, TORCH.layout("out", out) if out else None)
-    return Request(tiling.extents, TORCH.native_dtype(src_layout.dtype), _shifts(tiling, offset))
+    problem = checked_forward(TORCH, src, dims, batch_dims, offset, out)
+    native = TORCH.native_dtype(problem.out.dtype)
+    return Request(problem.tiling.extents, native, _shifts(problem.tiling, offset))
 
 
 @_cached_unless_symbolic

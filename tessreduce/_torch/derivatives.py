@@ -13,7 +13,7 @@ from .._layout import Shape
 from .._tiling import pad_rank
 from . import operators
 from .operators import Operator, Request
-from .tensors import has_plain_memory, is_sharded, is_transformed
+from .tensors import has_plain_memory, is_sharded, is_transformed, same_shape
 
 Gradients = tuple[Tensor | None, Tensor | None]
 
@@ -173,7 +173,7 @@ class Add(Differentiable):
         source_grad = for_source and Fold.call(grad, None, for_source)
         if for_x is None:
             return None, source_grad
-        if for_x.shape == grad.shape:
+        if same_shape(for_x.shape, grad.shape):
             return grad, source_grad
         return Fold.call(grad, None, for_x._replace(shifts=())), source_grad
 

@@ -28,7 +28,7 @@ from .._layout import Layout, Shape
 from .._problem import Operation, dense_like
 from .._tiling import pad_rank
 from . import broadcast
-from .tensors import empty, has_plain_memory, layout_of
+from .tensors import empty, has_plain_memory, layout_of, same_shape
 
 Role = Literal["big", "weight", "source"]
 
@@ -189,7 +189,7 @@ def can_fuse_gradients(grad: Tensor, x: Tensor, source: Tensor) -> bool:
     mixed = grad.dtype == torch.float32 and len(dtypes & {torch.float16, torch.bfloat16}) == 1
     return (
         _runs_on_kernels(grad)
-        and x.shape == grad.shape
+        and same_shape(x.shape, grad.shape)
         and grad.numel() > 0
         and not _axes_cropped_to_one(grad.shape, source)
         and grad.dtype in (x.dtype, source.dtype)

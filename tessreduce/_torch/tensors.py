@@ -1,6 +1,7 @@
 """Questions about a tensor that may be fake, wrapped by a transform, or sharded."""
 
 import sys
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -42,3 +43,8 @@ def signature_of(name: str, tensor: Tensor) -> tuple[object, ...]:
     """Like `TORCH.signature`, but needs no address."""
     TORCH.check_dense(name, tensor)
     return tensor.shape, tensor.stride(), tensor.dtype, tensor.device, 0
+
+
+def same_shape(a: Sequence[int], b: Sequence[int]) -> bool:
+    """`==` compares entries before lengths, which would make a compiler guard on them."""
+    return len(a) == len(b) and a == b

@@ -97,43 +97,30 @@ class Direct(NamedTuple):
 
 
 def schemes(task: Task, gpu: Gpu, split: bool) -> Iterator[Direct]:
+    """Long sweeps suit outputs of one or two terms. With more, several terms at a time is best."""
     scalar = Walk(task, task.axes, 1)
     if split or scalar.terms > MOST_TERMS_PER_THREAD:
         return
-    yield _batched(scalar, 4, 4)
-    if WIDE:
-        yield _batched(scalar, 8, 2)
-        yield _batched(scalar, 8, 1)
     kept = [index for index, axis in enumerate(task.axes) if axis.period > 1]
     innermost = min(kept, key=lambda index: abs(task.axes[index].small_stride), default=0)
-    if kept and innermost != kept[0]:
-        yield _batched(scalar, 8, 2)._replace(swept=innermost, transposes=True)
-        if WIDE:
-            yield _batched(scalar, 4, 4)._replace(swept=innermost, transposes=True)
+    for direct in _batched(scalar, 8, 1), _batched(scalar, 4, 4):
+        yield direct
+        if kept and innermost != kept[0]:
+            yield direct._replace(swept=innermost, transposes=True)
+    yield from (direct for direct in _vector_schemes(task) if _holds_vectors(direct.walk))
 
+
+def _vector_schemes(task: Task) -> Iterator[Direct]:
     vector = Walk(task, task.axes, task.width)
-    if vector.access[0] is Access.ALIGNED and _holds_vectors(vector):
+    if vector.access[0] is Access.ALIGNED:
         yield _batched(vector, 1, 4)
     elif vector.access[0] is Access.SHIFTED:
+        yield _batched(vector, 2, 1)
         narrower = (Walk(task, task.axes, width) for width in (4, 2) if width < task.width)
-        aligned = next((walk for walk in narrower if walk.access[0] is Access.ALIGNED), None)
-        if aligned and _holds_vectors(aligned):
-            yield _batched(aligned, 8, 1)
-            if WIDE:
-                yield _batched(aligned, 4, 2)
-                yield _batched(aligned, 16, 1)
-                yield _batched(aligned, 4, 1)
-        if _holds_vectors(vector):
-            yield _batched(vector, 2, 1)
-            if WIDE:
-                yield _batched(vector, 1, 2)
+        if aligned := next((walk for walk in narrower if walk.access[0] is Access.ALIGNED), None):
+            yield from (_batched(aligned, 8, 1), _batched(aligned, 4, 2))
     if _has_short_runs(task):
-        runs = Walk(task, task.axes[1:], task.width, run=task.line.extent)
-        if _holds_vectors(runs):
-            yield _batched(runs, 1, 4)
-
-
-WIDE = False
+        yield _batched(Walk(task, task.axes[1:], task.width, run=task.line.extent), 1, 4)
 
 
 def _batched(walk: Walk, length: int, unroll: int) -> Direct:
