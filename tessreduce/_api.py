@@ -1,6 +1,5 @@
 """The public functions."""
 
-import sys
 from functools import cache
 from types import ModuleType
 from typing import Any
@@ -126,7 +125,9 @@ def _others_are_plain(first: str, framework: Framework, **others: Array | None) 
 
 def _torch_calls() -> ModuleType:
     """The counterpart of `_calls` for tensors that PyTorch records, traces or shards."""
-    if not sys.modules["torch"].compiler.is_dynamo_compiling():
+    import torch
+
+    if not torch.compiler.is_dynamo_compiling():
         return _eager_torch_calls()
     from ._torch import compiled
 

@@ -10,8 +10,14 @@ _BY_TYPE: dict[type, Framework] = {}
 
 def framework_of(name: str, array: Any) -> Framework:
     """`name` is the argument that holds `array`."""
-    if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
-        return _identify(name, array)  # Dynamo would guard on the cache, and recompile as it grew
+    if hasattr(array, "__torch_function__"):
+        import torch
+
+        # Dynamo must not see `_BY_TYPE` or `sys.modules`: it would guard on them as they grow.
+        if torch.compiler.is_dynamo_compiling():
+            from .torch import TORCH
+
+            return TORCH
     try:
         return _BY_TYPE[type(array)]
     except KeyError:
