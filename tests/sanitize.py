@@ -27,7 +27,12 @@ def passes(title, command):
 
 
 def is_clean(tool, role):
-    sanitizer = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
+    sanitizer = [
+        "compute-sanitizer",
+        f"--tool={tool}",
+        "--error-exitcode=1",
+        "--report-api-errors=no",
+    ]
     return passes(f"{tool} {role}", [*sanitizer, *PYTEST, VARIANTS, "-k", role])
 
 

@@ -25,6 +25,7 @@ from .._cuda.availability import why_no_kernels
 from .._dtypes import is_read_as
 from .._frameworks.torch import TORCH
 from .._layout import Layout, Shape
+from .._planner.collapse import collapsed_layout
 from .._problem import Operation, dense_like
 from .._tiling import pad_rank
 from . import broadcast
@@ -103,7 +104,7 @@ class Operator:
         if a is None or self.roles[2] == "source":
             return Layout.dense(request.shape, dtype, str((b if a is None else a).device))
         if self.roles[2] == "weight":
-            return broadcast.collapsed_layout(layout_of("big", a), request.shape, dtype)
+            return collapsed_layout(layout_of("big", a), request.shape, dtype)
         return dense_like(layout_of("weight", a).broadcast_to(request.shape), dtype)
 
 

@@ -101,7 +101,8 @@ def causes(work: Work, gpu: Gpu) -> Causes:
     one_cycle_a_warp = blocks * work.threads / WARP / gpu.clock
 
     memory = (task.bytes_read + work.bytes_written) / gpu.bandwidth
-    issue = one_cycle_a_warp * (loads * per_load + work.overhead)
+    overhead = work.overhead + 10 * work.sums * len(task.echo_axes)  # to find an echo's factors
+    issue = one_cycle_a_warp * (loads * per_load + overhead)
     return Causes(
         launch=1,
         memory=memory,
@@ -119,7 +120,7 @@ def causes(work: Work, gpu: Gpu) -> Causes:
         * work.sectors_written
         / gpu.multiprocessors
         / gpu.clock,
-        set_up=work.overhead / gpu.clock,
+        set_up=overhead / gpu.clock,
         first_batch=work.batch * per_load / gpu.clock,
         finish=waves * work.serial_steps / gpu.clock,
     )
