@@ -25,7 +25,7 @@ from .plan import Summary
 
 MOST_BOXES = 8
 
-_HEAD_START_ON_COLUMNS, _HEAD_START_ON_ROWS = 5.0, 10.0
+_HEAD_START_ON_COLUMNS, _HEAD_START_ON_FULL_SUMS = 5.0, 10.0
 """Microseconds that the kernel gains whatever the size, on an H200."""
 
 _WIDE_MODE = 1024
@@ -107,7 +107,7 @@ def why_slower(problem: Fold, gpu: Gpu) -> str | None:
     """Where cuTENSOR is more than 10% behind the kernel, by the figures of `bench/`.
 
     It streams two kinds of shape as fast as the kernel does, once it has started: wide columns and
-    long rows, in aligned vectors. On others it takes 1.2 to 10 times as long.
+    a sum of everything, in aligned vectors. On others it takes 1.2 to 10 times as long.
     """
     problem = _as_real(problem)
     line, *outer = _axes(problem)
@@ -121,10 +121,10 @@ def why_slower(problem: Fold, gpu: Gpu) -> str | None:
     )
     if regular and line.period >= 1024 and line.period % vector == 0 and line.tiles >= 64:
         head_start = _HEAD_START_ON_COLUMNS
-    elif regular and line.period == 1 and line.extent >= 2**16:
-        head_start = _HEAD_START_ON_ROWS
+    elif regular and line.period == 1 and not outer:
+        head_start = _HEAD_START_ON_FULL_SUMS
     else:
-        return "more than 10% slower than the kernel on all but wide columns and long rows"
+        return "more than 10% slower than the kernel on all but wide columns and full sums"
     least_bytes = 10 * head_start * gpu.bandwidth
     if problem.grad.nbytes < least_bytes:
         return (
@@ -206,8 +206,31 @@ def _einsum(axes: Axes, dtype: DType, misalignments: tuple[int, int]) -> Einsum:
         for pieces in product(*map(_pieces, axes))
     )
     written = math.prod(axis.covered for axis in axes)
-    parts = tuple(part for box in boxes for part in _defused(box, dtype, misalignments))
+    short = (part for box in boxes for part in _shortened(box))
+    parts = tuple(part for box in short for part in _defused(box, dtype, misalignments))
     return Einsum(parts, (big_size(axes) + written) * dtype.size)
+
+
+def _shortened(box: Box) -> Iterator[Box]:
+    """The box, cut so that no extent needs 32 bits: cuTENSOR answers NOT_SUPPORTED to longer ones."""
+    for index, long in enumerate(box.dimensions):
+        if long.extent >= 2**31:
+            for first in range(0, long.extent, 2**30):
+                yield from _shortened(_part(box, index, first, min(2**30, long.extent - first)))
+            return
+    yield box
+
+
+def _part(box: Box, index: int, first: int, count: int) -> Box:
+    """`count` steps of one dimension, from the `first`."""
+    cut = box.dimensions[index]
+    kept = [cut._replace(extent=count)] if count > 1 else []
+    return Box(
+        box.start + first * cut.stride,
+        box.out_start + first * cut.out_stride,
+        (*box.dimensions[:index], *kept, *box.dimensions[index + 1 :]),
+        adds=box.adds or (first > 0 and cut.out_stride == 0),
+    )
 
 
 def _defused(box: Box, dtype: DType, misalignments: tuple[int, int]) -> Iterator[Box]:
@@ -225,17 +248,8 @@ def _defused(box: Box, dtype: DType, misalignments: tuple[int, int]) -> Iterator
         unit = box.dimensions[index]
         width = math.gcd(VECTOR_BYTES // dtype.size, unit.extent, *own[:index], *own[index + 1 :])
         if (misalignment // dtype.size + start) % width:
-            before, after = box.dimensions[:index], box.dimensions[index + 1 :]
-            shorter = [unit._replace(extent=unit.extent - 1)] if unit.extent > 2 else []
-            most = box._replace(dimensions=(*before, *shorter, *after))
-            last = Box(
-                box.start + (unit.extent - 1) * unit.stride,
-                box.out_start + (unit.extent - 1) * unit.out_stride,
-                before + after,
-                adds=box.adds or unit.out_stride == 0,
-            )
-            yield from _defused(most, dtype, misalignments)
-            yield from _defused(last, dtype, misalignments)
+            for first, count in (0, unit.extent - 1), (unit.extent - 1, 1):
+                yield from _defused(_part(box, index, first, count), dtype, misalignments)
             return
     yield box
 
@@ -274,4 +288,7 @@ def _clear(out: Layout) -> Clear:
     if all(own == tight for _, own, tight in modes):
         return Clear(out.nbytes, ())
     box = Box(0, 0, tuple(Dimension(n, 0, own) for n, own, _ in modes))
-    return Clear(out.nbytes, tuple(_defused(box, out.dtype, (0, out.misalignment))))
+    return Clear(
+        out.nbytes,
+        tuple(p for b in _shortened(box) for p in _defused(b, out.dtype, (0, out.misalignment))),
+    )

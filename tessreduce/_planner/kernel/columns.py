@@ -137,6 +137,8 @@ class Columns(NamedTuple):
 
 
 def schemes(task: Task, gpu: Gpu, split: bool) -> Iterator[Columns]:
+    if task.has_many_axes and task.line.extent < WARP * task.width:
+        return
     for window in dict.fromkeys(_windows(task)):
         tiles = window.walk.tile_sweep(_LONGEST_SWEEP)
         depths = {threads // window.vectors for threads in _BLOCK_THREADS} - {0}

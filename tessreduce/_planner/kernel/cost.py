@@ -47,7 +47,22 @@ class Causes(NamedTuple):
     """The last three are one thread's own, and decide small problems."""
 
 
-WEIGHTS = Causes(0.9, 0.963, 0.2, 0.056, 0.064, 0.27, 0.33, 0.156, 0.18, 0.35, 0.79, 1.9, 3.2, 30)
+WEIGHTS = Causes(
+    launch=0.926,
+    memory=1.02,
+    short_bursts=0.317,
+    looping=0.0299,
+    large_blocks=0.033,
+    latency=0.396,
+    last_wave=0.415,
+    issue=0.0797,
+    issue_bound=0.225,
+    cache_lines=0.302,
+    stores=0.483,
+    set_up=3.31,
+    first_batch=6.97,
+    finish=31.4,
+)
 """From `python -m bench fit` on an H200."""
 
 

@@ -85,7 +85,8 @@ def scalar_schemes(task: Task, gpu: Gpu, split: bool) -> Iterator[Rows]:
 def _with_any_lanes(tiles: TileSweep, gpu: Gpu, split: bool) -> Iterator[Rows]:
     for bits in range(min(log2(tiles.total), log2(_MOST_THREADS)) + 1):
         whole = Rows(tiles, 1 << bits)
-        if split and whole.lanes not in (1, _LEAST_THREADS, _MOST_THREADS):
+        few = split or tiles.walk.task.has_many_axes
+        if few and whole.lanes not in (1, _LEAST_THREADS, _MOST_THREADS):
             continue
         threads = whole.blocks * whole.threads
         for splits in cost.split_counts(split, threads, tiles, whole.lanes, gpu):
