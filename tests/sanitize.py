@@ -21,7 +21,7 @@ ROOT = Path(__file__).parent.parent
 def passes(title, command):
     finished = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     output = finished.stdout + finished.stderr
-    summary = " | ".join(output.strip().splitlines()[-2:])
+    summary = " | ".join(finished.stdout.strip().splitlines()[-2:])
     print(f"{title}: {output if finished.returncode else summary}", flush=True)
     return finished.returncode == 0
 

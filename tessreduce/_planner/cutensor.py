@@ -212,7 +212,7 @@ def _einsum(axes: Axes, dtype: DType, misalignments: tuple[int, int]) -> Einsum:
 
 
 def _shortened(box: Box) -> Iterator[Box]:
-    """The box, cut so that no extent needs 32 bits: cuTENSOR answers NOT_SUPPORTED to longer ones."""
+    """The box, cut to extents below 2^31. cuTENSOR answers NOT_SUPPORTED to one past 2^32."""
     for index, long in enumerate(box.dimensions):
         if long.extent >= 2**31:
             for first in range(0, long.extent, 2**30):

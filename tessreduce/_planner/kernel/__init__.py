@@ -106,7 +106,7 @@ def _finish(task: Task, gpu: Gpu) -> Launch:
 def _halfway_periods(task: Task) -> Iterator[tuple[int, ...]]:
     """Where a first launch might stop. Sparing the inner axes makes the line long and flat."""
     axes, width = task.axes, task.width
-    step = _MOST_SPARED_AXES if task.has_many_axes else 1
+    step = _MOST_SPARED_AXES if task.is_extreme else 1
     for spared in range(0, min(len(axes), _MOST_SPARED_AXES + 1), step):
         if spared and axes[spared - 1].tiles == 1:
             continue

@@ -137,7 +137,7 @@ class Columns(NamedTuple):
 
 
 def schemes(task: Task, gpu: Gpu, split: bool) -> Iterator[Columns]:
-    if task.has_many_axes and task.line.extent < WARP * task.width:
+    if task.is_extreme and task.line.extent < WARP * task.width:
         return
     for window in dict.fromkeys(_windows(task)):
         tiles = window.walk.tile_sweep(_LONGEST_SWEEP)
@@ -156,7 +156,7 @@ def _windows(task: Task) -> Iterator[Window]:
     width, unit = task.width, unit_axis(len(task.big))
     most = _BLOCK_THREADS[-1] * width
     plain = Walk(task, task.axes, width)
-    for vectors in [WARP] if task.has_many_axes else _WINDOW_VECTORS:
+    for vectors in [WARP] if task.is_extreme else _WINDOW_VECTORS:
         wanted = vectors * width
         if line.period >= wanted // 2:
             yield Window(plain, unit, _even_share(line.period, wanted, width), line)

@@ -85,7 +85,7 @@ def scalar_schemes(task: Task, gpu: Gpu, split: bool) -> Iterator[Rows]:
 def _with_any_lanes(tiles: TileSweep, gpu: Gpu, split: bool) -> Iterator[Rows]:
     for bits in range(min(log2(tiles.total), log2(_MOST_THREADS)) + 1):
         whole = Rows(tiles, 1 << bits)
-        few = split or tiles.walk.task.has_many_axes
+        few = split or tiles.walk.task.is_extreme
         if few and whole.lanes not in (1, _LEAST_THREADS, _MOST_THREADS):
             continue
         threads = whole.blocks * whole.threads

@@ -66,9 +66,9 @@ class Task:
         return self.axes[0]
 
     @property
-    def has_many_axes(self) -> bool:
-        """Such a task is rare and slow to weigh, so fewer ways to run it are tried."""
-        return len(self.axes) > 8
+    def is_extreme(self) -> bool:
+        """Of very many axes, or larger than any memory: rare, so fewer ways to run it are tried."""
+        return len(self.axes) > 8 or big_size(self.axes) > 2**40
 
     @property
     def width(self) -> int:
