@@ -1,7 +1,6 @@
 """The hazards of working in blocks, and of leaning on NumPy's and PyTorch's own operations."""
 
 import time
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -39,12 +38,7 @@ def tiny_blocks(request, monkeypatch):
 
 def peak_bytes(call):
     call()
-    tracemalloc.start()
-    try:
-        call()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    return NUMPY.memory_taken_by(call)
 
 
 @pytest.mark.usefixtures("tiny_blocks")

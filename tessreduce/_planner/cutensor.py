@@ -107,7 +107,7 @@ def why_slower(problem: Fold, gpu: Gpu) -> str | None:
     """Where cuTENSOR is more than 10% behind the kernel, by the figures of `bench/`.
 
     It streams two kinds of shape as fast as the kernel does, once it has started: wide columns and
-    a sum of everything, in aligned vectors. On others it takes 1.2 to 10 times as long.
+    a sum of everything, in aligned vectors. On others it can take several times as long.
     """
     problem = _as_real(problem)
     line, *outer = _axes(problem)
@@ -206,9 +206,14 @@ def _einsum(axes: Axes, dtype: DType, misalignments: tuple[int, int]) -> Einsum:
         for pieces in product(*map(_pieces, axes))
     )
     written = math.prod(axis.covered for axis in axes)
-    short = (part for box in boxes for part in _shortened(box))
-    parts = tuple(part for box in short for part in _defused(box, dtype, misalignments))
+    parts = tuple(part for box in boxes for part in _runnable(box, dtype, misalignments))
     return Einsum(parts, (big_size(axes) + written) * dtype.size)
+
+
+def _runnable(box: Box, dtype: DType, misalignments: tuple[int, int]) -> Iterator[Box]:
+    """The box, in parts that cuTENSOR neither refuses nor faults on."""
+    for part in _shortened(box):
+        yield from _defused(part, dtype, misalignments)
 
 
 def _shortened(box: Box) -> Iterator[Box]:
@@ -288,7 +293,4 @@ def _clear(out: Layout) -> Clear:
     if all(own == tight for _, own, tight in modes):
         return Clear(out.nbytes, ())
     box = Box(0, 0, tuple(Dimension(n, 0, own) for n, own, _ in modes))
-    return Clear(
-        out.nbytes,
-        tuple(p for b in _shortened(box) for p in _defused(b, out.dtype, (0, out.misalignment))),
-    )
+    return Clear(out.nbytes, tuple(_runnable(box, out.dtype, (0, out.misalignment))))
