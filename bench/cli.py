@@ -13,7 +13,6 @@ from bench.cases import ITEMSIZE, WORKLOADS
 from bench.results import PEERS, is_failure, progress
 
 _TRAINING_DTYPES = ["float32", "bfloat16"]
-_FIT_DTYPES = [*_TRAINING_DTYPES, "float64"]
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -114,8 +113,8 @@ def _parser() -> argparse.ArgumentParser:
     sweep = suite("sweep", "random shapes and layouts", workloads=False, dtypes=list(ITEMSIZE))
     sweep.add_argument("--count", type=_positive, default=150)
     sweep.add_argument("--seed", type=int, default=0)
-    fit = suite("fit", "the weights of the kernel's cost model", dtypes=_FIT_DTYPES)
-    fit.add_argument("--count", type=_positive, default=360)
+    fit = suite("fit", "the weights of the kernel's cost model", dtypes=list(ITEMSIZE))
+    fit.add_argument("--count", type=_positive, default=600)
     fit.add_argument("--seed", type=int, default=1, help="not the sweep's, which tests the fit")
     suite("scaling", "each workload at ten times its size", dtypes=_TRAINING_DTYPES)
     suite("overheads", "host time, first calls and scratch memory", dtypes=_TRAINING_DTYPES)

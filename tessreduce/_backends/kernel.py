@@ -9,6 +9,7 @@ from cupy.cuda import driver
 
 from .._cuda import compiler
 from .._cuda.device import Device, device_named
+from .._cuda.launcher import launcher
 from .._frameworks.base import Array, CudaFramework, Runner
 from .._layout import Layout
 from .._planner.kernel.launch import Launch, Variant
@@ -26,8 +27,7 @@ class Kernel:
     def __init__(self, launch: Launch, device: Device) -> None:
         self._geometry = array("I" if launch.variant.index_bits == 32 else "Q", launch.words())
         self._geometry_address = self._geometry.buffer_info()[0]
-        function = _function(launch.variant, device)
-        self._configuration = (function, *launch.grid, 1, launch.threads, 1, 1, launch.shared_bytes)
+        self._launch = launcher(_function(launch.variant, device), launch, device)
 
     def __call__(self, stream: int, source: int, out: int, others: tuple[int, ...]) -> None:
         # The two parameters' addresses, then the first parameter. Each call has its own, since
@@ -35,7 +35,7 @@ class Kernel:
         buffer = array("Q", (0, self._geometry_address, source, out, *others))
         address = buffer.buffer_info()[0]
         buffer[0] = address + 16
-        driver.launchKernel(*self._configuration, stream, address, 0)
+        self._launch(stream, address, 0)
 
 
 class _Program:

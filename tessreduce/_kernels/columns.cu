@@ -23,8 +23,6 @@ struct Geometry {
   Index lanes_are_inner;  // which of a thread's two loops is the longer
 };
 
-extern __shared__ __align__(16) Sum partial_sums[];
-
 INLINE void sum_window(const Arrays& arrays, const Geometry& g, Point position) {
   Index lane = threadIdx.x;
   const Index first = g.vectors.take_digit(lane) * WIDTH;
@@ -32,7 +30,7 @@ INLINE void sum_window(const Arrays& arrays, const Geometry& g, Point position) 
   position.on[0] += first;
   const bool owns = position.on[0] < g.fold.line().period;
   const auto sums = sum_terms<true>(arrays, g.fold, position, owns, lane, g.lanes);
-  reinterpret<Words<Vector<Sum>>>(sums).write(partial_sums + int(lane * g.pitch + first));
+  reinterpret<Words<Vector<Sum>>>(sums).write(shared_sums + int(lane * g.pitch + first));
 }
 
 struct Range {
@@ -52,11 +50,11 @@ INLINE Sum sum_grid(const Sum* values, Range outer, Range inner) {
   return sum;
 }
 
-INLINE void fold_window(const Arrays& arrays, const Geometry& g, Index out_row, Index first_run) {
+INLINE void fold_window(const Arrays& arrays, const Geometry& g, Index out_row, Index first_run,
+                        int outputs) {
   const OutAxis& runs = g.fold.line().out;
   const int team_bits = g.lane_bits + g.tile_bits, member = threadIdx.x & ((1 << team_bits) - 1);
   const int pitch = g.pitch, period = g.fold_to.period;
-  const int outputs = min(g.runs, runs.period - first_run) * period;
   const Range lanes{(member >> g.tile_bits) * pitch, int(g.lanes) * pitch, pitch << g.lane_bits};
   const int first_tile = member & ((1 << g.tile_bits) - 1);
 
@@ -67,10 +65,10 @@ INLINE void fold_window(const Arrays& arrays, const Geometry& g, Index out_row, 
     Index run = task >> team_bits;
     const int phase = g.outputs_per_run.take_digit(run);
     const Range tiles{phase + first_tile * period, owns ? int(g.run) : 0, period << g.tile_bits};
-    Sum sum = sum_grid(partial_sums + int(run * g.run), g.lanes_are_inner ? tiles : lanes,
+    Sum sum = sum_grid(shared_sums + int(run * g.run), g.lanes_are_inner ? tiles : lanes,
                        g.lanes_are_inner ? lanes : tiles);
     sum = sum_over_lanes(sum, 1 << team_bits);
-    if (owns && member == 0) {
+    if (owns && member == 0 && g.fold.cluster.gather(sum, task >> team_bits)) {
       store_sum(arrays.out + (out_row + runs.offset(first_run + run) + g.fold_to.offset(phase)), sum);
     }
   }
@@ -78,9 +76,14 @@ INLINE void fold_window(const Arrays& arrays, const Geometry& g, Index out_row, 
 
 extern "C" __global__ void __launch_bounds__(1024, 1)
     columns(const Arrays arrays, const Geometry g) {
-  const Point position = g.fold.locate(blockIdx.x);
+  const Fold& fold = g.fold;
+  fold.overlap.begin(arrays.grad);
+  const Index first_run = fold.line().slots.remainder(blockIdx.x) * g.runs;
+  const int outputs = min(g.runs, fold.line().out.period - first_run) * g.fold_to.period;
+  fold.cluster.open(outputs);
+  const Point position = fold.locate(blockIdx.x);
   sum_window(arrays, g, position);
   __syncthreads();
-  const Index window = g.fold.line().slots.remainder(blockIdx.x);
-  fold_window(arrays, g, g.fold.out_row(position), window * g.runs);
+  fold.cluster.wait_until_open();
+  fold_window(arrays, g, fold.out_row(position), first_run, outputs);
 }

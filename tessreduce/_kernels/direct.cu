@@ -96,6 +96,7 @@ INLINE void store_transposed(const Arrays& arrays, const Geometry& g, const Slot
 
 extern "C" __global__ void __launch_bounds__(DIRECT_THREADS, 3)
     direct(const Arrays arrays, const Geometry g) {
+  g.fold.overlap.begin(arrays.grad);
   const Index slot = Index(blockIdx.x) * DIRECT_THREADS + threadIdx.x;
   Slots slots{g.fold.locate(slot)};
   slots.start = slots.position.pick(g.fold.sweep.axis);

@@ -5,6 +5,8 @@
 // The order of additions follows from the geometry alone, so every run gives the same bits.
 #pragma once
 
+#include "cluster.cuh"
+#include "overlap.cuh"
 #include "tiling.cuh"
 #include "vectors.cuh"
 
@@ -60,10 +62,13 @@ struct Sweep {
 };
 
 struct Fold {
+  Overlap overlap;
+  Cluster cluster;
   Index slots;
   Index sweeps;  // to cover all the tiles of a slot
   Sweep sweep;
-  Index out_start, split_stride;  // Blocks with another blockIdx.y write other partial sums.
+  // Blocks with another blockIdx.y write other partial sums, unless they are one cluster.
+  Index out_start, split_stride;
   Offsets starts, ends;
   Axis axes[RANK];  // innermost first
   Tiling echo_tiling;

@@ -21,8 +21,11 @@ INLINE Sum sum_over_warps(Sum sum, int warps) {
 
 extern "C" __global__ void __launch_bounds__(1024, 1) rows(const Arrays arrays, const Geometry g) {
   const Fold& fold = g.fold;
+  fold.overlap.begin(arrays.grad);
   const int lanes = 1 << g.lane_bits, lane = threadIdx.x & (lanes - 1);
-  const Index slot = Index(blockIdx.x) * (blockDim.x >> g.lane_bits) + (threadIdx.x >> g.lane_bits);
+  const Index outputs = blockDim.x >> g.lane_bits, output = threadIdx.x >> g.lane_bits;
+  const Index first = Index(blockIdx.x) * outputs, slot = first + output;
+  fold.cluster.open(min(outputs, fold.slots - first));
   const bool owns = slot < fold.slots;
   const Point position = fold.locate(slot);
 
@@ -32,7 +35,8 @@ extern "C" __global__ void __launch_bounds__(1024, 1) rows(const Arrays arrays, 
   sum = sum_over_lanes(sum, min(lanes, WARP));
   if (lanes > WARP) sum = sum_over_warps(sum, lanes / WARP);
 
-  if (owns && lane == 0) {
+  fold.cluster.wait_until_open();
+  if (owns && lane == 0 && fold.cluster.gather(sum, output)) {
     store_sum(arrays.out + (fold.out_row(position) + fold.line().out.offset(position.on[0])), sum);
   }
 }

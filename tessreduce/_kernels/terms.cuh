@@ -97,6 +97,7 @@ struct Terms {
   INLINE void start(const Arrays& arrays, const Fold& fold, const Point& point, Index reach) {
     const Sweep& sweep = fold.sweep;
     const Offsets first = fold.offsets(point);
+    wait_for_terms();
     UNROLLED for (int s = 0; s < SWEEP; ++s) {
       const Index left = fold.line().extent - point.on[0] - s * sweep.line_step;
       const Index count = WHOLE_VECTORS ? WIDTH : left;

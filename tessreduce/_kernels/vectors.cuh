@@ -28,9 +28,10 @@ struct Words {
   static constexpr int COUNT = sizeof(T) / sizeof(Word);
   Word at[COUNT];
 
+  // Not `__ldg`, which the compiler may move ahead of `wait_for_terms`.
   static INLINE Words read(const void* address) {
     Words words;
-    UNROLLED for (int i = 0; i < COUNT; ++i) words.at[i] = __ldg((const Word*)address + i);
+    UNROLLED for (int i = 0; i < COUNT; ++i) words.at[i] = ((const Word*)address)[i];
     return words;
   }
 
@@ -89,10 +90,10 @@ struct Load<T, Access::shifted> {
 
   INLINE void start(const T* first, Index, Index count) {
     address = size_t(first);
-    const uint2* aligned = (const uint2*)(size_t(first) & ~size_t(7));
+    const uint2* aligned = (const uint2*)((const char*)first - address % 8);
     UNROLLED for (uint2& word : words) word = {};
     if (count > 0) {
-      UNROLLED for (int i = 0; i < WORDS; ++i) words[i] = __ldg(aligned + i);
+      UNROLLED for (int i = 0; i < WORDS; ++i) words[i] = aligned[i];
     }
   }
 

@@ -43,7 +43,7 @@ class Specimen(NamedTuple):
 
 def kind_of(launch):
     settings = dict(launch.variant.settings)
-    return launch.variant.family, *(settings.get(trait) for trait in _TRAITS)
+    return launch.variant.family, launch.clustered, *(settings.get(trait) for trait in _TRAITS)
 
 
 @cache

@@ -19,10 +19,10 @@ _Family = Callable[[Task, Gpu, bool], Iterator[cost.Scheme]]
 
 _FAMILIES: tuple[_Family, ...] = (rows.schemes, columns.schemes, direct.schemes)
 
-_FINISH_MICROSECONDS, _FINISH_PASSES = 1.35, 2.5
+_FINISH_MICROSECONDS, _FINISH_PASSES = 1.6, 1.5
 """What later launches take: a small one's time, and so many passes over the scratch."""
 
-_LEAST_FOR_TWO_MICROSECONDS = 2 * _FINISH_MICROSECONDS
+_LEAST_FOR_TWO_MICROSECONDS = 1.2 + _FINISH_MICROSECONDS
 """Beyond the time to read the input. A single launch that beats this ends the search."""
 
 _SMALL_SCRATCH_BYTES = 2**18
@@ -61,7 +61,7 @@ def launches(task: Task, first: Option, gpu: Gpu, spare_bytes: int) -> tuple[Lau
     if first.periods is None:
         return (launch,)
     scratch_bytes = round_up(first.scratch_bytes, SCRATCH_ALIGNMENT)
-    left = task.rest(first.periods, first.scheme.splits)
+    left = task.rest(first.periods, first.scheme.split.parts)
     if scratch_bytes <= _SMALL_SCRATCH_BYTES:
         rest: tuple[Launch, ...] = (_finish(left, gpu),)
     else:
@@ -83,9 +83,9 @@ def partial_options(task: Task, gpu: Gpu, spare_bytes: int) -> Iterator[Option]:
         head = task.head(periods)
         if head.bytes_written > limit:
             continue
-        for schemes, split in product(_FAMILIES, [True] if periods == own else [True, False]):
-            for scheme in schemes(head, gpu, split):
-                if (scratch_bytes := head.bytes_written * scheme.splits) <= limit:
+        for schemes, in_parts in product(_FAMILIES, [True] if periods == own else [True, False]):
+            for scheme in schemes(head, gpu, in_parts):
+                if (scratch_bytes := head.bytes_written * scheme.split.parts) <= limit:
                     yield Option(scheme, periods, scratch_bytes)
 
 
@@ -99,7 +99,7 @@ def _plan(task: Task, gpu: Gpu, spare_bytes: int) -> tuple[Launch, ...]:
 
 
 def _finish(task: Task, gpu: Gpu) -> Launch:
-    schemes = rows.scalar_schemes(task, gpu, split=False)
+    schemes = rows.scalar_schemes(task, gpu, in_parts=False)
     return min(schemes, key=lambda scheme: cost.microseconds(scheme.work(), gpu)).launch()
 
 

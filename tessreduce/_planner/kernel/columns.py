@@ -8,6 +8,7 @@ from ..gpu import Gpu
 from ..modes import Axis, ceil_div, round_up, unit_axis
 from . import cost
 from .launch import WARP, Divisor, Launch
+from .split import WHOLE, Split, evenly
 from .task import Task
 from .walk import Slots, TileSweep, Walk, log2, out_struct, outer_slots
 
@@ -16,6 +17,8 @@ _WINDOW_VECTORS = (4, 8, 16, 32, 64, 256)
 """Narrow windows spare a second launch where the period is short; wide ones read longer bursts."""
 _LONGEST_SWEEP = 8
 """1% faster than 4 over random shapes, and up to 10% on some."""
+_MOST_SHARED_BYTES = 48 * 1024 - 16
+"""CUDA's limit, less the room for a cluster's mbarrier."""
 
 
 class Window(NamedTuple):
@@ -34,6 +37,11 @@ class Window(NamedTuple):
     @property
     def vectors(self) -> int:
         return ceil_div(self.positions, self.walk.width)
+
+    @property
+    def pitch(self) -> int:
+        """Of a lane's sums in shared memory: an odd count of vectors, against bank conflicts."""
+        return (self.vectors | (self.vectors > 2)) * self.walk.width
 
     @property
     def slots(self) -> list[Slots]:
@@ -62,11 +70,16 @@ class Columns(NamedTuple):
     window: Window
     tiles: TileSweep
     lanes: int
-    splits: int = 1
+    split: Split = WHOLE
 
     @property
     def threads(self) -> int:
         return round_up(self.window.vectors * self.lanes, WARP)
+
+    @property
+    def shared_bytes(self) -> int:
+        sums = self.window.pitch * self.lanes + self.split.inbox_sums(self.window.outputs)
+        return sums * self.window.walk.task.sum.size
 
     @property
     def team(self) -> Team:
@@ -82,8 +95,8 @@ class Columns(NamedTuple):
         window, team, threads = self.window, self.team, self.threads
         walk, task = window.walk, window.walk.task
         size, out_size = task.big[0].dtype.size, task.out.dtype.size
-        rounds = ceil_div(self.tiles.total, self.lanes * self.splits)
-        tiles = cost.tiles_at_once(self.tiles, self.lanes, self.splits)
+        rounds = ceil_div(self.tiles.total, self.lanes * self.split.blocks)
+        tiles = cost.tiles_at_once(self.tiles, self.lanes, self.split.blocks)
         reads = [(window.vectors, walk.width * task.line.stride * size)]
         reads += [(axis.tiles, axis.period * axis.stride * size) for axis in walk.axes]
         bits = team.lane_bits + team.tile_bits
@@ -95,9 +108,8 @@ class Columns(NamedTuple):
         folding = passes * (40 + 6 * bits + 6 * shorter + 24 * turns)
         return cost.Work(
             walk,
-            window.blocks * self.splits,
+            window.blocks,
             threads,
-            task.bytes_written * self.splits,
             cost.burst(walk, [window.positions] + [1] * len(walk.axes), tiles),
             rounds,
             batch=self.tiles.sweep.length,
@@ -106,24 +118,26 @@ class Columns(NamedTuple):
             reads=reads,
             sectors_written=passes * cost.touched(writes, out_size, cost.SECTOR),
             serial_steps=6 + math.ceil(passes) * (3 + 3 * turns + bits),
+            split=self.split,
         )
 
     def launch(self) -> Launch:
         window, team = self.window, self.team
         walk = window.walk
-        pitch = (window.vectors | (window.vectors > 2)) * walk.width  # odd, against bank conflicts
         return walk.launch(
             "columns",
             slots=window.slots,
             sweep=self.tiles.sweep,
             line_out=window.across,
-            grid=(window.blocks, self.splits),
+            blocks=window.blocks,
+            split=self.split,
             threads=self.threads,
-            shared_bytes=pitch * self.lanes * walk.task.sum.size,
+            shared_bytes=self.shared_bytes,
+            inbox=window.pitch * self.lanes,
             fields=(
                 Divisor(window.vectors),
                 self.lanes,
-                pitch,
+                window.pitch,
                 window.run.extent,
                 window.runs,
                 Divisor(window.run.period),
@@ -136,18 +150,18 @@ class Columns(NamedTuple):
         )
 
 
-def schemes(task: Task, gpu: Gpu, split: bool) -> Iterator[Columns]:
+def schemes(task: Task, gpu: Gpu, in_parts: bool) -> Iterator[Columns]:
     if task.is_extreme and task.line.extent < WARP * task.width:
         return
     for window in dict.fromkeys(_windows(task)):
         tiles = window.walk.tile_sweep(_LONGEST_SWEEP)
         depths = {threads // window.vectors for threads in _BLOCK_THREADS} - {0}
-        for lanes in sorted({cost.evenly(tiles.total, depth) for depth in depths}):
-            whole = Columns(window, tiles, lanes)
-            for splits in cost.split_counts(
-                split, window.blocks * whole.threads, tiles, lanes, gpu
-            ):
-                yield whole._replace(splits=splits)
+        for lanes in sorted({evenly(tiles.total, depth) for depth in depths}):
+            threads = window.blocks * Columns(window, tiles, lanes).threads
+            for split in tiles.splits(threads, lanes, gpu, in_parts):
+                scheme = Columns(window, tiles, lanes, split)
+                if not split.clustered or scheme.shared_bytes <= _MOST_SHARED_BYTES:
+                    yield scheme
 
 
 def _windows(task: Task) -> Iterator[Window]:

@@ -8,14 +8,13 @@ from typing import NamedTuple, Protocol
 from ..gpu import Gpu
 from ..modes import ceil_div, round_up
 from .launch import WARP, Access, Launch
-from .walk import MOST_TERMS_PER_THREAD, TileSweep, Walk
+from .split import WHOLE, Split
+from .walk import TileSweep, Walk
 
 SECTOR, CACHE_LINE = 32, 128
 
 _REGISTERS_PER_MULTIPROCESSOR = 65536
 _MOST_BLOCKS_PER_MULTIPROCESSOR = 32
-_MOST_SPLITS = 65535
-"""CUDA's limit on a grid's second axis."""
 
 Pattern = Iterable[tuple[float, int]]
 """Where a warp's threads point: counts and strides in bytes, the fastest-changing first."""
@@ -28,40 +27,47 @@ class Causes(NamedTuple):
     memory: float
     short_bursts: float
     """DRAM serves long contiguous reads best."""
-    looping: float
-    """Blocks that load once and leave spread themselves over the GPU best."""
+    long_batches: float
+    """A warp adds nothing until its slowest load is back."""
     large_blocks: float
-    """A multiprocessor with few blocks idles while one finishes."""
+    """Nor does a block finish before its slowest warp."""
     latency: float
     """Waiting for loads, beyond what the memory needs anyway."""
     last_wave: float
-    """Rounds made on a part-empty GPU."""
-    issue: float
+    """Blocks that run on a part-empty GPU."""
     issue_bound: float
     """Instructions hide behind the memory's time until they take half the issue slots."""
     cache_lines: float
     stores: float
+    cluster: float
+    cluster_messages: float
+    cluster_placement: float
+    """Clusters spread over the GPU less evenly than single blocks."""
     set_up: float
     first_batch: float
+    first_lines: float
     finish: float
-    """The last three are one thread's own, and decide small problems."""
+    """The last four are one warp's own, and decide small problems."""
 
 
 WEIGHTS = Causes(
-    launch=0.926,
-    memory=1.02,
-    short_bursts=0.317,
-    looping=0.0299,
-    large_blocks=0.033,
-    latency=0.396,
-    last_wave=0.415,
-    issue=0.0797,
-    issue_bound=0.225,
-    cache_lines=0.302,
-    stores=0.483,
-    set_up=3.31,
-    first_batch=6.97,
-    finish=31.4,
+    launch=0.87,
+    memory=0.93,
+    short_bursts=0.76,
+    long_batches=0.065,
+    large_blocks=0.257,
+    latency=0.265,
+    last_wave=0.11,
+    issue_bound=0.296,
+    cache_lines=0.237,
+    stores=3.3,
+    cluster=0.37,
+    cluster_messages=1.1,
+    cluster_placement=0.045,
+    set_up=3.8,
+    first_batch=4.3,
+    first_lines=12.5,
+    finish=36,
 )
 """From `python -m bench fit` on an H200."""
 
@@ -71,8 +77,8 @@ class Work(NamedTuple):
 
     walk: Walk
     blocks: int
+    """Before the split."""
     threads: int
-    bytes_written: int
     burst: float
     """Contiguous bytes that a block reads at one time."""
     rounds: int
@@ -86,14 +92,14 @@ class Work(NamedTuple):
     sectors_written: float
     serial_steps: float = 0
     """Dependent shared-memory reads and shuffles after the last load."""
+    split: Split = WHOLE
 
 
 class Scheme(Protocol):
     """One way for one family to run a task."""
 
     @property
-    def splits(self) -> int:
-        """How many blocks share an output. Above 1 they leave partial sums for another launch."""
+    def split(self) -> Split: ...
 
     def work(self) -> Work: ...
 
@@ -105,38 +111,36 @@ def microseconds(work: Work, gpu: Gpu) -> float:
 
 
 def causes(work: Work, gpu: Gpu) -> Causes:
-    walk, task = work.walk, work.walk.task
-    per_load = _load_instructions(walk)
-    loads = work.rounds * work.batch
-    lines = touched(work.reads, walk.width * walk.run * task.big[0].dtype.size, CACHE_LINE)
-
-    blocks = ceil_div(work.blocks, gpu.multiprocessors)  # on the busiest multiprocessor
-    resident = _resident_blocks(work, gpu)
-    waves = max(blocks / resident, 1)
-    one_cycle_a_warp = blocks * work.threads / WARP / gpu.clock
-
-    memory = (task.bytes_read + work.bytes_written) / gpu.bandwidth
+    walk, task, split = work.walk, work.walk.task, work.split
+    item_bytes = walk.width * walk.run * task.big[0].dtype.size
+    batch_instructions = work.batch * _load_instructions(walk)
+    batch_lines = work.batch * _load_requests(walk) * touched(work.reads, item_bytes, CACHE_LINE)
     overhead = work.overhead + 10 * work.sums * len(task.echo_axes)  # to find an echo's factors
-    issue = one_cycle_a_warp * (loads * per_load + overhead)
+
+    blocks = ceil_div(work.blocks * split.blocks, gpu.multiprocessors)  # on the busiest one
+    waves = max(blocks / _resident_blocks(work, gpu), 1)
+    one_cycle_a_warp = blocks * work.threads / WARP / gpu.clock
+    issue = one_cycle_a_warp * (work.rounds * batch_instructions + overhead)
+    storing_warps = work.blocks * split.parts * work.threads / WARP / gpu.multiprocessors
+    block_outputs = task.bytes_written / task.out.dtype.size / work.blocks
+    memory = (task.bytes_read + task.bytes_written * split.parts) / gpu.bandwidth
     return Causes(
         launch=1,
         memory=memory,
         short_bursts=memory / math.sqrt(work.burst),
-        looping=memory * (work.rounds > 1),
-        large_blocks=memory / resident * (blocks > 1),
-        latency=max(0.9 * waves * work.rounds - memory, 0),
-        last_wave=(math.ceil(waves) - waves) * work.rounds,
-        issue=math.hypot(issue / 3, memory) - memory,
+        long_batches=memory * (work.batch > 4),
+        large_blocks=math.sqrt(memory) * work.threads / 1024,
+        latency=max(1.2 * waves * work.rounds - memory, 0),
+        last_wave=memory / waves * (waves > 1),
         issue_bound=max(issue / 2 - memory, 0),
-        cache_lines=one_cycle_a_warp * loads * _load_requests(walk) * lines,
-        stores=work.blocks
-        * work.threads
-        / WARP
-        * work.sectors_written
-        / gpu.multiprocessors
-        / gpu.clock,
+        cache_lines=one_cycle_a_warp * work.rounds * batch_lines,
+        stores=storing_warps * work.sectors_written / gpu.clock,
+        cluster=split.clustered,
+        cluster_messages=split.clustered * split.blocks * block_outputs / gpu.clock,
+        cluster_placement=split.clustered * memory,
         set_up=overhead / gpu.clock,
-        first_batch=work.batch * per_load / gpu.clock,
+        first_batch=batch_instructions / gpu.clock,
+        first_lines=batch_lines / gpu.clock,
         finish=waves * work.serial_steps / gpu.clock,
     )
 
@@ -186,26 +190,6 @@ def tiles_at_once(tiles: TileSweep, lanes: int, splits: int) -> Sequence[float]:
     if splits == 1 and lanes >= tiles.total:
         return [axis.tiles for axis in tiles.walk.axes]
     return shared_out(lanes, tiles.counts)
-
-
-def split_counts(split: bool, threads: int, tiles: TileSweep, lanes: int, gpu: Gpu) -> list[int]:
-    """Into how many parts a launch of `threads` might be split: 1, or with `split` more.
-
-    Parts keep each thread's sum short, and fill the GPU in one wave. Registers allow about half of
-    its threads, and a part-full second wave costs more than an emptier first.
-    """
-    sweeps = ceil_div(tiles.total, lanes)
-    least = min(ceil_div(sweeps * tiles.sweep.length, MOST_TERMS_PER_THREAD), _MOST_SPLITS)
-    if not split:
-        return [1] if least == 1 else []
-    most = gpu.multiprocessors * gpu.threads_per_multiprocessor
-    counts = {evenly(sweeps, max(most // share // threads, 1)) for share in (8, 4, 2)}
-    return sorted(count for count in counts | {least} if count >= max(least, 2))
-
-
-def evenly(items: int, workers: int) -> int:
-    """The fewest workers that finish as soon as `workers` would."""
-    return ceil_div(items, ceil_div(items, workers))
 
 
 def _resident_blocks(work: Work, gpu: Gpu) -> int:

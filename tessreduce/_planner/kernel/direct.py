@@ -8,8 +8,9 @@ from ..gpu import Gpu
 from ..modes import ceil_div
 from . import cost
 from .launch import Access, Launch
+from .split import MOST_TERMS_PER_THREAD, WHOLE, Split
 from .task import Task
-from .walk import MOST_TERMS_PER_THREAD, Slots, Sweep, Walk, fullest, out_struct, outer_slots
+from .walk import Slots, Sweep, Walk, fullest, out_struct, outer_slots
 
 _THREADS = 256
 _LONGEST_RUN = 9
@@ -24,7 +25,7 @@ class Direct(NamedTuple):
     """Of a sweep."""
     unroll: int
     transposes: bool = False
-    splits: int = 1
+    split: Split = WHOLE
 
     @property
     def slots(self) -> list[Slots]:
@@ -64,7 +65,6 @@ class Direct(NamedTuple):
             walk,
             _blocks(slots),
             _THREADS,
-            task.bytes_written,
             cost.burst(walk, positions, tiles),
             rounds,
             batch=self.unroll * self.length,
@@ -83,7 +83,7 @@ class Direct(NamedTuple):
             slots=slots,
             sweep=Sweep(self.swept, self.length, 1 if self.transposes else count * spacing),
             line_out=walk.axes[0],
-            grid=(_blocks(slots), 1),
+            blocks=_blocks(slots),
             threads=_THREADS,
             fields=(out_struct(walk.axes[self.swept]),),
             settings=[
@@ -96,10 +96,10 @@ class Direct(NamedTuple):
         )
 
 
-def schemes(task: Task, gpu: Gpu, split: bool) -> Iterator[Direct]:
+def schemes(task: Task, gpu: Gpu, in_parts: bool) -> Iterator[Direct]:
     """Long sweeps suit outputs of one or two terms. With more, several terms at a time is best."""
     scalar = Walk(task, task.axes, 1)
-    if split or scalar.terms > MOST_TERMS_PER_THREAD:
+    if in_parts or scalar.terms > MOST_TERMS_PER_THREAD:
         return
     kept = [index for index, axis in enumerate(task.axes) if axis.period > 1]
     innermost = min(kept, key=lambda index: abs(task.axes[index].small_stride), default=0)

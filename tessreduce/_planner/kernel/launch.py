@@ -110,6 +110,10 @@ class Launch(NamedTuple):
     """Nested as the family's `Geometry` struct is."""
     detail: str
     bytes_moved: int
+    clustered: bool = False
+    """Whether each column of the grid is a cluster."""
+    follows: bool = False
+    """Whether it may start before the step before it has ended."""
     scratch_bytes: int = 0
     """What it writes for the next step. The last step writes `out` instead."""
 

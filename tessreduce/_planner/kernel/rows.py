@@ -8,6 +8,7 @@ from ..gpu import Gpu
 from ..modes import ceil_div, small_size
 from . import cost
 from .launch import WARP, Launch
+from .split import WHOLE, Split
 from .task import Task
 from .walk import Slots, TileSweep, Walk, log2
 
@@ -19,7 +20,7 @@ _VECTORS_IN_A_SWEEP, _ELEMENTS_IN_A_SWEEP = 4, 8
 class Rows(NamedTuple):
     tiles: TileSweep
     lanes: int
-    splits: int = 1
+    split: Split = WHOLE
 
     @property
     def threads(self) -> int:
@@ -32,7 +33,7 @@ class Rows(NamedTuple):
     def work(self) -> cost.Work:
         walk, task = self.tiles.walk, self.tiles.walk.task
         size, out_size = task.big[0].dtype.size, task.out.dtype.size
-        rounds = ceil_div(self.tiles.total, self.lanes * self.splits)
+        rounds = ceil_div(self.tiles.total, self.lanes * self.split.blocks)
         positions = cost.shared_out(self.threads / self.lanes, (a.period for a in task.axes))
         positions[0] *= walk.width
         lanes = cost.shared_out(self.lanes, self.tiles.counts)
@@ -43,10 +44,11 @@ class Rows(NamedTuple):
         shuffles = log2(self.lanes) + 4 * (self.lanes > WARP)
         return cost.Work(
             walk,
-            self.blocks * self.splits,
+            self.blocks,
             self.threads,
-            task.bytes_written * self.splits,
-            cost.burst(walk, positions, cost.tiles_at_once(self.tiles, self.lanes, self.splits)),
+            cost.burst(
+                walk, positions, cost.tiles_at_once(self.tiles, self.lanes, self.split.blocks)
+            ),
             rounds,
             batch=self.tiles.sweep.length,
             sums=walk.width,
@@ -54,6 +56,7 @@ class Rows(NamedTuple):
             reads=reads,
             sectors_written=cost.touched(writes, out_size, cost.SECTOR) * min(WARP / self.lanes, 1),
             serial_steps=shuffles,
+            split=self.split,
         )
 
     def launch(self) -> Launch:
@@ -63,31 +66,33 @@ class Rows(NamedTuple):
             slots=[Slots(axis.period) for axis in walk.task.axes],
             sweep=self.tiles.sweep,
             line_out=walk.task.line,
-            grid=(self.blocks, self.splits),
+            blocks=self.blocks,
+            split=self.split,
             threads=self.threads,
+            shared_bytes=self.split.inbox_sums(self.threads // self.lanes) * walk.task.sum.size,
             fields=(log2(self.lanes),),
             detail=f"{self.lanes} to an output",
         )
 
 
-def schemes(task: Task, gpu: Gpu, split: bool) -> Iterator[Rows]:
-    yield from scalar_schemes(task, gpu, split)
+def schemes(task: Task, gpu: Gpu, in_parts: bool) -> Iterator[Rows]:
+    yield from scalar_schemes(task, gpu, in_parts)
     line, *outer = task.axes
     if line.period == 1 and line.extent >= task.width > 1:
         walk = Walk(task, (line._replace(period=task.width), *outer), task.width)
-        yield from _with_any_lanes(walk.tile_sweep(_VECTORS_IN_A_SWEEP), gpu, split)
+        yield from _with_any_lanes(walk.tile_sweep(_VECTORS_IN_A_SWEEP), gpu, in_parts)
 
 
-def scalar_schemes(task: Task, gpu: Gpu, split: bool) -> Iterator[Rows]:
-    return _with_any_lanes(Walk(task, task.axes, 1).tile_sweep(_ELEMENTS_IN_A_SWEEP), gpu, split)
+def scalar_schemes(task: Task, gpu: Gpu, in_parts: bool) -> Iterator[Rows]:
+    return _with_any_lanes(Walk(task, task.axes, 1).tile_sweep(_ELEMENTS_IN_A_SWEEP), gpu, in_parts)
 
 
-def _with_any_lanes(tiles: TileSweep, gpu: Gpu, split: bool) -> Iterator[Rows]:
+def _with_any_lanes(tiles: TileSweep, gpu: Gpu, in_parts: bool) -> Iterator[Rows]:
     for bits in range(min(log2(tiles.total), log2(_MOST_THREADS)) + 1):
         whole = Rows(tiles, 1 << bits)
-        few = split or tiles.walk.task.is_extreme
+        few = in_parts or tiles.walk.task.is_extreme
         if few and whole.lanes not in (1, _LEAST_THREADS, _MOST_THREADS):
             continue
-        threads = whole.blocks * whole.threads
-        for splits in cost.split_counts(split, threads, tiles, whole.lanes, gpu):
-            yield whole._replace(splits=splits)
+        for split in tiles.splits(whole.blocks * whole.threads, whole.lanes, gpu, in_parts):
+            if whole.lanes >= WARP or not split.clustered:  # or too many sums would be sent
+                yield whole._replace(split=split)

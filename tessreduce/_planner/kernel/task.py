@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Self
 
 from ..._dtypes import COMPLEX128, FLOAT64, DType
-from ..._layout import VECTOR_BYTES
+from ..._layout import VECTOR_BYTES, reach
 from ..._problem import Fold
 from ..modes import (
     Axes,
@@ -22,7 +22,7 @@ from ..modes import (
 from .launch import Operand
 
 _EXACT_IN_FLOAT32 = 2**24
-"""Longer sums are finished in double precision, so that counts past this stay exact."""
+"""The greatest count that a float32 sum of ones reaches exactly."""
 
 _MOST_SUM_BYTES = 32
 """Of one vector of sums: a block of 1,024 then fits 48 KB of shared memory, padding included."""
@@ -39,6 +39,10 @@ class Task:
     factor: DType | None = None
     echo_axes: Axes = ()
     """The tiling of the echo's factor, in the echo's memory order."""
+    leads: bool = False
+    """Whether a later launch finishes its sums."""
+    follows: bool = False
+    """Whether an earlier launch has just written its terms, which are then in L2."""
 
     @classmethod
     def of(cls, problem: Fold) -> Self:
@@ -70,6 +74,11 @@ class Task:
         """Of very many axes, or larger than any memory: rare, so fewer ways to run it are tried."""
         return len(self.axes) > 8 or big_size(self.axes) > 2**40
 
+    @cached_property
+    def is_long(self) -> bool:
+        """Whether an output has so many terms that their sum is finished in double precision."""
+        return most_terms(self.axes) > _EXACT_IN_FLOAT32
+
     @property
     def width(self) -> int:
         """The elements of a full vector."""
@@ -78,10 +87,7 @@ class Task:
     @cached_property
     def bytes_read(self) -> int:
         """With the echo's, which is written alongside."""
-        return sum(
-            operand.dtype.size * math.prod(axis.extent for axis in self.axes if axis.strides[i])
-            for i, operand in enumerate(self.big)
-        )
+        return sum(map(self.stored_bytes, range(len(self.big))))
 
     @property
     def nominal_bytes(self) -> int:
@@ -92,19 +98,29 @@ class Task:
     def bytes_written(self) -> int:
         return small_size(self.axes) * self.out.dtype.size
 
+    def stored_bytes(self, array: int) -> int:
+        """Of a big array, counting a broadcast element once."""
+        extents = (axis.extent for axis in self.axes if axis.strides[array])
+        return self.big[array].dtype.size * math.prod(extents)
+
+    def end(self, array: int) -> int:
+        """One past the greatest offset in a big array."""
+        extents, strides = zip(*((axis.extent, axis.strides[array]) for axis in self.axes))
+        return self.big[array].start + reach(extents, strides)[1] + 1
+
     def head(self, periods: Sequence[int]) -> Self:
         """The same terms, summed only as far as `periods`, into scratch."""
         axes = simplify(split_in_two(self.axes, periods)[0], len(self.big))
-        return replace(self, axes=axes, out=Operand(self.sum), accumulate=False)
+        return replace(self, axes=axes, out=Operand(self.sum), accumulate=False, leads=True)
 
     def rest(self, periods: Sequence[int], splits: int) -> "Task":
         """What is left to do after `head`, which wrote `splits` arrays of partial sums."""
         axes = split_in_two(self.axes, periods)[1]
         axes = simplify([*axes, Axis(splits, 1, 0, (big_size(axes),), 0)])
         wide = self.sum
-        if most_terms(self.axes) > _EXACT_IN_FLOAT32:
+        if self.is_long:
             wide = {"float": FLOAT64, "complex": COMPLEX128}.get(wide.kind, wide)
-        return Task(axes, (Operand(self.sum),), self.out, wide, self.accumulate)
+        return Task(axes, (Operand(self.sum),), self.out, wide, self.accumulate, follows=True)
 
     def _without_terms(self) -> Self:
         """An empty gradient: every output is a sum over one axis of extent 0."""

@@ -6,13 +6,21 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from ..._layout import reach
+from ..gpu import Gpu
 from ..modes import Axes, Axis, ceil_div, most_terms, small_size, unit_axis
-from .launch import Access, Divisor, Launch, Variant, compiled_rank, index_bits, span, tiling_struct
+from .launch import (
+    Access,
+    Divisor,
+    Launch,
+    Variant,
+    compiled_rank,
+    index_bits,
+    span,
+    tiling_struct,
+)
+from .overlap import overlap_struct
+from .split import WHOLE, Split, Unsplit
 from .task import Task
-
-MOST_TERMS_PER_THREAD = 1024
-"""Keeps the error of a float32 running sum near 3e-7."""
 
 _LOAD_REGISTERS = 32
 """Half of what a thread has in a block of 1,024. The indices of a high rank take most of them."""
@@ -84,7 +92,8 @@ class Walk:
         for operand, access in zip(self.task.big[:2], self.access):
             element, vector = (ceil_div(n * operand.dtype.size, 4) for n in (1, self.width))
             sizes = {
-                Access.SHIFTED: vector + 4,  # with its offset and count
+                Access.ALIGNED: vector + 2 * (not self.whole),  # with its offset and count
+                Access.SHIFTED: vector + 4,
                 Access.STRIDED: element * self.width,
                 Access.SAME: element,
             }
@@ -112,36 +121,52 @@ class Walk:
         slots: Sequence[Slots],
         sweep: Sweep,
         line_out: Axis,
-        grid: tuple[int, int],
+        blocks: int,
         threads: int,
         fields: tuple[Any, ...],
         detail: str,
         settings: Sequence[tuple[str, Any]] = (),
+        split: Split = WHOLE,
         shared_bytes: int = 0,
+        inbox: int = 0,
     ) -> Launch:
         """`line_out` is the axis of the result that the line's positions count along. `fields`
         follow the `Fold` in the family's `Geometry`, and `settings` are its own constants."""
-        task = self.task
+        task, grid = self.task, (blocks, split.blocks)
         bits = index_bits(
-            *(span(self.axes, index) for index in range(len(task.big))),
+            # An offset is never added to another, so it may use the spare bit.
+            *(span(self.axes, index) // 2 + self.width for index in range(len(task.big))),
             *(max(axis.extent, axis.period) for axis in self.axes),
             *(
                 sum(abs(a.small_stride) * a.period for a in axes)
                 for axes in (task.axes, task.echo_axes)
             ),
             sweep.length * sweep.step // 2,
-            grid[0] * threads,
-            grid[1] * small_size(task.axes),
+            blocks * threads,
+            split.parts * small_size(task.axes),
             self.terms,
         )
         variant = Variant(family, bits, (*self._settings(sweep).items(), *settings))
-        geometry = (self._fold_struct(slots, sweep, line_out), *fields)
-        moved = task.bytes_read + task.bytes_written * (grid[1] + task.accumulate)
+        fold = self._fold_struct(slots, sweep, line_out, split)
+        geometry = (
+            (overlap_struct(task, blocks, split), split.cluster_struct(inbox), *fold),
+            *fields,
+        )
+        moved = task.bytes_read + task.bytes_written * (split.parts + task.accumulate)
         loads = f"{sweep.length} x {self.width * task.big[0].dtype.size}-byte loads"
         notes = [loads if self.width == 1 else f"{loads} ({self.access[0].value})", detail]
-        if grid[1] > 1:
-            notes.append(f"in {grid[1]:,} parts")
-        return Launch(variant, grid, threads, shared_bytes, geometry, ", ".join(notes), moved)
+        detail = ", ".join([*notes, str(split)] if split.blocks > 1 else notes)
+        return Launch(
+            variant,
+            grid,
+            threads,
+            shared_bytes,
+            geometry,
+            detail,
+            moved,
+            split.clustered,
+            task.follows,
+        )
 
     @property
     def _starts_on_vectors(self) -> bool:
@@ -187,13 +212,10 @@ class Walk:
             "ACCUMULATES": task.accumulate,
         }
 
-    def _fold_struct(self, slots: Sequence[Slots], sweep: Sweep, line_out: Axis) -> tuple[Any, ...]:
+    def _fold_struct(
+        self, slots: Sequence[Slots], sweep: Sweep, line_out: Axis, split: Split
+    ) -> tuple[Any, ...]:
         task, swept = self.task, self.axes[sweep.axis]
-        extents = [axis.extent for axis in task.axes]
-        ends = (
-            operand.start + reach(extents, (axis.strides[index] for axis in task.axes))[1] + 1
-            for index, operand in enumerate(task.big)
-        )
         tiles = [axis.tiles for axis in self.axes]
         tiles[sweep.axis] = ceil_div(swept.tiles, sweep.length)
         axes = list(map(_axis_struct, self.axes, tiles, slots, (line_out, *self.axes[1:])))
@@ -205,9 +227,9 @@ class Walk:
             math.prod(tiles),
             (sweep.axis, swept.extent, sweep.step, 0 if sweep.axis else sweep.step, jump),
             task.out.start,
-            small_size(task.axes),
+            0 if split.clustered else small_size(task.axes),
             tuple(operand.start for operand in task.big),
-            tuple(ends),
+            tuple(map(task.end, range(len(task.big)))),
             tuple(axes),
             tiling_struct((*task.echo_axes, *[padding] * (self._echo_rank - len(task.echo_axes)))),
         )
@@ -221,6 +243,11 @@ class TileSweep(NamedTuple):
     counts: Sequence[int]
     """For each axis, at how many of its tiles a sweep starts."""
     total: int
+
+    def splits(self, threads: int, lanes: int, gpu: Gpu, in_parts: bool) -> list[Split]:
+        """Of a launch of `threads` in all, in which `lanes` take turns at a slot's sweeps."""
+        unsplit = Unsplit(self.walk.task, threads, ceil_div(self.total, lanes), self.sweep.length)
+        return unsplit.splits(gpu, in_parts)
 
 
 def outer_slots(axes: Axes) -> list[Slots]:
