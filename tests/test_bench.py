@@ -1,5 +1,6 @@
 """The parts of the benchmarks that need no GPU."""
 
+import importlib
 import json
 import math
 import operator
@@ -190,6 +191,17 @@ def test_a_report_shows_failures_and_an_early_stop():
     text = reports.render(record_of([row]) | {"complete": False})
     assert "RuntimeError: fault" in text
     assert "stopped early" in text
+
+
+@pytest.mark.needs("scipy")
+def test_the_fit_finds_the_weights_that_made_the_timings():
+    weights = importlib.import_module("bench.weights")
+    rng = np.random.default_rng(0)
+    causes, finish, true = rng.random((2000, 4)), rng.integers(0, 2, 2000), np.array([3, 0, 1, 2])
+    timings = weights.Timings(np.arange(2000) // 20, causes @ true, finish, causes)
+    fitted = weights.fit(timings)
+    np.testing.assert_allclose(fitted, true, atol=0.2)
+    assert timings.regrets(fitted).mean() < 1.01 < timings.regrets(true[::-1]).mean()
 
 
 def test_cpu_suite_then_its_table(tmp_path, capsys):

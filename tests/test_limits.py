@@ -19,6 +19,8 @@ PATTERN = small_integers(1_000_003)
 
 PAST_2_31_BYTES = (24_001, 24_007)
 PAST_2_32 = (65_537, 65_539)
+JUST_UNDER_2_31 = (46_337, 46_339)
+"""As far as offsets of 32 bits go."""
 
 
 def element(index, shape):
@@ -63,6 +65,7 @@ class TestBackward:
         [
             stress(PAST_2_31_BYTES, (1, 24_007), id="past-2^31-bytes"),
             pytest.param(PAST_2_32, (1000, 999), id="ragged"),
+            stress(JUST_UNDER_2_31, (1000, 999), id="just-under-2^31"),
             stress((1_048_583, 4100), (1_048_583, 1), id="a-million-rows"),
             stress((17, 2**28 + 4), (1, 2**28 + 4), id="very-wide-columns"),
             stress((70_001, 61, 1009), (70_001, 1, 1009), id="70001-samples-of-columns"),
@@ -87,6 +90,12 @@ class TestBackward:
     @pytest.mark.stress
     def test_huge_weight(self, target):
         check_fold(target, PAST_2_32, (PAST_2_32[0], 1), weighted=True)
+
+    @on(KERNEL)
+    @pytest.mark.stress
+    @pytest.mark.parametrize("src_dims", [(JUST_UNDER_2_31[0], 1), (23_169, 46_339)], ids=str)
+    def test_the_largest_offsets_that_32_bits_serve(self, target, src_dims):
+        check_fold(target, JUST_UNDER_2_31, src_dims, weighted=True)
 
     @on(GPU)
     @pytest.mark.stress

@@ -14,7 +14,9 @@ import tessreduce
 from bench.cases import WORKLOADS, workload_cases
 from bench.random_cases import random_cases
 from tessreduce import ArraySpec
-from tessreduce._planner import cutensor
+from tessreduce._planner import kernel
+from tessreduce._planner.cutensor import steps as cutensor
+from tessreduce._planner.gpu import DEFAULT_GPU
 from tessreduce._planner.kernel.launch import Divisor
 from tessreduce._planner.kernel.task import Task
 from tessreduce._planner.modes import big_size
@@ -112,6 +114,40 @@ def test_division_by_multiplier_is_exact(bits, data):
         assert ((number * multiplier >> bits) + number) >> shift == number // value
 
 
+@many
+@given(small_problems(steps=(1, 2, -1)), st.sampled_from([0, 4, 8, 12]))
+def test_a_prefetch_takes_whole_vectors_from_within_the_gradient(problem, misalignment):
+    view, src_dims, _ = problem
+    fold = tessreduce.plan(spec_of(view), src_dims)._problem
+    fold = fold._replace(grad=fold.grad._replace(misalignment=misalignment))
+    first, stop, share, blocks, _ = kernel.plan_fold(fold, DEFAULT_GPU)[0].geometry[0][0]
+    offsets = 4 * (view - view.flat[0])
+    if view.flags.c_contiguous and view.size >= 8:
+        assert blocks
+    if blocks:
+        assert offsets.min() <= first < stop <= offsets.max() + 4
+        assert (first + misalignment) % 16 == (stop - first) % 16 == share % 16 == 0
+        assert (blocks - 1) * share < stop - first <= blocks * share
+
+
+def test_an_empty_gradient_is_not_prefetched():
+    (launch,) = tessreduce.plan(ArraySpec((0, 4), "complex128"), (1, 4))._steps
+    assert not any(launch.geometry[0][0])
+
+
+def test_launches_keep_to_cudas_limits_with_clusters_and_without():
+    clustered = set()
+    for case, _ in random_cases(100, 2, ["float16", "float64"]):
+        grad = ArraySpec(case.grad, case.dtype, element_strides=case.element_strides)
+        problem = tessreduce.plan(grad, case.src, backend="array-api")._problem
+        for gpu in DEFAULT_GPU, DEFAULT_GPU._replace(has_clusters=False):
+            for launch in kernel.plan_fold(problem, gpu):
+                assert launch.shared_bytes < 48 * 1024
+                assert launch.grid[1] <= (8 if launch.clustered else 65_535)
+                clustered.add((gpu.has_clusters, launch.clustered))
+    assert clustered == {(True, True), (True, False), (False, False)}
+
+
 def kernel_steps(case):
     grad = ArraySpec(case.grad, case.dtype, element_strides=case.element_strides)
     return tessreduce.plan(grad, case.src, backend="kernel")._steps
@@ -119,7 +155,10 @@ def kernel_steps(case):
 
 class TestBudgets:
     @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-    @pytest.mark.parametrize("name", ["style-32", "bias-64", "conv-bias-7", "nhwc-rgb", "wrap-pad"])
+    @pytest.mark.parametrize(
+        "name",
+        ["style-32", "bias-64", "bias-256", "conv-bias-7", "nhwc-rgb", "wrap-pad", "ragged-3d"],
+    )
     def test_200_batch_sizes_of_a_layer_need_at_most_4_kernels(self, name, dtype):
         (case,) = workload_cases([name], [dtype])
         variants = set()

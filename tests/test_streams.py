@@ -1,10 +1,12 @@
 """Work runs on the caller's stream, never waits for the GPU, and can be captured in a graph."""
 
+import math
+
 import numpy as np
 import pytest
 from support.checks import unchanged
 from support.host import POISON, small_integers
-from support.targets import CUTENSOR, NATIVE, on
+from support.targets import CUTENSOR, KERNEL, NATIVE, on
 from support.workload import SHAPE, assert_mix_is_right, call_at_each_shape, new_shapes, run_mix
 
 import tessreduce
@@ -43,6 +45,45 @@ def test_a_graph_replays_on_new_data_and_touches_no_later_allocation(target, tur
                 target.copy(x, target.put(values))
                 replay()
                 assert_mix_is_right(target, results, values)
+
+
+WAYS_TO_SHARE_AN_OUTPUT = {
+    "second-launch": ((2**23,), (1,), lambda steps: steps[-1].follows),
+    "wide-second-launch": ((2**13, 4099), (1, 4099), lambda steps: steps[-1].follows),
+    "cluster": ((16, 2**17), (16, 1), lambda steps: steps[0].clustered),
+}
+
+
+@pytest.mark.parametrize("way", WAYS_TO_SHARE_AN_OUTPUT)
+def test_the_shapes_that_share_outputs_are_planned_that_way(way):
+    shape, src_dims, is_that_way = WAYS_TO_SHARE_AN_OUTPUT[way]
+    assert is_that_way(tessreduce.plan(tessreduce.ArraySpec(shape), src_dims)._steps)
+
+
+@on(KERNEL)
+@pytest.mark.parametrize("way", WAYS_TO_SHARE_AN_OUTPUT)
+@pytest.mark.parametrize("captured", [False, True], ids=["queued", "captured"])
+def test_back_to_back_calls_never_finish_with_the_last_calls_partial_sums(target, way, captured):
+    """Launches overlap only when they reach the GPU together. Scratch is reused between calls."""
+    shape, src_dims, _ = WAYS_TO_SHARE_AN_OUTPUT[way]
+    grads = [target.repeating(np.full(2**16, value, "float32"), shape) for value in (1, 2, -1)]
+    terms = math.prod(shape) // math.prod(src_dims)
+
+    def calls():
+        return [target.backward(grad, src_dims) for grad in grads * 40]
+
+    calls()
+    target.synchronize()
+    with target.new_stream():
+        if captured:
+            results, replay = target.capture(calls)
+            replay()
+        else:
+            calls()
+            target.stall()
+            results = calls()
+        found = [set(target.get(result).flat) for result in results]
+    assert found == [{terms}, {2 * terms}, {-terms}] * 40
 
 
 @pytest.mark.cutensor

@@ -1,8 +1,8 @@
 """The generator's training step, for each way to tile."""
 
-from bench.reports.figures import column, measured, ratio
+from bench.reports.figures import column, measured
 from bench.reports.layout import Table
-from bench.results import AUTO, Row
+from bench.results import Row
 
 
 def tables(rows: list[Row]) -> list[Table]:
@@ -11,12 +11,18 @@ def tables(rows: list[Row]) -> list[Table]:
         [
             name,
             column(measured(name), unit=1000)(row),
-            column(ratio(measured(name), measured(AUTO)))(row),
+            column(measured(name, key="graph_us"), unit=1000)(row),
             column(measured(name, key="peak_bytes"), digits=0, unit=1e6)(row),
             f"{result['error']:.1e}" if "error" in result else "-",
         ]
         for name, result in row["results"].items()
     ]
     title = f"One float32 training step, batch {row['batch']}, channels {tuple(row['channels'])}"
-    header = ["tiling", "wall ms", f"over {AUTO}", "peak MB", "worst gradient's error to repeat's"]
+    header = [
+        "tiling",
+        "wall ms",
+        "as a CUDA graph, ms",
+        "peak MB",
+        "worst gradient's error to repeat's",
+    ]
     return [Table(title, header, lines)]

@@ -2,7 +2,7 @@
 
 import operator
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import torch
@@ -14,6 +14,7 @@ from bench.inputs import DEVICE
 from bench.peers.atomic import with_atomics
 from bench.peers.tiled_ops import with_repeat
 from bench.results import AUTO, Row, progress, recording, verdict
+from bench.timing import Job, graph_time
 
 BATCH = 16
 CHANNELS = (512, 512, 512, 256, 128)
@@ -41,15 +42,24 @@ def run(options: Namespace) -> Iterator[Row]:
     del expected
 
     progress("timing")
-    wall_times(steps, rounds=2)
-    for name, microseconds in wall_times(steps, rounds=15).items():
+    waited_for = {name: partial(_run_and_wait, step) for name, step in steps.items()}
+    wall_times(waited_for, rounds=2)
+    for name, microseconds in wall_times(waited_for, rounds=15).items():
         torch.cuda.reset_peak_memory_stats()
         steps[name]()
         row["results"][name] |= {
             "us": microseconds,
             "peak_bytes": torch.cuda.max_memory_allocated(),
         }
+    for name, step in steps.items():
+        with recording(row, name) as result:
+            result["graph_us"] = graph_time(Job(step), calls=1, replays=9)
     yield row
+
+
+def _run_and_wait(step: Callable[[], None]) -> None:
+    step()
+    torch.cuda.synchronize()
 
 
 class _Trainer:
@@ -63,7 +73,9 @@ class _Trainer:
             self._latents = torch.randn(BATCH, LATENT)
             self._noises = [torch.randn(BATCH, 1, size, size) for size in sizes]
             self._images = torch.randn(BATCH, 3, sizes[-1], sizes[-1])
-        self._optimizer = torch.optim.Adam(self._model.parameters(), lr=1e-4, fused=True)
+        self._optimizer = torch.optim.Adam(
+            self._model.parameters(), lr=1e-4, fused=True, capturable=True
+        )
 
     def gradients(self, tiling: Tiling) -> tuple[torch.Tensor, ...]:
         return torch.autograd.grad(self._loss(tiling), list(self._model.parameters()))
@@ -72,7 +84,6 @@ class _Trainer:
         self._loss(tiling).backward()
         self._optimizer.step()
         self._optimizer.zero_grad()
-        torch.cuda.synchronize()
 
     def _loss(self, tiling: Tiling) -> torch.Tensor:
         images = self._model(self._latents, self._noises, tiling)

@@ -9,8 +9,10 @@ from .._arguments import Backends
 from .._cuda import availability
 from .._frameworks.base import Array, CudaFramework, Framework, Runner
 from .._layout import Layout
+from .._planner.array_api import plan_stamps
 from .._planner.choose import choose
-from .._planner.gpu import DEFAULT_GPU
+from .._planner.gpu import DEFAULT_GPU, Gpu
+from .._planner.kernel.spread import plan_spread
 from .._planner.plan import Plan, Step
 from .._problem import Fold, Spread
 from . import array_api
@@ -19,9 +21,7 @@ from . import array_api
 def plan(problem: Fold, backends: Backends) -> Plan:
     if not problem.grad.on_cuda or availability.why_no_kernels():
         return choose(problem, backends, DEFAULT_GPU._replace(name="cuda"), _obstacle)
-    from .._cuda.device import device_named
-
-    return choose(problem, backends, device_named(problem.grad.device).gpu, _obstacle)
+    return choose(problem, backends, _gpu(problem.grad), _obstacle)
 
 
 def prepare_fold(problem: Fold, backends: Backends, framework: Framework) -> Runner:
@@ -46,10 +46,11 @@ def prepare_spread(problem: Spread, framework: Framework) -> Runner:
     if problem.out.on_cuda and not availability.why_no_kernels():
         from . import kernel
 
-        return kernel.prepare_spread(problem, cast(CudaFramework, framework))
+        launches = plan_spread(problem, _gpu(problem.out))
+        return kernel.prepare(problem.out, launches, cast(CudaFramework, framework))
     if problem.out.on_cuda:
         _warn_once_of_fallback()
-    return array_api.prepare_spread(problem, framework)
+    return array_api.prepare_spread(problem, plan_stamps(problem), framework)
 
 
 def prepare_echo(
@@ -60,6 +61,12 @@ def prepare_echo(
     from . import kernel
 
     return kernel.prepare_echo(problem, steps, cast(CudaFramework, framework))
+
+
+def _gpu(layout: Layout) -> Gpu:
+    from .._cuda.device import device_named
+
+    return device_named(layout.device).gpu
 
 
 def _check_addressable(out: Layout) -> None:

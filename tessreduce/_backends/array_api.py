@@ -7,7 +7,8 @@ from array_api_compat import is_cupy_array
 
 from .._frameworks.base import Array, BufferFramework, Framework, Runner
 from .._layout import Layout
-from .._planner.array_api import Clear, plan_spread
+from .._planner.array_api import Stamp
+from .._planner.plan import Clear
 from .._problem import Fold, Spread
 from .stamp import Stamper
 from .sweep import Sweeper
@@ -27,12 +28,12 @@ def prepare_fold(problem: Fold, steps: Sequence[Any], framework: Framework) -> R
     return _runner(writers, problem.out, framework)
 
 
-def prepare_spread(problem: Spread, framework: Framework) -> Runner:
+def prepare_spread(problem: Spread, stamps: Sequence[Stamp], framework: Framework) -> Runner:
     if not isinstance(framework, BufferFramework):
         from . import xla
 
         return xla.prepare_spread(problem)
-    writers = [Stamper(problem, plan_spread(problem), framework)] if problem.out.size else []
+    writers = [Stamper(problem, stamp, framework) for stamp in stamps]
     return _runner(writers, problem.out, framework)
 
 

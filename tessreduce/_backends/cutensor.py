@@ -11,7 +11,10 @@ from .._cuda.cutensor import NotSupportedError, Reduction, on_stream
 from .._cuda.device import device_named
 from .._frameworks.base import Array, CudaFramework, Runner
 from .._layout import SCRATCH_ALIGNMENT, VECTOR_BYTES
-from .._planner.cutensor import Box, Clear, Einsum, real_dtype
+from .._planner.cutensor.boxes import Box
+from .._planner.cutensor.real import real_dtype
+from .._planner.cutensor.steps import ClearByCopy, Einsum
+from .._planner.plan import Clear
 from .._problem import Fold
 
 _planned = lru_cache(512)(Reduction)
@@ -57,7 +60,7 @@ def prepare(problem: Fold, steps: Sequence[Einsum | Clear], framework: CudaFrame
             scratch = framework.scratch(scratch_bytes, device.index)
             bases = [framework.pointer(array) for array in (grad, out, scratch)]
             stream = framework.stream(device.index)
-            if clear and clear.boxes:
+            if isinstance(clear, ClearByCopy):
                 runtime.memsetAsync(bases[_SCRATCH], 0, VECTOR_BYTES, stream)
             elif clear:
                 runtime.memsetAsync(bases[_OUT], 0, clear.nbytes, stream)
@@ -95,6 +98,6 @@ def _calls(problem: Fold, steps: Sequence[Einsum | Clear]) -> list[_Call]:
             target = _SCRATCH if step.scratch_bytes else _OUT
             calls += [call(box, source, target) for box in step.boxes]
             source = target
-        else:
+        elif isinstance(step, ClearByCopy):
             calls += [call(box, _SCRATCH, _OUT) for box in step.boxes]
     return calls

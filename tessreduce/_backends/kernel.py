@@ -13,8 +13,7 @@ from .._cuda.launcher import launcher
 from .._frameworks.base import Array, CudaFramework, Runner
 from .._layout import Layout
 from .._planner.kernel.launch import Launch, Variant
-from .._planner.kernel.spread import plan_spread
-from .._problem import Fold, Spread
+from .._problem import Fold
 
 _FUNCTIONS: dict[tuple[Variant, Device], int] = {}
 """Never unloaded, since a captured graph may launch them at any time."""
@@ -77,11 +76,6 @@ def prepare(out: Layout, launches: Sequence[Launch], framework: CudaFramework) -
     return _Program(out, launches, framework).run
 
 
-def prepare_spread(problem: Spread, framework: CudaFramework) -> Runner:
-    launches = plan_spread(problem, device_named(problem.out.device).gpu)
-    return prepare(problem.out, launches, framework)
-
-
 def prepare_echo(
     problem: Fold, launches: Sequence[Launch], framework: CudaFramework
 ) -> Callable[[Array, Array, Array], tuple[Array, Array]]:
@@ -98,10 +92,10 @@ def prepare_echo(
 
 
 def _function(variant: Variant, device: Device) -> int:
-    with _LOADING:
-        if (variant, device) not in _FUNCTIONS:
-            image = compiler.cubin(variant, device.architecture)
-            with device.made_current():
+    if (variant, device) not in _FUNCTIONS:
+        image = compiler.cubin(variant, device.architecture)  # Threads may compile side by side.
+        with _LOADING, device.made_current():
+            if (variant, device) not in _FUNCTIONS:
                 module = driver.moduleLoadData(image)
                 _FUNCTIONS[variant, device] = driver.moduleGetFunction(module, variant.family)
-        return _FUNCTIONS[variant, device]
+    return _FUNCTIONS[variant, device]

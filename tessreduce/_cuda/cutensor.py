@@ -15,7 +15,7 @@ import numpy as np
 from cuda import pathfinder
 
 from .._dtypes import DType
-from .._planner.cutensor import Dimension
+from .._planner.cutensor.boxes import Dimension
 from .device import Device
 
 # The binding links both libraries, but CuPy finds only the first in a wheel by itself. Where they

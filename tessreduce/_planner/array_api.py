@@ -13,7 +13,7 @@ from .._problem import Fold, Spread
 from . import xla
 from .blocks import Blocking, cut_into_blocks
 from .modes import ceil_div
-from .plan import Step, Summary
+from .plan import Clear, Step, Summary
 
 CACHED_BLOCK = 2**18
 """Elements in a block that is passed over more than once, and so should stay in the cache. With a
@@ -62,15 +62,6 @@ class Sum(NamedTuple):
     method: Literal["slices", "in turn", "wide", "pairwise"]
 
 
-class Clear(NamedTuple):
-    """Zeroes the result, of which cropping leaves a part with no terms."""
-
-    bytes_moved: int
-
-    def summary(self) -> Summary:
-        return Summary("clear", "zeros for what is cropped away", self.bytes_moved)
-
-
 class Sweep(NamedTuple):
     """For each window of the result: `sums` fold each of its blocks, and their total is stored."""
 
@@ -104,8 +95,10 @@ def plan_fold(problem: Fold) -> tuple[Step, ...]:
     return tuple(steps)
 
 
-def plan_spread(problem: Spread) -> Stamp:
-    """For a result that is not empty."""
+def plan_stamps(problem: Spread) -> tuple[Stamp, ...]:
+    """One, unless the result is empty or XLA lays out the work."""
+    if problem.out.size == 0 or problem.out.device == "xla":
+        return ()
     big = [problem.out, problem.x] if problem.x else [problem.out]
     limit = CACHED_BLOCK if problem.out.device == "cpu" else DEVICE_BLOCK
     blocking = cut_into_blocks(problem.tiling, problem.src, big, limit)
@@ -113,7 +106,7 @@ def plan_spread(problem: Spread) -> Stamp:
     is_reused = any(cut.extent > max(cut.length, cut.period) for cut in blocking.cuts)
     if is_reused and blocking.block_shape[-1] < SHORT_ROW:
         pattern[-1] = blocking.block_shape[-1]
-    return Stamp(blocking, tuple(pattern))
+    return (Stamp(blocking, tuple(pattern)),)
 
 
 def _plan_sweep(problem: Fold) -> Sweep:

@@ -6,7 +6,9 @@ from functools import lru_cache
 from .._arguments import BACKENDS, Backends
 from .._errors import BackendError
 from .._problem import Fold
-from . import array_api, cutensor, kernel
+from . import array_api, kernel
+from .cutensor import steps as cutensor
+from .cutensor.rules import why_declined, why_slower
 from .gpu import DEFAULT_GPU, Gpu
 from .plan import Plan, Step
 
@@ -45,9 +47,7 @@ def _objection(name: str, problem: Fold, gpu: Gpu, automatic: bool) -> str | Non
         return f"it needs a CUDA array, and grad is on {problem.grad.device}"
     if name == "kernel":
         return None
-    return cutensor.why_declined(problem) or (
-        cutensor.why_slower(problem, gpu) if automatic else None
-    )
+    return why_declined(problem) or (why_slower(problem, gpu) if automatic else None)
 
 
 @lru_cache(256)

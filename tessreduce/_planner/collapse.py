@@ -11,6 +11,7 @@ from typing import NamedTuple
 from .._dtypes import DType, accumulator, mixes_half_and_float32
 from .._layout import VECTOR_BYTES, Layout, Shape, memory_order
 from .._tiling import pad_rank
+from .modes import ceil_div
 
 LONG_RUN = 256
 """Elements that `big` and the weight should share in a row: a warp's 16-byte loads of halves."""
@@ -94,7 +95,7 @@ def _widen(big: Layout, periods: Shape) -> Shape:
 def _copies(run: int, tiles: int, dtype: DType) -> int:
     """How many copies of `run` make a long run of whole vectors. A divisor of `tiles` is best."""
     step = VECTOR_BYTES // math.gcd(VECTOR_BYTES, run * dtype.size)
-    least = -(-LONG_RUN // (run * step)) * step
+    least = ceil_div(LONG_RUN, run * step) * step
     return next((copies for copies in range(least, 4 * least, step) if tiles % copies == 0), least)
 
 

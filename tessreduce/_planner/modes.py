@@ -6,6 +6,7 @@ from string import ascii_letters
 from typing import NamedTuple, Self
 
 from .._layout import Layout, Shape
+from .._problem import Fold
 from .._tiling import Tiling, pad_rank
 
 
@@ -62,6 +63,11 @@ def axes_of(tiling: Tiling, small: Layout, big: Sequence[Layout]) -> Axes:
     strides = zip(*(layout.strides for layout in big))
     axes = map(Axis, tiling.extents, tiling.periods, tiling.shifts, strides, small_strides)
     return tuple(axes)[::-1]
+
+
+def fold_axes(problem: Fold) -> Axes:
+    """Simplified as far as `grad` and `out` allow."""
+    return simplify(axes_of(problem.tiling, problem.out, [problem.grad]))
 
 
 def simplify(axes: Sequence[Axis], big_arrays: int = 1) -> Axes:

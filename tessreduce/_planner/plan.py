@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 from .._problem import Fold
 from .gpu import Gpu
-from .modes import Mode, axes_of, einsum_of, modes_of, simplify
+from .modes import Mode, einsum_of, fold_axes, modes_of
 
 
 class Summary(NamedTuple):
@@ -22,6 +22,16 @@ class Step(Protocol):
     """One piece of work. Each backend has its own kinds."""
 
     def summary(self) -> Summary: ...
+
+
+@dataclass(frozen=True)
+class Clear:
+    """A step that zeroes `out` first, for the outputs that a crop leaves without terms."""
+
+    nbytes: int
+
+    def summary(self) -> Summary:
+        return Summary("clear", "zeros for what is cropped away", self.nbytes)
 
 
 @dataclass(frozen=True, repr=False)
@@ -71,10 +81,7 @@ class Plan:
         )
 
     def _modes(self) -> tuple[Mode, ...]:
-        problem = self._problem
-        if problem.out.size == 0:
-            return ()
-        return modes_of(simplify(axes_of(problem.tiling, problem.out, [problem.grad])))
+        return modes_of(fold_axes(self._problem)) if self._problem.out.size else ()
 
 
 def _table(header: tuple[str, ...], rows: Sequence[tuple[str, ...]]) -> list[str]:

@@ -28,7 +28,10 @@ class Differentiable(torch.autograd.Function):
         result: Tensor
         if torch._C._are_functorch_transforms_active():
             result = cls.apply(a, b, request)  # type: ignore[no-untyped-call]
-        elif (has_plain_memory(a) and has_plain_memory(b)) or is_sharded(b if a is None else a):
+        elif has_plain_memory(a) and has_plain_memory(b):
+            run = cls._apply if _is_recorded(a, b) else cls.operator.compute
+            result = run(a, b, request)
+        elif is_sharded(b if a is None else a):
             result = cls.record(a, b, request)
         else:
             result = cls.operator.op(a, b, *request.for_schema())
@@ -37,11 +40,10 @@ class Differentiable(torch.autograd.Function):
     @classmethod
     def record(cls, a: Tensor | None, b: Tensor | None, request: Request) -> Tensor:
         """Runs the operator, and tells autograd if that is listening."""
-        wanted = torch.is_grad_enabled() and (
-            (a is not None and a.requires_grad) or (b is not None and b.requires_grad)
-        )
-        if not wanted and forward_ad._current_level < 0:
-            return cls.forward(a, b, request)
+        return (cls._apply if _is_recorded(a, b) else cls.forward)(a, b, request)
+
+    @classmethod
+    def _apply(cls, a: Tensor | None, b: Tensor | None, request: Request) -> Tensor:
         # `Function.apply` inspects our signature on every call, which outlasts all the rest.
         result: Tensor = super(torch.autograd.Function, cls).apply(a, b, request)  # type: ignore[misc]
         return result
@@ -184,6 +186,11 @@ class Add(Differentiable):
         if b_tangent is None:
             return Spread.call(None, a_tangent, ctx.request._replace(shifts=()))
         return cls.call(a_tangent, b_tangent, ctx.request)
+
+
+def _is_recorded(a: Tensor | None, b: Tensor | None) -> bool:
+    needs_grad = (a is not None and a.requires_grad) or (b is not None and b.requires_grad)
+    return (needs_grad and torch.is_grad_enabled()) or forward_ad._current_level >= 0
 
 
 def _gradient_request(operand: Any, request: Request) -> Request | None:

@@ -33,7 +33,8 @@ def _prefetched(task: Task) -> tuple[int, int]:
     grad, size = task.big[0], task.big[0].dtype.size
     first, stop = grad.start * size, task.end(0) * size
     is_sparse = task.stored_bytes(0) < _LEAST_DENSITY * (stop - first)
-    if task.follows or is_sparse or abs(first) >= 2**30:  # the last would overflow an index
+    overflows_index = abs(first) >= 2**30
+    if task.follows or is_sparse or overflows_index or task.nominal_bytes == 0:
         return 0, 0
     first += -(grad.misalignment + first) % VECTOR_BYTES
     length = min(max(stop - first, 0), _PREFETCH_BYTES)
