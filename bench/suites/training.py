@@ -52,7 +52,8 @@ def run(options: Namespace) -> Iterator[Row]:
             "peak_bytes": torch.cuda.max_memory_allocated(),
         }
     for name, step in steps.items():
-        with recording(row, name) as result:
+        # The atomic kernel runs on CuPy's stream, which autograd's own threads would not share.
+        with recording(row, name) as result, torch.autograd.set_multithreading_enabled(False):
             result["graph_us"] = graph_time(Job(step), calls=1, replays=9)
     yield row
 

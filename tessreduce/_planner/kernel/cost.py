@@ -5,6 +5,7 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Protocol
 
+from ..._layout import VECTOR_BYTES
 from ..gpu import Gpu
 from ..modes import ceil_div, round_up
 from .launch import WARP, Access, Launch
@@ -15,6 +16,8 @@ SECTOR, CACHE_LINE = 32, 128
 
 _REGISTERS_PER_MULTIPROCESSOR = 65536
 _MOST_BLOCKS_PER_MULTIPROCESSOR = 32
+_BYTES_IN_FLIGHT = 2**16
+"""On each multiprocessor: enough to keep the memory busy."""
 
 Pattern = Iterable[tuple[float, int]]
 """Where a warp's threads point: counts and strides in bytes, the fastest-changing first."""
@@ -27,10 +30,15 @@ class Causes(NamedTuple):
     memory: float
     short_bursts: float
     """DRAM serves long contiguous reads best."""
-    long_batches: float
-    """A warp adds nothing until its slowest load is back."""
+    single_lines: float
+    """And one cache line here and there worst."""
+    narrow_loads: float
+    queueing: float
+    """Loads in flight beyond what covers the memory's latency only wait for each other."""
+    looping: float
+    """The more that looping blocks keep in flight, the less evenly memory serves them."""
     large_blocks: float
-    """Nor does a block finish before its slowest warp."""
+    """A block does not finish before its slowest warp."""
     latency: float
     """Waiting for loads, beyond what the memory needs anyway."""
     last_wave: float
@@ -41,33 +49,33 @@ class Causes(NamedTuple):
     stores: float
     cluster: float
     cluster_messages: float
-    cluster_placement: float
-    """Clusters spread over the GPU less evenly than single blocks."""
     set_up: float
-    first_batch: float
+    cut_vectors: float
     first_lines: float
     finish: float
     """The last four are one warp's own, and decide small problems."""
 
 
 WEIGHTS = Causes(
-    launch=0.87,
-    memory=0.93,
-    short_bursts=0.76,
-    long_batches=0.065,
-    large_blocks=0.257,
-    latency=0.265,
-    last_wave=0.11,
-    issue_bound=0.296,
-    cache_lines=0.237,
-    stores=3.3,
-    cluster=0.37,
-    cluster_messages=1.1,
-    cluster_placement=0.045,
-    set_up=3.8,
-    first_batch=4.3,
-    first_lines=12.5,
-    finish=36,
+    launch=1.06,
+    memory=0.955,
+    short_bursts=0.403,
+    single_lines=0.0385,
+    narrow_loads=0.0518,
+    queueing=0.425,
+    looping=0.0256,
+    large_blocks=0.223,
+    latency=0.256,
+    last_wave=0.131,
+    issue_bound=0.281,
+    cache_lines=0.22,
+    stores=3.29,
+    cluster=0.364,
+    cluster_messages=1.28,
+    set_up=4.02,
+    cut_vectors=0.226,
+    first_lines=13.0,
+    finish=38.9,
 )
 """From `python -m bench fit` on an H200."""
 
@@ -118,7 +126,10 @@ def causes(work: Work, gpu: Gpu) -> Causes:
     overhead = work.overhead + 10 * work.sums * len(task.echo_axes)  # to find an echo's factors
 
     blocks = ceil_div(work.blocks * split.blocks, gpu.multiprocessors)  # on the busiest one
-    waves = max(blocks / _resident_blocks(work, gpu), 1)
+    resident = _resident_blocks(work, gpu)
+    waves = max(blocks / resident, 1)
+    threads_at_once = min(work.blocks * split.blocks / gpu.multiprocessors, resident) * work.threads
+    in_flight = threads_at_once * work.batch * item_bytes / _BYTES_IN_FLIGHT
     one_cycle_a_warp = blocks * work.threads / WARP / gpu.clock
     issue = one_cycle_a_warp * (work.rounds * batch_instructions + overhead)
     storing_warps = work.blocks * split.parts * work.threads / WARP / gpu.multiprocessors
@@ -128,7 +139,10 @@ def causes(work: Work, gpu: Gpu) -> Causes:
         launch=1,
         memory=memory,
         short_bursts=memory / math.sqrt(work.burst),
-        long_batches=memory * (work.batch > 4),
+        single_lines=memory * (work.burst < 2 * CACHE_LINE),
+        narrow_loads=memory * (item_bytes < VECTOR_BYTES),
+        queueing=max(in_flight - 1, 0),
+        looping=memory * min(in_flight, 3) * (work.rounds > 1),
         large_blocks=math.sqrt(memory) * work.threads / 1024,
         latency=max(1.2 * waves * work.rounds - memory, 0),
         last_wave=memory / waves * (waves > 1),
@@ -137,9 +151,8 @@ def causes(work: Work, gpu: Gpu) -> Causes:
         stores=storing_warps * work.sectors_written / gpu.clock,
         cluster=split.clustered,
         cluster_messages=split.clustered * split.blocks * block_outputs / gpu.clock,
-        cluster_placement=split.clustered * memory,
         set_up=overhead / gpu.clock,
-        first_batch=batch_instructions / gpu.clock,
+        cut_vectors=not walk.whole,
         first_lines=batch_lines / gpu.clock,
         finish=waves * work.serial_steps / gpu.clock,
     )

@@ -22,6 +22,9 @@ second wave costs more than an emptier first."""
 _CLUSTER_SHARES = (1 / 8, 1 / 4, 7 / 16)
 """Clusters of more than two leave gaps: with half the threads they take up to 1.4 times as long."""
 
+_MOST_MICROSECONDS_IN_CLUSTERS = 20
+"""Of reading. Past that, their uneven spread over the GPU costs more than a second launch."""
+
 
 class Split(NamedTuple):
     """So many blocks share each output. Unless they are a cluster, another launch must finish."""
@@ -72,7 +75,9 @@ class Unsplit(NamedTuple):
         ]
 
     def _cluster_sizes(self, gpu: Gpu) -> set[int]:
-        if not gpu.has_clusters or self.task.leads or self.task.is_long:
+        task = self.task
+        is_brief = task.bytes_read <= _MOST_MICROSECONDS_IN_CLUSTERS * gpu.bandwidth
+        if not (gpu.has_clusters and is_brief) or task.leads or task.is_long:
             return set()
         sizes = {self._filling(gpu, share, _MOST_IN_A_CLUSTER) for share in _CLUSTER_SHARES}
         return sizes | {self._filling(gpu, _SHARES[-1], most=2)}
