@@ -41,6 +41,7 @@ INLINE void gather(const Arrays& arrays, const Geometry& g, Slots& slots) {
     slots.sums[s].load_factors<true>(arrays, fold, first);
   }
   Odometer at{slots.position, slots.position, slots.reach > 0 && fold.contains(slots.position)};
+  wait_for_terms();
   while (at.running) {
     Terms terms[UNROLL];
     UNROLLED for (int k = 0; k < UNROLL; ++k, at.advance(fold)) {

@@ -97,7 +97,6 @@ struct Terms {
   INLINE void start(const Arrays& arrays, const Fold& fold, const Point& point, Index reach) {
     const Sweep& sweep = fold.sweep;
     const Offsets first = fold.offsets(point);
-    wait_for_terms();
     UNROLLED for (int s = 0; s < SWEEP; ++s) {
       const Index left = fold.line().extent - point.on[0] - s * sweep.line_step;
       const Index count = WHOLE_VECTORS ? WIDTH : left;
@@ -130,6 +129,7 @@ INLINE Vector<Sum> sum_terms(const Arrays& arrays, const Fold& fold, const Point
   sums[0].load_factors<FACTOR_VARIES>(arrays, fold, fold.offsets(position));
   const Index total = owns ? fold.sweeps : 0;
   const Index step = lanes * Index(gridDim.y);
+  wait_for_terms();
   _Pragma("unroll 1") for (Index next = lane + lanes * Index(blockIdx.y); next < total; next += step) {
     Point point;
     Index number = next;

@@ -90,7 +90,8 @@ struct Load<T, Access::shifted> {
 
   INLINE void start(const T* first, Index, Index count) {
     address = size_t(first);
-    const uint2* aligned = (const uint2*)((const char*)first - address % 8);
+    const uint2* aligned = (const uint2*)(size_t(first) & ~size_t(7));
+    __builtin_assume(__isGlobal(aligned));
     UNROLLED for (uint2& word : words) word = {};
     if (count > 0) {
       UNROLLED for (int i = 0; i < WORDS; ++i) words[i] = aligned[i];
