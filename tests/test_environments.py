@@ -45,12 +45,10 @@ def failing_import(module, fault):
 
 
 def test_numpy_calls_and_planning_import_no_framework_or_cuda_library():
-    report = """
-        import sys
-
-        print(*{name.partition(".")[0] for name in sys.modules})
-    """
-    loaded = run_code(WORKS_WITHOUT_A_GPU, report).split()
+    """Python itself may have loaded some: cuda-bindings 12 installs a start-up hook."""
+    start = "import sys; at_start = set(sys.modules)"
+    report = "print(*{name.partition('.')[0] for name in sys.modules.keys() - at_start})"
+    loaded = run_code(start, WORKS_WITHOUT_A_GPU, report).split()
     assert "tessreduce" in loaded
     assert set(loaded).isdisjoint(FRAMEWORKS)
 

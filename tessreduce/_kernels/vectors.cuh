@@ -90,8 +90,8 @@ struct Load<T, Access::shifted> {
 
   INLINE void start(const T* first, Index, Index count) {
     address = size_t(first);
-    const uint2* aligned = (const uint2*)(size_t(first) & ~size_t(7));
-    __builtin_assume(__isGlobal(aligned));
+    // A plain cast would hide from the compiler that this is global memory.
+    const auto* aligned = (const uint2*)__cvta_global_to_generic(size_t(first) & ~size_t(7));
     UNROLLED for (uint2& word : words) word = {};
     if (count > 0) {
       UNROLLED for (int i = 0; i < WORDS; ++i) words[i] = aligned[i];
