@@ -93,8 +93,10 @@ class TestBackward:
 
     @on(KERNEL)
     @pytest.mark.stress
-    @pytest.mark.parametrize("src_dims", [(JUST_UNDER_2_31[0], 1), (23_169, 46_339)], ids=str)
+    @pytest.mark.parametrize("src_dims", [(JUST_UNDER_2_31[0], 1), (23_169, 46_338)], ids=str)
     def test_the_largest_offsets_that_32_bits_serve(self, target, src_dims):
+        grad = ArraySpec(JUST_UNDER_2_31)
+        assert tessreduce.plan(grad, src_dims, weight=grad)._steps[0].variant.index_bits == 32
         check_fold(target, JUST_UNDER_2_31, src_dims, weighted=True)
 
     @on(GPU)

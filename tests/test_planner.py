@@ -20,6 +20,7 @@ from tessreduce._planner.gpu import DEFAULT_GPU
 from tessreduce._planner.kernel.launch import Divisor
 from tessreduce._planner.kernel.task import Task
 from tessreduce._planner.modes import big_size
+from tessreduce._problem import Echo
 
 many = settings(max_examples=300)
 
@@ -135,17 +136,32 @@ def test_an_empty_gradient_is_not_prefetched():
     assert not any(launch.geometry[0][0])
 
 
-def test_launches_keep_to_cudas_limits_with_clusters_and_without():
-    clustered = set()
-    for case, _ in random_cases(100, 2, ["float16", "float64"]):
-        grad = ArraySpec(case.grad, case.dtype, element_strides=case.element_strides)
-        problem = tessreduce.plan(grad, case.src, backend="array-api")._problem
-        for gpu in DEFAULT_GPU, DEFAULT_GPU._replace(has_clusters=False):
-            for launch in kernel.plan_fold(problem, gpu):
-                assert launch.shared_bytes < 48 * 1024
-                assert launch.grid[1] <= (8 if launch.clustered else 65_535)
-                clustered.add((gpu.has_clusters, launch.clustered))
-    assert clustered == {(True, True), (True, False), (False, False)}
+def fold_of(shape, src_dims, dtype, strides=None, **options):
+    grad = ArraySpec(shape, dtype, element_strides=strides)
+    return tessreduce.plan(grad, src_dims, backend="array-api", **options)._problem
+
+
+@pytest.mark.parametrize("has_clusters", [True, False])
+def test_every_option_keeps_to_cudas_limits(has_clusters):
+    cases = [case for case, _ in random_cases(30, 2, ["float16", "float64"])]
+    problems = [fold_of(case.grad, case.src, case.dtype, case.element_strides) for case in cases]
+    gpu = DEFAULT_GPU._replace(has_clusters=has_clusters)
+    launches = [
+        option.scheme.launch()
+        for problem in [*problems, fold_of((64, 2048), (1, 2048), "float64")]
+        for option in kernel.whole_options(Task.of(problem), gpu)
+    ]
+    assert max(launch.shared_bytes for launch in launches) < 48 * 1024
+    assert max(launch.grid[1] for launch in launches) == (8 if has_clusters else 1)
+
+
+@pytest.mark.parametrize(("side", "bits"), [(32_000, 32), (46_000, 64)])
+def test_an_echo_keeps_a_spare_bit_for_its_shifted_element_numbers(side, bits):
+    shape = (side, side)
+    x = ArraySpec(shape, "bfloat16")
+    fold = fold_of(shape, (11_700, side), "bfloat16", (0, 1), weight=x, offset=(-1, 0))
+    launches = kernel.plan_fold(fold._replace(echo=Echo(fold.out, fold.weight)), DEFAULT_GPU)
+    assert launches[0].variant.index_bits == bits
 
 
 def kernel_steps(case):

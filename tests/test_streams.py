@@ -1,9 +1,8 @@
 """Work runs on the caller's stream, never waits for the GPU, and can be captured in a graph."""
 
-import math
-
 import numpy as np
 import pytest
+from support import oracle
 from support.checks import unchanged
 from support.host import POISON, small_integers
 from support.targets import CUTENSOR, KERNEL, NATIVE, on
@@ -47,10 +46,16 @@ def test_a_graph_replays_on_new_data_and_touches_no_later_allocation(target, tur
                 assert_mix_is_right(target, results, values)
 
 
+def admits_the_second_early(steps):
+    *_, admits_next = steps[0].geometry[0][0]
+    return admits_next and steps[1].follows
+
+
 WAYS_TO_SHARE_AN_OUTPUT = {
-    "second-launch": ((2**23,), (1,), lambda steps: steps[-1].follows),
+    "second-launch": ((2**23,), (1,), admits_the_second_early),
     "wide-second-launch": ((2**13, 4099), (1, 4099), lambda steps: steps[-1].follows),
     "cluster": ((16, 2**17), (16, 1), lambda steps: steps[0].clustered),
+    "second-launch-in-clusters": ((8191, 1025), (2, 3), lambda steps: steps[1].clustered),
 }
 
 
@@ -66,8 +71,9 @@ def test_the_shapes_that_share_outputs_are_planned_that_way(way):
 def test_back_to_back_calls_never_finish_with_the_last_calls_partial_sums(target, way, captured):
     """Launches overlap only when they reach the GPU together. Scratch is reused between calls."""
     shape, src_dims, _ = WAYS_TO_SHARE_AN_OUTPUT[way]
-    grads = [target.repeating(np.full(2**16, value, "float32"), shape) for value in (1, 2, -1)]
-    terms = math.prod(shape) // math.prod(src_dims)
+    values = (1, 2, -1)
+    grads = [target.repeating(np.full(2**16, value, "float32"), shape) for value in values]
+    terms = oracle.backward(np.ones(shape, "float32"), src_dims)
 
     def calls():
         return [target.backward(grad, src_dims) for grad in grads * 40]
@@ -82,8 +88,8 @@ def test_back_to_back_calls_never_finish_with_the_last_calls_partial_sums(target
             calls()
             target.stall()
             results = calls()
-        found = [set(target.get(result).flat) for result in results]
-    assert found == [{terms}, {2 * terms}, {-terms}] * 40
+        for result, value in zip(results, values * 40, strict=True):
+            assert (target.get(result) == value * terms).all()
 
 
 @pytest.mark.cutensor

@@ -34,9 +34,11 @@ def why_no_kernels() -> str | None:
     if reason := why_no_gpu():
         return reason
     try:
-        importlib.import_module("cupy").cuda.nvrtc.getVersion()
+        major, minor = importlib.import_module("cupy").cuda.nvrtc.getVersion()
     except Exception as error:
         return f"NVRTC could not be loaded ({_brief(error)}); {INSTALL_CUDA}"
+    if (major, minor) < (12, 1):  # the first with `st.async`
+        return f"NVRTC is {major}.{minor} but the kernels need 12.1 or later; {INSTALL_CUDA}"
     return None
 
 

@@ -2,12 +2,6 @@
 // All of it needs sm_90, and does nothing on older GPUs.
 #pragma once
 
-#if __CUDA_ARCH__ >= 900
-#define FROM_SM_90(...) __VA_ARGS__
-#else
-#define FROM_SM_90(...)
-#endif
-
 struct Overlap {
   // The bytes of `grad` to prefetch, all on 16-byte boundaries. The first blocks take a share each.
   Index first, stop, share, blocks;
@@ -16,15 +10,21 @@ struct Overlap {
   // Sends for the start of `grad` while the threads work out what to load, and lets the launch
   // that finishes this one's sums do its own working out.
   INLINE void begin(const void* grad) const {
+#if __CUDA_ARCH__ >= 900
     const unsigned block = blockIdx.x + gridDim.x * blockIdx.y;
     if (threadIdx.x == 0 && block < unsigned(blocks)) {
       const Index from = first + Index(block) * share;
-      FROM_SM_90(asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;"
-                              ::"l"((const char*)grad + from), "r"(unsigned(min(share, stop - from)))));
+      asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;"
+                   ::"l"((const char*)grad + from), "r"(unsigned(min(share, stop - from))));
     }
-    if (admits_next) FROM_SM_90(asm volatile("griddepcontrol.launch_dependents;"));
+    if (admits_next) asm volatile("griddepcontrol.launch_dependents;");
+#endif
   }
 };
 
-// Comes before a fold's first load: the launch that writes its terms may still be running.
-INLINE void wait_for_terms() { FROM_SM_90(asm volatile("griddepcontrol.wait;" ::: "memory")); }
+// Every fold calls this before its first load: the launch that writes its terms may still be running.
+INLINE void wait_for_terms() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}

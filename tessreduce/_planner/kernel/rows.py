@@ -94,5 +94,6 @@ def _with_any_lanes(tiles: TileSweep, gpu: Gpu, in_parts: bool) -> Iterator[Rows
         if few and whole.lanes not in (1, _LEAST_THREADS, _MOST_THREADS):
             continue
         for split in tiles.splits(whole.blocks * whole.threads, whole.lanes, gpu, in_parts):
-            if whole.lanes >= WARP or not split.clustered:  # or too many sums would be sent
+            # With fewer lanes, a block of a cluster would have too many sums to send.
+            if whole.lanes >= WARP or not split.clustered:
                 yield whole._replace(split=split)

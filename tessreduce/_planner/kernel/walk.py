@@ -133,9 +133,11 @@ class Walk:
         """`line_out` is the axis of the result that the line's positions count along. `fields`
         follow the `Fold` in the family's `Geometry`, and `settings` are its own constants."""
         task, grid = self.task, (blocks, split.blocks)
+        spans = [span(self.axes, index) for index in range(len(task.big))]
         bits = index_bits(
-            # An offset is never added to another, so it may use the spare bit.
-            *(span(self.axes, index) // 2 + self.width for index in range(len(task.big))),
+            # The inputs' offsets may use the spare bit. The echo's also number its elements.
+            *(reach // 2 + self.width for reach in spans[:2]),
+            *spans[2:],
             *(max(axis.extent, axis.period) for axis in self.axes),
             *(
                 sum(abs(a.small_stride) * a.period for a in axes)
