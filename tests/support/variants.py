@@ -82,7 +82,11 @@ def _ways_to_run(problem, role):
     task, limit = Task.of(problem), 2**22
     options = [*kernel.whole_options(task, DEFAULT_GPU)]
     options += kernel.partial_options(task, DEFAULT_GPU, limit)
-    for option in random.Random(0).sample(options, min(len(options), 12)):
+    clustered = [option for option in options if option.scheme.split.clustered]
+    sample = random.Random(0).sample
+    for option in sample(options, min(len(options), 12)) + sample(
+        clustered, min(len(clustered), 4)
+    ):
         yield option.scheme.launch(), lambda o=option: kernel.launches(task, o, DEFAULT_GPU, limit)
 
 
@@ -97,6 +101,8 @@ def _random_problem(rng, role, dtype):
     periods = tuple(rng.choice([1, n, n, n // 2, n + 8, rng.randint(1, n), 8]) for n in shape)
     if rng.random() < 0.2:
         shape, periods = (*shape, rng.randint(2, 9)), (*periods, 1)
+    elif rng.random() < 0.1:  # rows long enough for several blocks to share
+        shape, periods = (rng.randint(2, 5), rng.choice([4096, 4099])), (2, 1)
     tiling = tiling_for_backward(shape, periods, 0, rng.choice([0, 0, 0, 8, 3]))
     big, other, small = (_random_layout(rng, each, dtype) for each in (shape, shape, periods))
     if role == "copy":
