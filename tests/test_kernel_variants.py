@@ -71,7 +71,7 @@ def test_every_kind_of_launch(role, dtype):
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32", "float64"])
 def test_the_specimens_cover_what_the_planner_picks_for_large_problems(dtype):
     picked = set()
-    for case, _ in random_cases(200, 0, [dtype]):
+    for case, _ in random_cases(500, 0, [dtype]):
         grad = tessreduce.ArraySpec(case.grad, dtype, element_strides=case.element_strides)
         picked.add(kind_of(tessreduce.plan(grad, case.src, backend="kernel")._steps[0]))
     assert picked <= specimens("plain", dtype).keys()

@@ -131,6 +131,14 @@ def test_a_prefetch_takes_whole_vectors_from_within_the_gradient(problem, misali
         assert (blocks - 1) * share < stop - first <= blocks * share
 
 
+def test_a_launch_that_may_start_early_takes_no_read_only_loads():
+    task = Task.of(fold_of((2**20, 5), (2**20, 1), "float32"))
+    for follows in False, True:
+        options = kernel.whole_options(dataclasses.replace(task, follows=follows), DEFAULT_GPU)
+        runs = {dict(option.scheme.launch().variant.settings)["RUN"] for option in options}
+        assert runs == ({1} if follows else {1, 5})
+
+
 def test_an_empty_gradient_is_not_prefetched():
     (launch,) = tessreduce.plan(ArraySpec((0, 4), "complex128"), (1, 4))._steps
     assert not any(launch.geometry[0][0])

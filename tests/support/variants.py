@@ -7,6 +7,7 @@ that the planner weighs, not just the one that it would pick.
 import math
 import random
 from functools import cache
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from tessreduce._dtypes import DTYPES
 from tessreduce._layout import Layout
 from tessreduce._planner import kernel
 from tessreduce._planner.gpu import DEFAULT_GPU
+from tessreduce._planner.kernel.direct import Direct
 from tessreduce._planner.kernel.spread import plan_spread
 from tessreduce._planner.kernel.task import Task
 from tessreduce._problem import Echo, dense_like, fold_problem, forward_problem, layer_problem
@@ -51,8 +53,11 @@ def specimens(role, dtype):
     """One for each kind of first launch. Every fifth has 64-bit indices."""
     rng = random.Random(f"{role} {dtype}")
     found = {}
-    for _ in range(600 if role in ("plain", *SPREADS) else 40):
-        problem = _random_problem(rng, role, DTYPES[dtype])
+    count = 1200 if role == "plain" else 600 if role in SPREADS else 40
+    problems = [_random_problem(rng, role, DTYPES[dtype]) for _ in range(count)]
+    if role == "plain":
+        problems += _short_runs(DTYPES[dtype])
+    for problem in problems:
         for launch, launches in _ways_to_run(problem, role):
             if kind_of(launch) not in found:
                 wide = len(found) % 5 == 4
@@ -82,12 +87,15 @@ def _ways_to_run(problem, role):
     task, limit = Task.of(problem), 2**22
     options = [*kernel.whole_options(task, DEFAULT_GPU)]
     options += kernel.partial_options(task, DEFAULT_GPU, limit)
+    # Direct's options are few, and each is a kind of its own. Those of the others are many.
+    direct = [option for option in options if isinstance(option.scheme, Direct)]
     clustered = [option for option in options if option.scheme.split.clustered]
-    sample = random.Random(0).sample
-    for option in sample(options, min(len(options), 12)) + sample(
-        clustered, min(len(clustered), 4)
-    ):
+    for option in direct + _sample(options, 8) + _sample(clustered, 4):
         yield option.scheme.launch(), lambda o=option: kernel.launches(task, o, DEFAULT_GPU, limit)
+
+
+def _sample(options, most):
+    return random.Random(0).sample(options, min(len(options), most))
 
 
 def _with_wide_indices(launch):
@@ -114,6 +122,14 @@ def _random_problem(rng, role, dtype):
     if role == "echo":
         return problem._replace(echo=Echo(small, dense_like(weight, dtype)))
     return problem
+
+
+def _short_runs(dtype):
+    """Every length, in whole vectors and not: too rare among the random problems."""
+    for run, (rows, period) in product(range(2, 10), [(64, 64), (67, 67), (67, 32), (64, 67)]):
+        grad, out = (Layout.dense(shape, dtype, "cuda:0") for shape in ((rows, run), (period, 1)))
+        tiling = tiling_for_backward(grad.shape, out.shape, 0, 0)
+        yield fold_problem(tiling, grad, None, None, out, False, None)
 
 
 def _random_layout(rng, shape, dtype):

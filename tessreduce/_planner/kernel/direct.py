@@ -119,7 +119,7 @@ def _vector_schemes(task: Task) -> Iterator[Direct]:
         narrower = (Walk(task, task.axes, width) for width in (4, 2) if width < task.width)
         if aligned := next((walk for walk in narrower if walk.access[0] is Access.ALIGNED), None):
             yield from (_batched(aligned, 8, 1), _batched(aligned, 4, 2))
-    if _has_short_runs(task):
+    if _has_short_runs(task) and not task.follows:  # see `Load<T, Access::runs>`
         yield _batched(Walk(task, task.axes[1:], task.width, run=task.line.extent), 1, 4)
 
 
