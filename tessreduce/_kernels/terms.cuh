@@ -9,7 +9,7 @@ struct Load<T, Access::runs> {
   using Word = typename WordOf<sizeof(Vector<T>)>::Type;
   Word words[RUN];
 
-  // `__ldg` is 5% faster here. It is safe since a launch that follows another loads no runs.
+  // `__ldg` is 3 to 5% faster here. It is safe since a launch that follows another loads no runs.
   INLINE void start(const T* first, Index, Index count) {
     UNROLLED for (int i = 0; i < RUN; ++i) {
       words[i] = {};
