@@ -253,3 +253,11 @@ class TestTorch:
         with target.xp.device("meta"):
             result = tessreduce.backward(grad, (2, 3), offset=1)
         assert np.array_equal(target.get(result), oracle.backward(values, (2, 3), offset=1))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("step", [1, 2, -1])
+@pytest.mark.parametrize("src_dims", [(1, 1, 1100), (3, 1, 1100), (2, 7, 1100)], ids=str)
+def test_numpy_sums_long_rows_with_gaps_between_them(dtype, step, src_dims):
+    grad = small_integers((3, 1024, 1500), dtype)[:, ::step, 100:1200]
+    assert_equal(tessreduce.backward(grad, src_dims), oracle.backward(grad, src_dims).astype(dtype))

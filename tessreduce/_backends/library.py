@@ -11,6 +11,7 @@ import numpy as np
 from .._dtypes import BOOL, DTYPES, DType
 from .._frameworks.base import Array, BufferFramework
 from .._layout import Layout, Shape
+from .._planner.array_api import WIDE_RUN
 from .._planner.blocks import Blocking
 
 
@@ -61,18 +62,26 @@ class Library:
     def sum_wide(self, array: Array, axis: int) -> Array:
         """A sum of tiles that are long runs. BLAS streams several from memory at once."""
         shape = array.shape
-        if not self._suits_blas(array, axis):
+        first = self._first_axis_for_blas(array, axis)
+        if first is None:
             return self.sum_in_turn(array, axis)
-        tiles = array.reshape((*shape[: axis + 1], -1))
+        tiles = np.moveaxis(array.reshape((*shape[:first], -1)), axis, -2)
         sums = np.ones(shape[axis], array.dtype) @ tiles
         return sums.reshape(shape[:axis] + shape[axis + 1 :])
 
-    def _suits_blas(self, array: Array, axis: int) -> bool:
-        """Whether `axis` steps forward over dense runs of reals: one times a complex inf is NaN."""
+    def _first_axis_for_blas(self, array: Array, axis: int) -> int | None:
+        """Where the long, dense runs start that `axis` steps forward over, if there are any.
+
+        They must be of reals: one times a complex inf is NaN.
+        """
         if not self._is_numpy or array.dtype.kind != "f" or not array.flags.aligned:
-            return False
-        run = array[(0,) * (axis + 1)]
-        return bool(run.flags.c_contiguous and array.strides[axis] >= run.nbytes)
+            return None
+        for first in range(axis + 1, array.ndim):
+            run = array[(0,) * first]
+            is_long = first == axis + 1 or run.size >= WIDE_RUN
+            if is_long and run.flags.c_contiguous and array.strides[axis] >= run.nbytes:
+                return first
+        return None
 
     def roll(self, array: Array, axis: int, shift: int) -> Array:
         """`shift` is not 0, and less than the extent in size."""
