@@ -62,26 +62,20 @@ class Library:
     def sum_wide(self, array: Array, axis: int) -> Array:
         """A sum of tiles that are long runs. BLAS streams several from memory at once."""
         shape = array.shape
-        first = self._first_axis_for_blas(array, axis)
+        if not self._suits_blas(array, axis):
+            return self.sum_in_turn(array, axis)
+        first = _first_axis_of_runs(array, axis)
         if first is None:
             return self.sum_in_turn(array, axis)
         tiles = np.moveaxis(array.reshape((*shape[:first], -1)), axis, -2)
         sums = np.ones(shape[axis], array.dtype) @ tiles
         return sums.reshape(shape[:axis] + shape[axis + 1 :])
 
-    def _first_axis_for_blas(self, array: Array, axis: int) -> int | None:
-        """Where the long, dense runs start that `axis` steps forward over, if there are any.
-
-        They must be of reals: one times a complex inf is NaN.
-        """
+    def _suits_blas(self, array: Array, axis: int) -> bool:
+        """Whether `axis` steps forward over NumPy's reals: one times a complex inf is NaN."""
         if not self._is_numpy or array.dtype.kind != "f" or not array.flags.aligned:
-            return None
-        for first in range(axis + 1, array.ndim):
-            run = array[(0,) * first]
-            is_long = first == axis + 1 or run.size >= WIDE_RUN
-            if is_long and run.flags.c_contiguous and array.strides[axis] >= run.nbytes:
-                return first
-        return None
+            return False
+        return bool(array.strides[axis] > 0)
 
     def roll(self, array: Array, axis: int, shift: int) -> Array:
         """`shift` is not 0, and less than the extent in size."""
@@ -95,6 +89,16 @@ class Library:
         # Methods, since `permute_dims` takes longer than summing a few thousand elements.
         permute = array.permute if self._is_torch else array.transpose
         return permute(blocking.order).reshape(shape)
+
+
+def _first_axis_of_runs(array: Array, axis: int) -> int | None:
+    """Where the long, dense runs start that `axis` of a NumPy array steps over, if it has any."""
+    for first in range(axis + 1, array.ndim):
+        run = array[(0,) * first]
+        is_long = first == axis + 1 or run.size >= WIDE_RUN
+        if is_long and run.flags.c_contiguous and array.strides[axis] >= run.nbytes:
+            return first
+    return None
 
 
 def along(axis: int, start: int | None, stop: int | None) -> tuple[slice, ...]:
