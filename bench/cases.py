@@ -9,10 +9,10 @@ from pathlib import Path
 Shape = tuple[int, ...]
 
 ITEMSIZE = {"float32": 4, "bfloat16": 2, "float16": 2, "float64": 8, "complex64": 8}
-WORKLOADS = {
-    workload["name"]: workload
-    for workload in json.loads(Path(__file__).with_name("workloads.json").read_text())
-}
+WORKLOADS, MID_SIZE = (
+    {each["name"]: each for each in json.loads(Path(__file__).with_name(file).read_text())}
+    for file in ("workloads.json", "mid-size.json")
+)
 
 
 @dataclass(frozen=True)
@@ -65,6 +65,6 @@ def workload_cases(names: Sequence[str], dtypes: Sequence[str]) -> list[Case]:
         Case(
             w["name"], tuple(w["grad"]), tuple(w["src"]), dtype, tuple(w.get("strides", ())) or None
         )
-        for w in (WORKLOADS[name] for name in names)
+        for w in ((WORKLOADS | MID_SIZE)[name] for name in names)
         for dtype in dtypes
     ]

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from bench import machine, reports
-from bench.cases import ITEMSIZE, WORKLOADS
+from bench.cases import ITEMSIZE, MID_SIZE, WORKLOADS
 from bench.results import PEERS, is_failure, progress
 
 _TRAINING_DTYPES = ["float32", "bfloat16"]
@@ -82,6 +82,14 @@ def _positive(text: str) -> int:
     return int(text)
 
 
+def _setting(text: str) -> tuple[str, float]:
+    name, _, value = text.partition("=")
+    try:
+        return name, int(value) if value.isdecimal() else float(value)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not like NAME=2.5") from None
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
@@ -95,10 +103,17 @@ def _parser() -> argparse.ArgumentParser:
             command.add_argument(
                 "--workloads",
                 nargs="+",
-                choices=WORKLOADS,
+                choices=WORKLOADS | MID_SIZE,
                 default=list(WORKLOADS),
                 metavar="NAME",
-                help="from bench/workloads.json (default: all)",
+                help="from bench/workloads.json (default: all of it) or bench/mid-size.json",
+            )
+            command.add_argument(
+                "--mid-size",
+                dest="workloads",
+                action="store_const",
+                const=list(MID_SIZE),
+                help="all of bench/mid-size.json",
             )
         if dtypes:
             command.add_argument("--dtypes", nargs="+", choices=ITEMSIZE, default=list(dtypes))
@@ -113,11 +128,15 @@ def _parser() -> argparse.ArgumentParser:
     sweep = suite("sweep", "random shapes and layouts", workloads=False, dtypes=list(ITEMSIZE))
     sweep.add_argument("--count", type=_positive, default=150)
     sweep.add_argument("--seed", type=int, default=0)
-    fit = suite("fit", "the weights of the kernel's cost model", dtypes=list(ITEMSIZE))
-    fit.add_argument("--count", type=_positive, default=600)
-    fit.add_argument("--seed", type=int, default=1, help="not the sweep's, which tests the fit")
+    tuning = suite(
+        "tuning", "the kernels with other constants", workloads=False, dtypes=_TRAINING_DTYPES
+    )
+    tuning.add_argument("settings", nargs="*", type=_setting, metavar="NAME=VALUE")
+    tuning.add_argument("--count", type=_positive, default=150, help="of drawn shapes")
+    tuning.add_argument("--seed", type=int, default=0)
+    suite("host", "host time of calls, layers, new shapes and plans", workloads=False)
     suite("scaling", "each workload at ten times its size", dtypes=_TRAINING_DTYPES)
-    suite("overheads", "host time, first calls and scratch memory", dtypes=_TRAINING_DTYPES)
+    suite("overheads", "first calls and scratch memory", dtypes=_TRAINING_DTYPES)
     suite("cpu", "the array-api backend against NumPy")
     layers = suite("layers", "forward, weighted sums, fused layers, JAX", dtypes=_TRAINING_DTYPES)
     add_peers(layers, ("torch", "torch-compile", "jax"))

@@ -10,8 +10,9 @@ def wall_times(
     rounds: int,
     repeats: int = 1,
     between: Callable[[], object] = lambda: None,
+    pick: Callable[[list[float]], float] = statistics.median,
 ) -> dict[str, float]:
-    """Median microseconds per call. The calls take turns, so that drift reaches all alike."""
+    """Microseconds per call, of the round picked. Calls take turns, so drift reaches all alike."""
     samples: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(rounds):
         for name, call in calls.items():
@@ -20,4 +21,4 @@ def wall_times(
             for _ in range(repeats):
                 call()
             samples[name].append((time.perf_counter() - start) * 1e6 / repeats)
-    return {name: statistics.median(times) for name, times in samples.items()}
+    return {name: pick(times) for name, times in samples.items()}

@@ -11,6 +11,8 @@ _DISTRIBUTIONS = (
     "jax",
     "cupy-cuda12x",
     "cupy-cuda13x",
+    "cuda-bindings",
+    "nvmath-python",
     "cutensor-cu12",
     "cutensor-cu13",
 )

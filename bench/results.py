@@ -16,7 +16,7 @@ from bench.cases import Case
 Result = dict[str, Any]
 Row = dict[str, Any]
 
-FLOOR = "floor"
+FLOOR, NATIVE = "floor", "native"
 AUTO, KERNEL, CUTENSOR = OURS = ("tessreduce", "tessreduce-kernel", "tessreduce-cutensor")
 PEERS = ("cutensor", "torch", "torch-compile", "jax")
 

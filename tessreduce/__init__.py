@@ -1,9 +1,9 @@
 """The gradient of tiling, at memory speed and with the same bits every time."""
 
 from ._api import add, backward, forward, multiply, plan
-from ._errors import BackendError
-from ._planner.plan import Plan
-from ._spec import ArraySpec
+from ._core.errors import BackendError
+from ._core.spec import ArraySpec
+from ._plan import Plan
 
 __version__ = "0.1.0"
 

@@ -1,29 +1,53 @@
 """The public functions."""
 
-from functools import cache
-from types import ModuleType
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Protocol, TypeAlias, TypeVar, overload
 
-from . import _calls
-from ._arguments import Backends, Integers
-from ._frameworks import check_same_kind, framework_of
-from ._frameworks.base import Array, Framework
-from ._planner.plan import Plan
-from ._problem import Operation
+import numpy as np
+from numpy.typing import NDArray
+
+from ._core.arguments import Backends, Integers
+from ._core.checks import ADD, BACKWARD, FORWARD, MULTIPLY
+from ._frameworks import framework_of
+from ._plan import Plan, plan_backward
 
 
+class _Shaped(Protocol):
+    @property
+    def shape(self) -> Any: ...
+
+
+ArrayT = TypeVar("ArrayT", bound=_Shaped)
+HostArray: TypeAlias = NDArray[Any] | np.generic | Sequence[Any] | complex
+"""All that counts as a NumPy array, and gives one."""
+
+
+# fmt: off
+@overload
 def backward(
-    grad: Array,
+    grad: HostArray, src_dims: Integers, *, batch_dims: int = 0, offset: Integers | None = None,
+    weight: HostArray | None = None, dtype: Any = None, out: NDArray[Any] | None = None,
+    accumulate: bool = False, backend: Backends = "auto",
+) -> NDArray[Any]: ...
+@overload
+def backward(
+    grad: ArrayT, src_dims: Integers, *, batch_dims: int = 0, offset: Integers | None = None,
+    weight: ArrayT | None = None, dtype: Any = None, out: ArrayT | None = None,
+    accumulate: bool = False, backend: Backends = "auto",
+) -> ArrayT: ...
+# fmt: on
+def backward(
+    grad: Any,
     src_dims: Integers,
     *,
     batch_dims: int = 0,
     offset: Integers | None = None,
-    weight: Array | None = None,
+    weight: Any = None,
     dtype: Any = None,
-    out: Array | None = None,
+    out: Any = None,
     accumulate: bool = False,
     backend: Backends = "auto",
-) -> Array:
+) -> Any:
     """The gradient of `forward`: sums `grad` over the copies of each source element.
 
     Args:
@@ -45,57 +69,69 @@ def backward(
     Raises:
         BackendError: No named backend accepts the problem.
     """
-    framework = framework_of("grad", grad)
-    plain = framework.is_plain(grad)
-    if weight is not None or out is not None:
-        plain &= _others_are_plain("grad", framework, weight=weight, out=out)
-    return (_calls if plain else _torch_calls()).backward(
-        framework, grad, src_dims, batch_dims, offset, weight, dtype, out, accumulate, backend
-    )
+    options = src_dims, batch_dims, offset, dtype, accumulate, backend
+    return framework_of("grad", grad).call(BACKWARD, (grad, weight, out), options)
 
 
+# fmt: off
+@overload
 def forward(
-    src: Array,
+    src: HostArray, dims: Integers, *, batch_dims: int = 0, offset: Integers | None = None,
+    out: NDArray[Any] | None = None,
+) -> NDArray[Any]: ...
+@overload
+def forward(
+    src: ArrayT, dims: Integers, *, batch_dims: int = 0, offset: Integers | None = None,
+    out: ArrayT | None = None,
+) -> ArrayT: ...
+# fmt: on
+def forward(
+    src: Any,
     dims: Integers,
     *,
     batch_dims: int = 0,
     offset: Integers | None = None,
-    out: Array | None = None,
-) -> Array:
+    out: Any = None,
+) -> Any:
     """Tessellates `src`: `result[i] = src[(i + offset) % src.shape]`.
 
     `dims` holds final extents, not repeat counts: the result has shape
     `src.shape[:batch_dims] + dims`. The other arguments are as in `backward`.
     """
-    framework = framework_of("src", src)
-    plain = _others_are_plain("src", framework, out=out) and framework.is_plain(src)
-    calls = _calls if plain else _torch_calls()
-    return calls.forward(framework, src, dims, batch_dims, offset, out)
+    return framework_of("src", src).call(FORWARD, (None, src, out), (dims, batch_dims, offset))
 
 
-def add(x: Array, src: Array, *, offset: Integers | None = None) -> Array:
+@overload
+def add(x: HostArray, src: HostArray, *, offset: Integers | None = None) -> NDArray[Any]: ...
+@overload
+def add(x: ArrayT, src: ArrayT, *, offset: Integers | None = None) -> ArrayT: ...
+def add(x: Any, src: Any, *, offset: Integers | None = None) -> Any:
     """`x + src`, with `src` tessellated to `x`'s shape but never materialised.
 
     It extends broadcasting: an extent of 1 in `x`, or a missing leading axis, broadcasts against
     `src`. The result keeps `x`'s memory order.
     """
-    return _layer("add", x, src, offset)
+    return framework_of("x", x).call(ADD, (x, src, None), (offset,))
 
 
-def multiply(x: Array, src: Array, *, offset: Integers | None = None) -> Array:
+@overload
+def multiply(x: HostArray, src: HostArray, *, offset: Integers | None = None) -> NDArray[Any]: ...
+@overload
+def multiply(x: ArrayT, src: ArrayT, *, offset: Integers | None = None) -> ArrayT: ...
+def multiply(x: Any, src: Any, *, offset: Integers | None = None) -> Any:
     """`x * src`, with `src` tessellated to `x`'s shape but never materialised. See `add`."""
-    return _layer("multiply", x, src, offset)
+    return framework_of("x", x).call(MULTIPLY, (x, src, None), (offset,))
 
 
 def plan(
-    grad: Array,
+    grad: HostArray | _Shaped,
     src_dims: Integers,
     *,
     batch_dims: int = 0,
     offset: Integers | None = None,
-    weight: Array | None = None,
+    weight: HostArray | _Shaped | None = None,
     dtype: Any = None,
-    out: Array | None = None,
+    out: _Shaped | None = None,
     accumulate: bool = False,
     backend: Backends = "auto",
 ) -> Plan:
@@ -104,38 +140,5 @@ def plan(
     An `ArraySpec` may stand for any array. With one for `grad`, no GPU or CUDA package is needed:
     the plan is then for an H200 that has cuTENSOR.
     """
-    return _calls.plan(grad, src_dims, batch_dims, offset, weight, dtype, out, accumulate, backend)
-
-
-def _layer(operation: Operation, x: Array, src: Array, offset: Integers | None) -> Array:
-    framework = framework_of("x", x)
-    check_same_kind("src", src, "x", framework)
-    calls = _calls if framework.is_plain(x) and framework.is_plain(src) else _torch_calls()
-    return calls.layer(framework, operation, x, src, offset)
-
-
-def _others_are_plain(first: str, framework: Framework, **others: Array | None) -> bool:
-    plain = True
-    for name, array in others.items():
-        if array is not None:
-            check_same_kind(name, array, first, framework)
-            plain &= framework.is_plain(array)
-    return plain
-
-
-def _torch_calls() -> ModuleType:
-    """The counterpart of `_calls` for tensors that PyTorch records, traces or shards."""
-    import torch
-
-    if not torch.compiler.is_dynamo_compiling():
-        return _eager_torch_calls()
-    from ._torch import compiled
-
-    return compiled
-
-
-@cache  # an import statement takes over a microsecond each time
-def _eager_torch_calls() -> ModuleType:
-    from ._torch import calls
-
-    return calls
+    options = src_dims, batch_dims, offset, dtype, accumulate, backend
+    return plan_backward((grad, weight, out), options)

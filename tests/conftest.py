@@ -11,7 +11,7 @@ import importlib
 import importlib.util
 import os
 import sys
-from functools import cache
+from functools import cache, lru_cache
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
@@ -89,6 +89,15 @@ def _free_gpu_memory_after_big_tests(request):
         sys.modules["cupy"].get_default_memory_pool().free_all_blocks()
         if torch := sys.modules.get("torch"):
             torch.cuda.empty_cache()
+
+
+@pytest.fixture
+def small_cache(target, monkeypatch):
+    """Holds 1,024 calls, so that a test can turn it over quickly."""
+    framework = importlib.import_module(f"tessreduce._frameworks.{target.framework}").FRAMEWORK
+    monkeypatch.setattr(
+        framework, "cached_entry", lru_cache(1024)(framework.cached_entry.__wrapped__)
+    )
 
 
 def _packages(item):

@@ -5,35 +5,28 @@ import time
 import numpy as np
 import pytest
 from support import oracle
+from support.caches import forget_calls
 from support.checks import check_backward, check_forward, check_layer
 from support.host import HALVES, INTEGERS, NUMBERS, assert_equal, small_integers
 from support.problems import Problem, for_problems
 from support.targets import CPU, GPU_ARRAY_API, NUMPY, TORCH_CPU, Torch, on
 
 import tessreduce
-from tessreduce import _calls
-from tessreduce._planner import array_api, choose
+from tessreduce._backends.blocked import blocks, sums
 
 ARRAY_API = CPU + GPU_ARRAY_API
 TORCH = [target for target in ARRAY_API if isinstance(target, Torch)]
 
 
-def forget_plans():
-    for module in _calls, choose:
-        for value in vars(module).values():
-            if hasattr(value, "cache_clear"):
-                value.cache_clear()
-
-
 @pytest.fixture(params=[5, 96], ids="blocks-of-{}".format)
 def tiny_blocks(request, monkeypatch):
     """Gives small problems all the seams of large ones."""
-    monkeypatch.setattr(array_api, "CACHED_BLOCK", request.param)
-    monkeypatch.setattr(array_api, "STREAMED_BLOCKS", ())
-    forget_plans()
+    monkeypatch.setattr(blocks, "CACHED_BLOCK", request.param)
+    monkeypatch.setattr(sums, "STREAMED_BLOCKS", ())
+    forget_calls()
     assert "blocks of (1, " in str(tessreduce.plan(np.ones((3, 99)), (3, 1)))
     yield
-    forget_plans()
+    forget_calls()
 
 
 def peak_bytes(call):

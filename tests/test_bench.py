@@ -1,6 +1,5 @@
 """The parts of the benchmarks that need no GPU."""
 
-import importlib
 import json
 import math
 import operator
@@ -193,15 +192,24 @@ def test_a_report_shows_failures_and_an_early_stop():
     assert "stopped early" in text
 
 
-@pytest.mark.needs("scipy")
-def test_the_fit_finds_the_weights_that_made_the_timings():
-    weights = importlib.import_module("bench.weights")
-    rng = np.random.default_rng(0)
-    causes, finish, true = rng.random((2000, 4)), rng.integers(0, 2, 2000), np.array([3, 0, 1, 2])
-    timings = weights.Timings(np.arange(2000) // 20, causes @ true, finish, causes)
-    fitted = weights.fit(timings)
-    np.testing.assert_allclose(fitted, true, atol=0.2)
-    assert timings.regrets(fitted).mean() < 1.01 < timings.regrets(true[::-1]).mean()
+def test_host_times_are_held_to_their_targets():
+    rows = [
+        timed_row("add", tessreduce=15, native=10),
+        timed_row("multiply", tessreduce=11, native=10),
+        timed_row("the slowest plan", tessreduce=3001),
+    ]
+    checks = reports.render(record_of(rows, "host")).partition("Targets")[2].splitlines()[2:]
+    assert [line.split()[:2] for line in checks] == [
+        ["MISSED", "1.500"],
+        ["met", "1.100"],
+        ["MISSED", "3001.000"],
+    ]
+
+
+def test_a_changed_constant_is_compared_with_the_present_one():
+    row = timed_row("a", **{FLOOR: 1, "tessreduce-kernel": 2, "THREADS=128": 3}) | {"part": "drawn"}
+    *_, present, changed = reports.render(record_of([row], "tuning")).splitlines()
+    assert "2.000" in present and "1.500" in changed and "THREADS=128" in changed
 
 
 def test_cpu_suite_then_its_table(tmp_path, capsys):
@@ -227,6 +235,7 @@ def test_chart(tmp_path):
         ("--peers numpy", "torch-compile"),
         ("layers --dtypes int8", "bfloat16"),
         ("sweep --count 0", "positive"),
+        ("tuning THREADS", "NAME="),
         ("table absent.json", "cannot read"),
         ("table list.json", "not written by"),
         ("chart cpu.json chart.png", "needs a run of backward"),

@@ -55,6 +55,7 @@ def test_eight_threads_on_eight_streams(target):
 
 
 @on(NATIVE)
+@pytest.mark.usefixtures("small_cache")
 def test_after_the_caches_have_turned_over(target):
     before = digest(target)
     call_at_each_shape(target, new_shapes())

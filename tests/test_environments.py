@@ -1,18 +1,24 @@
-"""Fresh processes in which CuPy, cuTENSOR or the GPU is missing or broken."""
+"""Fresh processes in which CuPy, cuTENSOR, the CUDA bindings or the GPU is missing or broken."""
 
 import pytest
 from support.processes import run_code
 
-FRAMEWORKS = ("torch", "jax", "cupy", "cupyx", "cupy_backends", "cuda", "cutensor", "nvidia")
-CUTENSOR_BINDING = "cupy_backends.cuda.libs.cutensor"
+FRAMEWORKS = (
+    "torch",
+    "jax",
+    "cupy",
+    "cupyx",
+    "cupy_backends",
+    "cuda",
+    "nvmath",
+    "cutensor",
+    "nvidia",
+)
+CUTENSOR_BINDING = "nvmath"
 
+MISSING = "ModuleNotFoundError(f'No module named {name!r}', name=name)"
 FAULTS = pytest.mark.parametrize(
-    "fault",
-    [
-        "ModuleNotFoundError(f'No module named {name!r}', name=name)",
-        "ImportError('invalid ELF header')",
-    ],
-    ids=["missing", "broken"],
+    "fault", [MISSING, "ImportError('invalid ELF header')"], ids=["missing", "broken"]
 )
 
 WORKS_WITHOUT_A_GPU = """
@@ -89,8 +95,32 @@ def test_without_cutensor_the_kernel_runs_and_the_plan_names_the_install_command
 
 @pytest.mark.gpu
 @pytest.mark.needs("torch")
+@pytest.mark.parametrize(
+    "backend", ["kernel", pytest.param("cutensor", marks=pytest.mark.cutensor)]
+)
+def test_without_cupy_torch_cuda_tensors_get_our_backends_and_no_warning(backend):
+    script = f"""
+        import warnings
+        import torch
+        import tessreduce
+
+        x = torch.arange(5.0, device="cuda", requires_grad=True)
+        src = torch.tensor([1.0, 2.0], device="cuda", requires_grad=True)
+        warnings.simplefilter("error")
+        assert tessreduce.plan(x, 2).backend == "kernel"
+        assert tessreduce.backward(x, 2, backend={backend!r}).tolist() == [6, 4]
+        with torch.autograd.set_multithreading_enabled(False):
+            gradients = torch.autograd.grad(tessreduce.multiply(x, src).sum(), (x, src))
+        assert [each.tolist() for each in gradients] == [[1, 2, 1, 2, 1], [6, 4]]
+    """
+    printed = run_code(failing_import("cupy", MISSING), script, RUN_THE_DEMO)
+    assert "PyTorch" in printed and f"\n    {backend} " in printed
+
+
+@pytest.mark.gpu
+@pytest.mark.needs("torch")
 @FAULTS
-def test_without_cupy_torch_cuda_tensors_fall_back_with_one_warning(fault):
+def test_without_the_cuda_bindings_torch_cuda_tensors_fall_back_with_one_warning(fault):
     script = """
         import warnings
         import torch
@@ -111,6 +141,10 @@ def test_without_cupy_torch_cuda_tensors_fall_back_with_one_warning(fault):
         except tessreduce.BackendError as error:
             print("refused:", error)
     """
-    warned, refused = run_code(failing_import("cupy", fault), script).split("refused:")
+    # PyTorch may have imported them itself.
+    no_bindings = failing_import("cuda.bindings.nvrtc", fault)
+    hide = "import sys, torch; sys.modules.pop('cuda.bindings.nvrtc', None)"
+    unlink = "import cuda.bindings; vars(cuda.bindings).pop('nvrtc', None)"
+    warned, refused = run_code(hide, unlink, no_bindings, script).split("refused:")
     assert warned.count("pip install") == 1
     assert "pip install" in refused

@@ -18,7 +18,7 @@ ELF_MAGIC = b"\x7fELF"
 @pytest.fixture
 def compiler(tmp_path, monkeypatch):
     monkeypatch.setenv("TESSREDUCE_CACHE_DIR", str(tmp_path / "cache"))
-    return importlib.import_module("tessreduce._cuda.compiler")
+    return importlib.import_module("tessreduce._backends.cuda.compiler")
 
 
 def variant_for(shape, src_dims, of="float32", **options):
@@ -34,9 +34,9 @@ def variant():
 @pytest.mark.xdist_group("specimens")
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90", "sm_100"])
 @pytest.mark.parametrize("role", ROLES)
-def test_every_family_compiles(compiler, role, architecture):
-    variants = {kind[0]: s.launches[0].variant for kind, s in specimens(role, "bfloat16").items()}
-    assert set(variants) in ({"rows", "columns", "direct"}, {"spread"})
+def test_every_kernel_compiles(compiler, role, architecture):
+    variants = {kind[0]: s.steps[0].variant for kind, s in specimens(role, "bfloat16").items()}
+    assert set(variants) in ({"rows", "columns", "direct"}, {"expand"})
     for each in variants.values():
         assert compiler.compile_source(each.source(), architecture).startswith(ELF_MAGIC)
 
@@ -71,7 +71,7 @@ class TestDiskCache:
     ):
         compiler.cubin(variant, "sm_90")
         compiler.cubin(variant, "sm_80")
-        files = compiler._kernel_files()
+        files = compiler.source_files()
         monkeypatch.setitem(files, "indices.cuh", files["indices.cuh"] + "// edited\n")
         compiler.cubin(variant, "sm_90")
         assert len(list(compiler.cache_directory().iterdir())) == 3
@@ -103,7 +103,7 @@ class TestDiskCache:
     def test_processes_that_compile_at_once_agree(self, compiler, variant):
         script = """
             import tessreduce
-            from tessreduce._cuda import compiler
+            from tessreduce._backends.cuda import compiler
 
             plan = tessreduce.plan(tessreduce.ArraySpec((64, 4096)), (64, 1), backend="kernel")
             print(len(compiler.cubin(plan._steps[0].variant, "sm_90")))

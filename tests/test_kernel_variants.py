@@ -7,10 +7,11 @@ import pytest
 from support import oracle
 from support.host import assert_equal, rounded
 from support.targets import KERNEL
-from support.variants import ROLES, SIZES, SPREADS, host_array, kind_of, specimens
+from support.variants import EXPANSIONS, ROLES, SIZES, host_array, kind_of, specimens
 
 import tessreduce
 from bench.random_cases import random_cases
+from tessreduce._backends import cuda
 
 CUPY = KERNEL[0]
 
@@ -22,39 +23,38 @@ def exact_allocations():
         yield
 
 
-def run(specimen, *arrays, echo=(0, 0)):
-    backend = importlib.import_module("tessreduce._backends.kernel")
-    framework = importlib.import_module("tessreduce._frameworks.cupy").CUPY
-    backend.prepare(specimen.problem.out, specimen.launches, framework)(*arrays, echo)
+def run(program, *arrays):
+    memory = importlib.import_module("tessreduce._frameworks.cupy").FRAMEWORK
+    return cuda.load(program, memory)(
+        *(None if each is None else CUPY.put(each) for each in arrays)
+    )
 
 
-def check_fold(specimen, rng):
-    problem, offset = specimen.problem, specimen.problem.tiling.shifts
+def check_reduce(program, rng):
+    problem, offset = program.problem, program.problem.index_map.shifts
     grad, out = host_array(problem.grad, rng), host_array(problem.out, rng)
     weight = host_array(problem.weight, rng) if problem.weight else None
-    on_device = [None if each is None else CUPY.put(each) for each in (out, grad, weight)]
-    if problem.echo:
-        factor, echo = (host_array(layout, rng) for layout in problem.echo)
-        device_factor, device_echo = CUPY.put(factor), CUPY.put(echo)
-        run(specimen, *on_device, echo=(device_factor.data.ptr, device_echo.data.ptr))
-        expected = oracle.layer("multiply", grad, oracle.widen(factor).conj(), offset=offset)
-        assert_equal(CUPY.get(device_echo), rounded(expected, echo.dtype.name))
+    if problem.src:
+        src = host_array(problem.src, rng)
+        grad_x, result = run(program, grad, weight, src, out)
+        expected = oracle.layer("multiply", grad, oracle.widen(src).conj(), offset=offset)
+        assert_equal(CUPY.get(grad_x), rounded(expected, weight.dtype.name))
         weight = oracle.widen(weight).conj()
     else:
-        run(specimen, *on_device)
+        result = run(program, grad, weight, out)
     expected = oracle.backward(grad, out.shape, offset=offset, weight=weight)
     expected += oracle.widen(out) * problem.accumulate
-    assert_equal(CUPY.get(on_device[0]), rounded(expected, out.dtype.name))
+    assert_equal(CUPY.get(result), rounded(expected, out.dtype.name))
 
 
-def check_spread(specimen, rng):
-    problem = specimen.problem
-    src, out = host_array(problem.src, rng), CUPY.put(host_array(problem.out, rng))
+def check_expand(program, rng):
+    problem = program.problem
+    src, out = host_array(problem.src, rng), host_array(problem.out, rng)
     x = host_array(problem.x, rng) if problem.x else None
-    run(specimen, out, CUPY.put(src), None if x is None else CUPY.put(x))
-    expected = oracle.widen(oracle.forward(src, out.shape, offset=problem.tiling.shifts))
+    result = run(program, x, src, out)
+    expected = oracle.widen(oracle.forward(src, out.shape, offset=problem.index_map.shifts))
     expected *= 1 if x is None else oracle.widen(x)
-    assert_equal(CUPY.get(out), rounded(expected, src.dtype.name))
+    assert_equal(CUPY.get(result), rounded(expected, src.dtype.name))
 
 
 @pytest.mark.gpu
@@ -62,7 +62,7 @@ def check_spread(specimen, rng):
 @pytest.mark.parametrize("dtype", SIZES)
 @pytest.mark.parametrize("role", ROLES)
 def test_every_kind_of_launch(role, dtype):
-    check = check_spread if role in SPREADS else check_fold
+    check = check_expand if role in EXPANSIONS else check_reduce
     assert specimens(role, dtype)
     for specimen in specimens(role, dtype).values():
         check(specimen, np.random.default_rng(0))

@@ -134,6 +134,7 @@ def resident_bytes():
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the resident size from /proc")
 @on([NUMPY, *NATIVE])
 @pytest.mark.parametrize("chunk", range(3))
+@pytest.mark.usefixtures("small_cache")
 def test_new_shapes_leave_memory_bounded(target, chunk):
     """The four GPU targets see 108,000 shapes between them, no two alike."""
     count = 9000

@@ -1,8 +1,11 @@
 """Plans as data: what they cover, what they cost, and how many kernels they need."""
 
 import dataclasses
+import itertools
 import math
 import pickle
+import random
+import time
 
 import numpy as np
 import pytest
@@ -12,22 +15,21 @@ from support import oracle
 
 import tessreduce
 from bench.cases import WORKLOADS, workload_cases
-from bench.random_cases import random_cases
+from bench.random_cases import model_cases, random_cases
 from tessreduce import ArraySpec
-from tessreduce._planner import kernel
-from tessreduce._planner.cutensor import steps as cutensor
-from tessreduce._planner.gpu import DEFAULT_GPU
-from tessreduce._planner.kernel.launch import Divisor
-from tessreduce._planner.kernel.task import Task
-from tessreduce._planner.modes import big_size
-from tessreduce._problem import Echo
+from tessreduce._backends import cuda, cutensor
+from tessreduce._backends.cuda.kernels.problem import KernelProblem
+from tessreduce._backends.cutensor.reductions import Reduction
+from tessreduce._core.axes import big_size
+from tessreduce._core.program import H200, Gpu
+from tessreduce._core.regions import regions
 
 many = settings(max_examples=300)
 
 
 @st.composite
 def small_problems(draw, steps=(1, 1, 2)):
-    """A view of `arange`, so that each element holds its own address, and what to fold it to."""
+    """A view of `arange`, so that each element holds its own address, and what to sum it to."""
     shape = draw(st.lists(st.integers(1, 9), max_size=3))
     order = draw(st.permutations(range(len(shape))))
     memory = np.arange(2 ** len(shape) * math.prod(shape)).reshape([2 * shape[a] for a in order])
@@ -61,67 +63,69 @@ def pairs_of_axes(axes, start=0, out_start=0):
     return list(zip(sources.tolist(), targets.tolist()))
 
 
-def pairs_of_box(box):
-    index = np.indices([d.extent for d in box.dimensions]).reshape(
-        len(box.dimensions), -1 if box.dimensions else 1
-    )
-    sources = box.start + np.array([d.stride for d in box.dimensions], int) @ index
-    targets = box.out_start + np.array([d.out_stride for d in box.dimensions], int) @ index
+def pairs_of_reduction(reduction):
+    modes = reduction.modes
+    index = np.indices([mode.extent for mode in modes]).reshape(len(modes), -1 if modes else 1)
+    sources = reduction.source.start + np.array([mode.stride for mode in modes], int) @ index
+    targets = reduction.target.start + np.array([mode.out_stride for mode in modes], int) @ index
     return list(zip(sources.tolist(), targets.tolist()))
 
 
 class TestEachElementIsCoveredOnce:
+    def test_by_the_regions_of_an_axis(self):
+        for extent, period, shift in itertools.product(range(12), range(1, 6), range(5)):
+            pairs, seen = [], set()
+            for region in regions(extent, period, shift % period):
+                sources = range(region.src_start, region.src_start + region.length)
+                assert seen >= set(sources) if region.revisits else seen.isdisjoint(sources)
+                seen |= set(sources)
+                for tile in range(region.tiles):
+                    pairs += enumerate(sources, region.start + tile * period)
+            assert sorted(pairs) == [(i, (i + shift) % period) for i in range(extent)]
+
     @many
     @given(small_problems(steps=(1, 2, -1)), st.data())
-    def test_by_a_kernel_task_whole_or_in_two(self, problem, data):
+    def test_by_a_kernel_problem_whole_or_in_two(self, problem, data):
         view, src_dims, offset = problem
-        task = Task.of(tessreduce.plan(spec_of(view), src_dims, offset=offset)._problem)
-        whole = pairs_of_axes(task.axes, task.big[0].start, task.out.start)
+        kernel = KernelProblem.of(tessreduce.plan(spec_of(view), src_dims, offset=offset)._problem)
+        whole = pairs_of_axes(kernel.axes, kernel.big[0].start, kernel.out.start)
         assert sorted(whole) == expected_pairs(*problem)
 
-        periods = [axis.period * data.draw(st.integers(1, 3)) for axis in task.axes]
-        head, rest = task.head(periods), task.rest(periods, splits=1)
-        onward = dict(pairs_of_axes(rest.axes, 0, rest.out.start))
-        assert len(onward) == big_size(rest.axes)
-        halves = [(a, onward[b]) for a, b in pairs_of_axes(head.axes, head.big[0].start)]
+        periods = [axis.period * data.draw(st.integers(1, 3)) for axis in kernel.axes]
+        first, second = kernel.first_pass(periods), kernel.second_pass(periods, partials=1)
+        onward = dict(pairs_of_axes(second.axes, 0, second.out.start))
+        assert len(onward) == big_size(second.axes)
+        halves = [(a, onward[b]) for a, b in pairs_of_axes(first.axes, first.big[0].start)]
         assert sorted(halves) == expected_pairs(*problem)
 
     @many
     @given(small_problems(), st.sampled_from([0, 4, 8]), st.sampled_from([0, 4, 8]))
-    def test_by_cutensor_boxes_that_write_before_they_add(self, problem, grad_off, out_off):
+    def test_by_cutensor_reductions_that_write_before_they_add(self, problem, grad_off, out_off):
         view, src_dims, offset = problem
-        fold = tessreduce.plan(spec_of(view), src_dims, offset=offset)._problem
+        reduce = tessreduce.plan(spec_of(view), src_dims, offset=offset)._problem
         grad, out = (
-            fold.grad._replace(misalignment=grad_off),
-            fold.out._replace(misalignment=out_off),
+            reduce.grad._replace(misalignment=grad_off),
+            reduce.out._replace(misalignment=out_off),
         )
         covered, written = [], set()
-        for box in cutensor.plan_fold(fold._replace(grad=grad, out=out))[-1].boxes:
-            pairs = pairs_of_box(box)
+        steps, _ = cutensor.steps.plan_reduce(reduce._replace(grad=grad, out=out))
+        for step in (each for each in steps if isinstance(each, Reduction)):
+            pairs = pairs_of_reduction(step)
             targets = {target for _, target in pairs}
-            assert targets <= written if box.adds else targets.isdisjoint(written)
+            assert targets <= written if step.adds else targets.isdisjoint(written)
             written |= targets
             covered += pairs
         assert sorted(covered) == expected_pairs(*problem)
 
 
 @many
-@given(st.sampled_from([32, 64]), st.data())
-def test_division_by_multiplier_is_exact(bits, data):
-    most = 2 ** (bits - 1) - 1
-    value, multiplier, shift = Divisor(data.draw(st.integers(1, most))).words(bits)
-    assert multiplier < 2**bits
-    for number in data.draw(st.integers(0, most)), most, most // value * value - 1:
-        assert ((number * multiplier >> bits) + number) >> shift == number // value
-
-
-@many
 @given(small_problems(steps=(1, 2, -1)), st.sampled_from([0, 4, 8, 12]))
 def test_a_prefetch_takes_whole_vectors_from_within_the_gradient(problem, misalignment):
     view, src_dims, _ = problem
-    fold = tessreduce.plan(spec_of(view), src_dims)._problem
-    fold = fold._replace(grad=fold.grad._replace(misalignment=misalignment))
-    first, stop, share, blocks, _ = kernel.plan_fold(fold, DEFAULT_GPU)[0].geometry[0][0]
+    reduce = tessreduce.plan(spec_of(view), src_dims)._problem
+    reduce = reduce._replace(grad=reduce.grad._replace(misalignment=misalignment))
+    startup = cuda.plan(reduce, H200).steps[0].params["reduce"]["startup"]
+    first, stop, share, blocks = (startup[name] for name in ("first", "stop", "share", "blocks"))
     offsets = 4 * (view - view.flat[0])
     if view.flags.c_contiguous and view.size >= 8:
         assert blocks
@@ -132,43 +136,65 @@ def test_a_prefetch_takes_whole_vectors_from_within_the_gradient(problem, misali
 
 
 def test_a_launch_that_may_start_early_takes_no_read_only_loads():
-    task = Task.of(fold_of((2**20, 5), (2**20, 1), "float32"))
-    for follows in False, True:
-        options = kernel.whole_options(dataclasses.replace(task, follows=follows), DEFAULT_GPU)
-        runs = {dict(option.scheme.launch().variant.settings)["RUN"] for option in options}
-        assert runs == ({1} if follows else {1, 5})
+    problem = KernelProblem.of(problem_of((2**20, 5), (2**20, 1), "float32"))
+    for number, run in (0, 5), (1, 1):
+        (launch,) = cuda.tuning.launches(problem._replace(number=number), H200, 0)
+        assert (launch.is_dependent, dict(launch.variant.constants)["RUN"]) == (number, run)
 
 
 def test_an_empty_gradient_is_not_prefetched():
     (launch,) = tessreduce.plan(ArraySpec((0, 4), "complex128"), (1, 4))._steps
-    assert not any(launch.geometry[0][0])
+    assert not any(launch.params["reduce"]["startup"].values())
 
 
-def fold_of(shape, src_dims, dtype, strides=None, **options):
+def problem_of(shape, src_dims, dtype, strides=None, **options):
     grad = ArraySpec(shape, dtype, element_strides=strides)
     return tessreduce.plan(grad, src_dims, backend="array-api", **options)._problem
 
 
-@pytest.mark.parametrize("has_clusters", [True, False])
-def test_every_option_keeps_to_cudas_limits(has_clusters):
-    cases = [case for case, _ in random_cases(30, 2, ["float16", "float64"])]
-    problems = [fold_of(case.grad, case.src, case.dtype, case.element_strides) for case in cases]
-    gpu = DEFAULT_GPU._replace(has_clusters=has_clusters)
-    launches = [
-        option.scheme.launch()
-        for problem in [*problems, fold_of((64, 2048), (1, 2048), "float64")]
-        for option in kernel.whole_options(Task.of(problem), gpu)
-    ]
-    assert max(launch.shared_bytes for launch in launches) < 48 * 1024
-    assert max(launch.grid[1] for launch in launches) == (8 if has_clusters else 1)
+def extreme_problem(rng):
+    """Of any dtype, up to 8 axes and 2^34 elements, with gaps, broadcast axes, crops and shifts."""
+    bits = sorted(rng.uniform(0, rng.choice([16, 26, 34])) for _ in range(rng.randint(1, 8)))
+    shape = [round(2 ** (b - a)) for a, b in itertools.pairwise([0, *bits])]
+    periods = [rng.choice([1, 1, n, n, n + 3, rng.randint(1, n), min(n, 8)]) for n in shape]
+    strides, stride = [], rng.choice([1, 1, 1, 2])
+    for extent in reversed(shape):
+        strides.insert(0, stride * (rng.random() > 0.05))
+        stride *= extent + (rng.random() < 0.1)
+    dtype = rng.choice(["int8", "bfloat16", "float32", "float64", "complex128"])
+    weight = rng.choice([None, None, ArraySpec(shape, dtype)])
+    return problem_of(shape, periods, dtype, strides, weight=weight, offset=rng.choice([0, 0, 3]))
+
+
+@pytest.mark.parametrize(
+    "gpu",
+    [H200, Gpu("an A100", 108, 108 * 2048, 2e6, False), Gpu("a T4", 40, 40 * 1024, 3e5, False)],
+    ids=lambda gpu: gpu.name,
+)
+def test_every_program_keeps_to_cudas_limits_and_our_own(gpu):
+    rng, clusters = random.Random(0), {1}
+    cases = model_cases(500, 2, ["float16", "float64"])
+    problems = [problem_of(case.grad, case.src, case.dtype) for case in cases]
+    for problem in problems + [extreme_problem(rng) for _ in range(1500)]:
+        program = cuda.plan(problem, gpu)
+        assert sum(program.scratch.values()) <= problem.grad.nbytes / 8 + 4e6
+        for launch in program.steps:
+            assert launch.shared_bytes < 48 * 1024 and launch.threads <= 1024
+            assert 0 < launch.grid[0] < 2**31 and 0 < launch.grid[1] < 2**16
+            clusters.add(launch.grid[1] if launch.clustered else 1)
+            if launch.variant.kernel != "direct":
+                lanes = launch.params.get("lanes") or 2 ** launch.params["lane_bits"]
+                steps = math.ceil(launch.params["reduce"]["steps"] / lanes / launch.grid[1])
+                assert steps * dict(launch.variant.constants)["UNROLL"] <= 1024, problem
+    assert max(clusters) == (8 if gpu.has_clusters else 1)
 
 
 @pytest.mark.parametrize(("side", "bits"), [(32_000, 32), (46_000, 64)])
-def test_an_echo_keeps_a_spare_bit_for_its_shifted_element_numbers(side, bits):
+def test_grad_x_keeps_a_spare_bit_for_its_shifted_element_numbers(side, bits):
     shape = (side, side)
     x = ArraySpec(shape, "bfloat16")
-    fold = fold_of(shape, (11_700, side), "bfloat16", (0, 1), weight=x, offset=(-1, 0))
-    launches = kernel.plan_fold(fold._replace(echo=Echo(fold.out, fold.weight)), DEFAULT_GPU)
+    reduce = problem_of(shape, (11_700, side), "bfloat16", (0, 1), weight=x, offset=(-1, 0))
+    launches = cuda.plan(reduce._replace(src=reduce.out, grad_x=reduce.weight), H200).steps
     assert launches[0].variant.index_bits == bits
 
 
@@ -196,10 +222,19 @@ class TestBudgets:
         cases = random_cases(1000, 0, ["float32"])
         assert len({step.variant for case, _ in cases for step in kernel_steps(case)}) <= 100
 
+    def test_a_plan_of_up_to_6_axes_takes_under_3_ms(self):
+        def seconds(case):
+            start = time.thread_time()
+            kernel_steps(case)
+            return time.thread_time() - start
+
+        for case, _ in random_cases(300, 3, ["bfloat16", "float32"]):
+            assert any(seconds(case) < 0.003 for _ in range(20)), case
+
     def test_scratch_is_at_most_an_eighth_of_the_input_plus_4_mb(self):
         cases = workload_cases(WORKLOADS, ["bfloat16"])
         for case in cases + [case for case, _ in random_cases(200, 1, ["bfloat16"])]:
-            scratch = sum(step.scratch_bytes for step in kernel_steps(case))
+            scratch = sum(step.bytes_written for step in kernel_steps(case)[:-1])
             assert scratch <= case.grad_bytes / 8 + 4e6
 
 

@@ -1,5 +1,8 @@
 """Work runs on the caller's stream, never waits for the GPU, and can be captured in a graph."""
 
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
 import numpy as np
 import pytest
 from support import oracle
@@ -27,6 +30,7 @@ def test_a_slow_producer_is_waited_for_on_the_gpu_and_not_on_the_host(target):
 
 @on(NATIVE)
 @pytest.mark.parametrize("turn_over", [False, True], ids=["at-once", "after-cache-turnover"])
+@pytest.mark.usefixtures("small_cache")
 def test_a_graph_replays_on_new_data_and_touches_no_later_allocation(target, turn_over):
     """The one warm-up call is on another stream than the capture."""
     x = target.put(small_integers(SHAPE))
@@ -46,16 +50,28 @@ def test_a_graph_replays_on_new_data_and_touches_no_later_allocation(target, tur
                 assert_mix_is_right(target, results, values)
 
 
+@on(NATIVE)
+def test_a_repeated_call_works_in_a_thread_that_has_not_used_cuda(target):
+    """Its memory comes from the allocator's cache, so nothing else gives the thread a context."""
+    values = small_integers(SHAPE)
+    x = target.put(values)
+    for src_dims in (4,), (1100, 4):  # The crop starts with a memset on cuTENSOR.
+        call = partial(tessreduce.backward, x, src_dims, backend=target.backend)
+        call()
+        with ThreadPoolExecutor(1) as thread:
+            result = thread.submit(call).result()
+        assert (target.get(result) == oracle.backward(values, src_dims)).all()
+
+
 def admits_the_second_early(steps):
-    *_, admits_next = steps[0].geometry[0][0]
-    return admits_next and steps[1].follows
+    return steps[0].params["reduce"]["startup"]["launches_dependent"] and steps[1].is_dependent
 
 
 WAYS_TO_SHARE_AN_OUTPUT = {
     "second-launch": ((2**23,), (1,), admits_the_second_early),
-    "wide-second-launch": ((2**13, 4099), (1, 4099), lambda steps: steps[-1].follows),
+    "wide-second-launch": ((2**13, 4099), (1, 4099), lambda steps: steps[-1].is_dependent),
     "cluster": ((16, 2**17), (16, 1), lambda steps: steps[0].clustered),
-    "second-launch-in-clusters": ((8191, 1025), (2, 3), lambda steps: steps[1].clustered),
+    "second-launch-in-clusters": ((100_003, 131), (2, 3), lambda steps: steps[1].clustered),
 }
 
 

@@ -1,6 +1,7 @@
 """Imports within the package point one way."""
 
 import ast
+import re
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -11,8 +12,7 @@ import tessreduce
 PACKAGE = Path(tessreduce.__file__).parent
 
 LAYERS = (
-    *("_errors", "_dtypes", "_layout", "_arguments", "_spec", "_tiling", "_problem", "_planner"),
-    *("_cuda", "_frameworks", "_backends", "_calls", "_torch", "_api", "__init__"),
+    *("_core", "_backends", "_frameworks", "_plan", "_api", "__init__"),
     *("_demo", "_cli", "__main__"),
 )
 """Each may import those before it."""
@@ -47,7 +47,34 @@ def test_a_layer_imports_only_those_below_it(layer):
     assert used <= set(LAYERS[: LAYERS.index(layer) + 1])
 
 
-def test_the_planner_imports_no_array_library():
-    used = {name.partition(".")[0] for name in imports_by_layer()["_planner"]}
-    assert "tessreduce" in used
-    assert not used & {"cuda", "cupy", "cupy_backends", "jax", "numpy", "torch"}
+def files_importing(*libraries):
+    return {
+        path.relative_to(PACKAGE).as_posix()
+        for path in PACKAGE.rglob("*.py")
+        if any(f"{name}.".startswith(f"{each}.") for name in imports_of(path) for each in libraries)
+    }
+
+
+def test_few_files_import_a_gpu_library():
+    assert files_importing("cuda", "nvmath", "cupy", "cupy_backends", "cupyx") == {
+        "_backends/cuda/compiler.py",
+        "_backends/cuda/runtime.py",
+        "_backends/cutensor/binding.py",
+        "_frameworks/cupy.py",
+    }
+
+
+def test_pytorch_stays_in_its_folder_and_its_private_apis_in_one_file():
+    outside = {name for name in files_importing("torch") if "_frameworks/torch/" not in name}
+    assert outside == {"_frameworks/__init__.py"}  # to ask whether Dynamo is tracing
+    private = re.compile(r"\b(torch|forward_ad)(\.\w+)*(\.| import )_[^_]")
+    users = [path.name for path in PACKAGE.rglob("*.py") if private.search(path.read_text("utf-8"))]
+    assert users == ["compat.py"]
+
+
+@pytest.mark.parametrize("backend", ["blocked", "cuda", "cutensor", "xla"])
+def test_a_backend_can_be_read_without_the_others(backend):
+    """cuTENSOR alone borrows another's devices and streams."""
+    files = files_importing(f"tessreduce._backends.{backend}")
+    users = {name.split("/")[1] for name in files if name.startswith("_backends/")}
+    assert users == {backend, "__init__.py", *(["cutensor"] if backend == "cuda" else [])}

@@ -1,13 +1,17 @@
 """Reverse and forward mode: values, dtypes, and the work and memory that are spared."""
 
 import weakref
+from functools import partial
+from itertools import product
 
 import pytest
 
 pytest.importorskip("torch")
 
 import torch
+from support.caches import forget_calls
 from torch.autograd import forward_ad, gradcheck, gradgradcheck
+from torch.autograd.graph import saved_tensors_hooks
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 from torch_cases import (
@@ -25,8 +29,10 @@ from torch_cases import (
 )
 
 import tessreduce
-from tessreduce import _calls
-from tessreduce._torch import operators
+from tessreduce import _backends
+from tessreduce._core.problem import Reduce
+from tessreduce._frameworks.base import Entry
+from tessreduce._frameworks.torch import recorded
 
 pytestmark = pytest.mark.needs("torch")
 
@@ -192,23 +198,56 @@ def test_gradient_of_a_large_broadcast_x(device, x_shape, src_shape, offset, tra
     assert_close(*(torch.autograd.grad(y, x, cotangent) for y in (result, expected)))
 
 
-def test_gradient_of_a_broadcast_x_does_not_copy_a_large_source(monkeypatch):
+@pytest.fixture
+def lowered(monkeypatch):
+    """Lists the problems that reach a backend."""
+    problems, lower = [], _backends.lower
+    forget_calls()
+    monkeypatch.setattr(_backends, "lower", lambda *args: problems.append(args[0]) or lower(*args))
+    return problems
+
+
+def test_gradient_of_a_broadcast_x_does_not_copy_a_large_source(lowered):
     x, src = random((300,)).requires_grad_(), random((4, 300))
     result = tessreduce.multiply(x, src)
-    monkeypatch.delattr(_calls, "forward")
     assert_close(torch.autograd.grad(result.sum(), x)[0], src.sum(0))
+    assert [type(problem) for problem in lowered[1:]] == [Reduce]
 
 
-def test_gradient_of_a_broadcast_x_reads_a_small_weight_in_long_runs(monkeypatch):
+def test_gradient_of_a_broadcast_x_reads_a_small_weight_in_long_runs(lowered):
     x = torch.ones(16384, 3, 3, requires_grad=True)
     result = tessreduce.multiply(x, torch.ones(4, 512, 1, 1))
-    cotangent, calls, backward = torch.ones_like(result), [], _calls.backward
-    monkeypatch.setattr(_calls, "backward", lambda *args: calls.append(args) or backward(*args))
-    result.backward(cotangent)
-    ((_, terms, _, _, _, weight, *_),) = calls
-    assert terms.data_ptr() == cotangent.data_ptr()
-    assert weight.untyped_storage().nbytes() == 4 * 512 * 9 * 4
-    assert weight.stride()[-3:] == terms.stride()[-3:] == (9, 3, 1)
+    result.backward(torch.ones_like(result))
+    _, copy, reduce = lowered
+    assert copy.out.nbytes == 4 * 512 * 9 * 4
+    assert reduce.grad.size == result.numel()
+    assert reduce.weight.strides[-3:] == reduce.grad.strides[-3:] == (9, 3, 1)
+
+
+@every_device
+@every_case
+def test_a_repeated_step_checks_and_lowers_nothing(device, case, lowered, monkeypatch):
+    first = with_gradients(case.ours, case.inputs(device))
+    assert lowered
+    monkeypatch.delattr(_backends, "lower")
+    monkeypatch.delattr(Entry, "__init__")
+    monkeypatch.delattr(recorded, "gradient_calls")
+    assert_close(with_gradients(case.ours, case.inputs(device)), first, rtol=0, atol=0)
+
+
+@every_device
+@main_cases
+def test_one_layer_takes_gradients_and_saved_tensors_in_any_layout(device, case):
+    def spaced(tensor, step):
+        return torch.stack([tensor] * step, -1)[..., step // 2]
+
+    inputs = case.inputs(device)
+    _, *expected = with_gradients(case.defined, inputs)
+    for grad_step, saved_step in product([1, 2, 3, 4, 1], [1, 2, 3]):
+        with saved_tensors_hooks(torch.detach, partial(spaced, step=saved_step)):
+            result = case.ours(*inputs)
+        cotangent = spaced(random(result.shape, device), grad_step)
+        assert_close(torch.autograd.grad(result, inputs, cotangent), tuple(expected))
 
 
 @every_device
@@ -267,7 +306,7 @@ def test_only_what_is_needed_is_saved_and_computed(name, learner, ran, saved):
     inputs = CASES[name].inputs(requires_grad=False)
     inputs[learner].requires_grad_()
     packed = []
-    with torch.autograd.graph.saved_tensors_hooks(lambda t: packed.append(t) or t, lambda t: t):
+    with saved_tensors_hooks(lambda t: packed.append(t) or t, lambda t: t):
         result = CASES[name].ours(*inputs)
     assert [t.data_ptr() for t in packed] == [inputs[index].data_ptr() for index in saved]
     with OurOperators() as seen:
@@ -336,14 +375,23 @@ class TestFusedGradients:
 
     @pytest.fixture(autouse=True)
     def kernel(self, device, monkeypatch):
-        def defined(framework, grad, x, src, offset):
-            x_grad = Definition.multiply(grad, src.conj(), offset=offset)
+        def defined(offset, grad, x, src, out):
+            x_grad = grad * Definition.forward(src.conj(), grad.shape, offset=offset)
             src_grad = Definition.backward(grad, src.shape, offset=offset, weight=x.conj())
             return torch.empty_like(x).copy_(x_grad), src_grad.to(src.dtype)
 
+        def lower(problem, memory, real=_backends.lower):
+            is_fused = "grad_x" in problem.results
+            return partial(defined, problem.index_map.shifts) if is_fused else real(problem, memory)
+
         if device == "cpu":
-            monkeypatch.setattr(operators, "_runs_on_kernels", lambda tensor: True)
-            monkeypatch.setattr(_calls, "multiply_gradients", defined)
+            monkeypatch.setattr(
+                "tessreduce._frameworks.torch.gradients._runs_on_kernels", lambda _: True
+            )
+            monkeypatch.setattr(_backends, "lower", lower)
+        forget_calls()
+        yield
+        forget_calls()
 
     @every_device
     @pytest.mark.parametrize(

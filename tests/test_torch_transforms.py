@@ -22,7 +22,7 @@ from torch_cases import (
 )
 
 import tessreduce
-from tessreduce._torch import derivatives  # noqa: F401  (registers the operators)
+from tessreduce._frameworks import torch as _  # noqa: F401  (registers the operators)
 
 pytestmark = pytest.mark.needs("torch")
 

@@ -12,25 +12,23 @@ from bench.contest import Contender
 from bench.peers.formulas import Box, boxes
 from bench.results import Declined
 
-# The names of the data type and compute descriptor, and the type of alpha and beta.
+# The `cudaDataType`, the bits that sums are computed in, and the type of alpha and beta.
 _TYPES = {
-    "float16": ("R_16F", "COMPUTE_DESC_32F", np.float32),
-    "bfloat16": ("R_16BF", "COMPUTE_DESC_32F", np.float32),
-    "float32": ("R_32F", "COMPUTE_DESC_32F", np.float32),
-    "float64": ("R_64F", "COMPUTE_DESC_64F", np.float64),
-    "complex64": ("C_32F", "COMPUTE_DESC_32F", np.complex64),
+    "float16": (2, 32, np.float32),
+    "bfloat16": (14, 32, np.float32),
+    "float32": (0, 32, np.float32),
+    "float64": (1, 64, np.float64),
+    "complex64": (4, 32, np.complex64),
 }
 _ALIGNMENT = 256
 
 
 @cache
 def binding() -> ModuleType | None:
-    """CuPy's low binding, which unlike `cupyx.cutensor` can reduce half types."""
     try:
-        from cuda.pathfinder import load_nvidia_dynamic_lib
+        from nvmath.bindings import cutensor
 
-        load_nvidia_dynamic_lib("cutensorMg")
-        from cupy_backends.cuda.libs import cutensor
+        cutensor.get_version()
     except (ImportError, RuntimeError):
         return None
     return cutensor
@@ -64,19 +62,19 @@ class _Reduction:
     """The plan for one box. Its descriptors last as long as the process."""
 
     def __init__(self, library: ModuleType, case: Case, box: Box, accumulate: bool) -> None:
-        type_name, compute_name, scalar = _TYPES[case.dtype]
+        data_type, bits, scalar = _TYPES[case.dtype]
         handle = _handle(library)
         self._library = library
         self._offset = box.start * ITEMSIZE[case.dtype]
         self._alpha, self._beta = np.array(1, scalar), np.array(accumulate, scalar)
 
         def describe(extents: np.ndarray, strides: np.ndarray, offset: int) -> int:
-            return library.createTensorDescriptor(
+            return library.create_tensor_descriptor(
                 handle,
                 len(extents),
-                extents.ctypes.data,
-                strides.ctypes.data,
-                getattr(library, type_name),
+                extents.tolist(),
+                strides.tolist(),
+                data_type,
                 math.gcd(_ALIGNMENT, offset),
             )
 
@@ -85,21 +83,21 @@ class _Reduction:
         kept = modes[src_strides > 0]
         grad = describe(extents, grad_strides, self._offset + case.start * ITEMSIZE[case.dtype])
         out = describe(extents[kept], src_strides[kept], 0)
-        operation = library.createReduction(
+        operation = library.create_reduction(
             handle,
-            *(grad, modes.ctypes.data, library.OP_IDENTITY),
-            *(out, kept.ctypes.data, library.OP_IDENTITY),
-            *(out, kept.ctypes.data),
-            library.OP_ADD,
-            getattr(library, compute_name),
+            *(grad, modes.tolist(), library.Operator.OP_IDENTITY),
+            *(out, kept.tolist(), library.Operator.OP_IDENTITY),
+            *(out, kept.tolist()),
+            library.Operator.OP_ADD,
+            getattr(library.ComputeDesc, f"COMPUTE_{bits}F")(),
         )
-        preference = library.createPlanPreference(
-            handle, library.ALGO_DEFAULT, library.JIT_MODE_NONE
+        preference = library.create_plan_preference(
+            handle, library.Algo.DEFAULT, library.JitMode.NONE
         )
-        self._workspace_bytes = library.estimateWorkspaceSize(
-            handle, operation, preference, library.WORKSPACE_RECOMMENDED
+        self._workspace_bytes = library.estimate_workspace_size(
+            handle, operation, preference, library.WorksizePreference.WORKSPACE_DEFAULT
         )
-        self._plan = library.createPlan(handle, operation, preference, self._workspace_bytes)
+        self._plan = library.create_plan(handle, operation, preference, self._workspace_bytes)
 
     def run(self, grad: torch.Tensor, out: torch.Tensor) -> None:
         workspace = grad.new_empty(self._workspace_bytes, dtype=torch.uint8)
@@ -109,4 +107,5 @@ class _Reduction:
             *(self._alpha.ctypes.data, grad.data_ptr() + self._offset),
             *(self._beta.ctypes.data, out.data_ptr(), out.data_ptr()),
             *(workspace.data_ptr(), self._workspace_bytes),
+            torch._C._cuda_getCurrentRawStream(grad.device.index),
         )

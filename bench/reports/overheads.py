@@ -1,4 +1,4 @@
-"""Host time, scratch memory and first calls."""
+"""Scratch memory and first calls."""
 
 from bench.reports.figures import (
     column,
@@ -14,19 +14,11 @@ from bench.results import AUTO, KERNEL, OURS, Row
 
 
 def tables(rows: list[Row]) -> list[Table]:
-    host, scratch, first = (part(rows, name) for name in ("host", "scratch", "first call"))
-    cupy, torch = ([row for row in host if row["library"] == name] for name in ("cupy", "torch"))
-    slowdown = ratio(measured(AUTO), measured("native"))
-    host_columns = (column(measured(AUTO)), column(measured("native")), column(slowdown))
+    scratch, first = part(rows, "scratch"), part(rows, "first call")
     seconds, kernels = measured(KERNEL, key="seconds"), measured(KERNEL, key="kernels")
     compiling = [row for row in first if kernels(row)]
     share = ratio(measured(AUTO, key="scratch_bytes"), lambda row: row["bytes"] / 8 + 4e6)
     return [
-        Table(
-            "Host time of a repeated call, (8, 8, 16) to (1, 8, 1), in us",
-            ["input", AUTO, "its own sum", "ratio"],
-            [[row["library"], *(cell(row) for cell in host_columns)] for row in host],
-        ),
         by_workload(
             "Scratch memory, in MB",
             scratch,
@@ -42,8 +34,6 @@ def tables(rows: list[Row]) -> list[Table]:
             ],
         ),
         targets(
-            each_at_most("host time over cupy.sum", cupy, slowdown, 1),
-            each_at_most("host time over torch's view and sum", torch, slowdown, 1.3),
             each_at_most("seconds for a first call that compiles", compiling, seconds, 1),
             each_at_most("scratch over an eighth of the input plus 4 MB", scratch, share, 1),
         ),

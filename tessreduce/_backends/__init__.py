@@ -1,95 +1,83 @@
-"""Hands a problem to the backend that the planner picks for this machine."""
+"""The table of backends, and the choice among them."""
 
 import warnings
-from collections.abc import Callable
 from functools import cache
-from typing import Any, cast
+from typing import Any, NamedTuple, Protocol
 
-from .._arguments import Backends
-from .._cuda import availability
-from .._frameworks.base import Array, CudaFramework, Framework, Runner
-from .._layout import Layout
-from .._planner.array_api import plan_stamps
-from .._planner.choose import choose
-from .._planner.gpu import DEFAULT_GPU, Gpu
-from .._planner.kernel.spread import plan_spread
-from .._planner.plan import Plan, Step
-from .._problem import Fold, Spread
-from . import array_api
+from .._core.arguments import BACKENDS
+from .._core.errors import BackendError, Declined
+from .._core.problem import Expand, Reduce
+from .._core.program import H200, Gpu, Program, Runner
+from . import blocked, cuda, cutensor, xla
 
 
-def plan(problem: Fold, backends: Backends) -> Plan:
-    if not problem.grad.on_cuda or availability.why_no_kernels():
-        return choose(problem, backends, DEFAULT_GPU._replace(name="cuda"), _obstacle)
-    return choose(problem, backends, _gpu(problem.grad), _obstacle)
+class Backend(Protocol):
+    """What each backend's package offers. Only `plan` must work without its libraries."""
+
+    def plan(self, problem: Reduce | Expand, gpu: Gpu) -> Program:
+        """A pure function. Raises `Declined` for a problem that the backend does not take."""
+
+    def probe(self, program: Program) -> None:
+        """Raises `Declined` if this machine can't run the program."""
+
+    def load(self, program: Program, memory: Any) -> Runner:
+        """`memory` is the framework of the call's arrays: a `Memory`, unless it is JAX."""
 
 
-def prepare_fold(problem: Fold, backends: Backends, framework: Framework) -> Runner:
-    _check_addressable(problem.out)
-    chosen = plan(problem, backends)
-    steps: Any = chosen._steps
-    if chosen.backend == "cutensor":
-        from . import cutensor
-
-        return cutensor.prepare(problem, steps, cast(CudaFramework, framework))
-    if chosen.backend == "kernel":
-        from . import kernel
-
-        return kernel.prepare(problem.out, steps, cast(CudaFramework, framework))
-    if backends == "auto" and problem.grad.on_cuda:
-        _warn_once_of_fallback()
-    return array_api.prepare_fold(problem, steps, framework)
+_BY_DEVICE: dict[str, dict[str, Backend]] = {
+    "cuda": {"cutensor": cutensor, "kernel": cuda, "array-api": blocked},
+    "xla": {"array-api": xla},
+    "cpu": {"array-api": blocked},
+}
+"""Under the names that callers know. Any other kind of device has the CPU's."""
 
 
-def prepare_spread(problem: Spread, framework: Framework) -> Runner:
-    _check_addressable(problem.out)
-    if problem.out.on_cuda and not availability.why_no_kernels():
-        from . import kernel
-
-        launches = plan_spread(problem, _gpu(problem.out))
-        return kernel.prepare(problem.out, launches, cast(CudaFramework, framework))
-    if problem.out.on_cuda:
-        _warn_once_of_fallback()
-    return array_api.prepare_spread(problem, plan_stamps(problem), framework)
+class Choice(NamedTuple):
+    name: str
+    backend: Backend
+    program: Program
+    reasons: dict[str, str]
+    """For each backend that was passed over, why."""
+    gpu: Gpu
 
 
-def prepare_echo(
-    problem: Fold, framework: Framework
-) -> Callable[[Array, Array, Array], tuple[Array, Array]]:
-    """`run(grad, weight, factor)` returns the echo and the fold. Only the kernel has an echo."""
-    steps: Any = plan(problem, ("kernel",))._steps
-    from . import kernel
+def choose(problem: Reduce | Expand, here: bool = True) -> Choice:
+    """The first backend that takes the problem: on this machine, or on an H200 with cuTENSOR."""
+    device = problem.out.device
+    offered = _BY_DEVICE.get(device.partition(":")[0], _BY_DEVICE["cpu"])
+    gpu = cuda.describe_gpu(problem.out.device_index) if here and problem.out.on_cuda else H200
+    reasons: dict[str, str] = {}
+    for name in BACKENDS if problem.backends == "auto" else problem.backends:
+        try:
+            if name not in offered:
+                where = "a JAX array, which runs on XLA" if device == "xla" else f"on {device}"
+                raise Declined(f"it needs a CUDA array, and grad is {where}")
+            program = offered[name].plan(problem, gpu)
+            if here:
+                offered[name].probe(program)
+            return Choice(name, offered[name], program, reasons, gpu)
+        except Declined as reason:
+            reasons[name] = str(reason)
+    assert isinstance(problem, Reduce), "only a reduction can name its backends"
+    raise BackendError(
+        f"no named backend can sum {problem.grad.dtype} grad {problem.grad.shape} to "
+        f"{problem.out.shape} ({'; '.join(f'{name}: {why}' for name, why in reasons.items())}); "
+        "name another, or pass backend='auto'"
+    )
 
-    return kernel.prepare_echo(problem, steps, cast(CudaFramework, framework))
 
-
-def _gpu(layout: Layout) -> Gpu:
-    from .._cuda.device import device_named
-
-    return device_named(layout.device).gpu
-
-
-def _check_addressable(out: Layout) -> None:
-    """Smaller results are for the allocator to refuse. CuPy's would wrap this size around to 0."""
-    if out.nbytes >= 2**63:
+def lower(problem: Reduce | Expand, memory: Any) -> Runner:
+    """Chooses a backend, and loads its program."""
+    out = problem.out
+    if out.nbytes >= 2**63:  # Less is for the allocator to refuse. CuPy's would wrap this to 0.
         raise ValueError(f"a {out.dtype} result of shape {out.shape} is too large to allocate")
-
-
-def _obstacle(name: str, problem: Fold, steps: tuple[Step, ...]) -> str | None:
-    if name == "kernel":
-        return availability.why_no_kernels()
-    if reason := availability.why_no_cutensor():
-        return reason
-    from . import cutensor
-
-    return cutensor.why_unsupported(problem, cast(Any, steps))
+    choice = choose(problem)
+    if out.on_cuda and problem.backends == "auto" and choice.backend is blocked:
+        _warn_once_of_fallback(choice.reasons["kernel"])
+    return choice.backend.load(choice.program, memory)
 
 
 @cache
-def _warn_once_of_fallback() -> None:
-    warnings.warn(
-        f"tessreduce is using its slower array-api backend for CUDA arrays: "
-        f"{availability.why_no_kernels()}",
-        RuntimeWarning,
-        stacklevel=1,
-    )
+def _warn_once_of_fallback(reason: str) -> None:
+    message = f"tessreduce is using its slower array-api backend for CUDA arrays: {reason}"
+    warnings.warn(message, RuntimeWarning, stacklevel=1)

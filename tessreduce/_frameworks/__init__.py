@@ -1,23 +1,28 @@
 """Finds the framework that an array belongs to, importing only those already in use."""
 
+import importlib
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from .base import Framework
+if TYPE_CHECKING:
+    from .base import Framework
 
-_BY_TYPE: dict[type, Framework] = {}
+_ARRAY_CLASSES = {"torch": "Tensor", "cupy": "ndarray", "jax": "Array"}
+"""Each library's. Our module for it has the same name."""
+
+_BY_TYPE: dict[type, "Framework"] = {}
 
 
-def framework_of(name: str, array: Any) -> Framework:
+def framework_of(name: str, array: Any) -> "Framework":
     """`name` is the argument that holds `array`."""
     if hasattr(array, "__torch_function__"):
         import torch
 
         # Dynamo must not see `_BY_TYPE` or `sys.modules`: it would guard on them as they grow.
         if torch.compiler.is_dynamo_compiling():
-            from .torch import TORCH
+            from .torch import FRAMEWORK
 
-            return TORCH
+            return FRAMEWORK
     try:
         return _BY_TYPE[type(array)]
     except KeyError:
@@ -25,33 +30,20 @@ def framework_of(name: str, array: Any) -> Framework:
         return framework
 
 
-def check_same_kind(name: str, array: Any, first: str, framework: Framework) -> None:
-    other = framework_of(name, array)
-    if other is not framework:
-        raise TypeError(
-            f"{name} is a {other.name} array but {first} is a {framework.name} array; "
-            "convert them to one kind"
-        )
+def _identify(name: str, array: Any) -> "Framework":
+    from .numpy import FRAMEWORK, HOST_TYPES
 
-
-def _identify(name: str, array: Any) -> Framework:
-    if (torch := sys.modules.get("torch")) and isinstance(array, torch.Tensor):
-        from .torch import TORCH
-
-        return TORCH
-    if (cupy := sys.modules.get("cupy")) and isinstance(array, cupy.ndarray):
-        from .cupy import CUPY
-
-        return CUPY
-    if (jax := sys.modules.get("jax")) and isinstance(array, jax.Array):
-        from .jax import JAX
-
-        return JAX
-    from .numpy import HOST_TYPES, NUMPY
-
+    for library, array_class in _ARRAY_CLASSES.items():
+        if isinstance(array, getattr(sys.modules.get(library), array_class, ())):
+            found: Framework = importlib.import_module(f".{library}", __name__).FRAMEWORK
+            return found
     if isinstance(array, HOST_TYPES):
-        return NUMPY
-    raise TypeError(
-        f"{name} is a {type(array).__name__}; pass a NumPy, CuPy, PyTorch or JAX array, "
+        return FRAMEWORK
+    raise not_an_array(name, array)
+
+
+def not_an_array(name: str, value: Any) -> TypeError:
+    return TypeError(
+        f"{name} is a {type(value).__name__}; pass a NumPy, CuPy, PyTorch or JAX array, "
         "or a nested list of numbers"
     )

@@ -1,82 +1,150 @@
-"""What the library needs from an array framework."""
+"""The front end that every framework shares.
+
+call -> signature -> cache -> run
+                       | miss
+                       +- check -> problem -> a backend's program, loaded on first use
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Hashable, Sequence
+from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
-from .._dtypes import INT64, UINT64, DType
-from .._layout import Layout
+from .. import _backends
+from .._core.checks import ADD, MULTIPLY, Function
+from .._core.dtypes import INT64, UINT64, DType
+from .._core.layout import Layout
+from .._core.problem import Expand, Problem, Unbroadcast
+from .._core.program import Array, Runner
+from . import framework_of, not_an_array
 
-Array: TypeAlias = Any
 Signature: TypeAlias = tuple[Any, ...]
-Runner: TypeAlias = Callable[[Array, Array, Array], Array]
-"""`run(out, grad, weight)` or `run(out, src, x)`: returns `out`, or a new array if that is None."""
+"""Determines an array's `Layout`, and is cheaper to take and to hash."""
+
+CACHED_CALLS = 2**14
+"""For each framework. An entry holds a few kilobytes of host memory and none of the GPU's."""
+
+
+class Entry:
+    """A checked call, and all that is kept to repeat it. An absent array's signature is None."""
+
+    def __init__(
+        self, framework: "Framework", function: Function, options: tuple[Any, ...], *signatures: Any
+    ) -> None:
+        self.layouts = []
+        for name, signature in zip(function.arrays, signatures):
+            if signature is None and name in function.required:
+                raise not_an_array(name, None)
+            self.layouts.append(signature and framework.layout(name, signature))
+        self.problem = problem = function.check(framework, *self.layouts, *options)
+        self.needs_casts = isinstance(problem, Expand) and any(problem.casts)
+        self.is_product = function is not ADD and all(self.layouts[:2])
+        """Whether each operand's gradient depends on the other operand."""
+        self.run: Runner = partial(self._run_first, framework)
+        """Takes the function's arrays. It lowers on first use: a call may be only traced."""
+        if self.needs_casts:
+            self.run = partial(self._run_after_casts, framework, function, options)
+        self.gradients: dict[Hashable, Runner] = {}
+        """The backward passes of a recorded call, by the signatures of their own arrays."""
+
+    def _run_first(self, framework: "Framework", *arrays: Array) -> Any:
+        self.run = framework.lower(self.problem)
+        return self.run(*arrays)
+
+    def _run_after_casts(
+        self, framework: "Framework", function: Function, options: tuple[Any, ...], *arrays: Array
+    ) -> Any:
+        assert isinstance(self.problem, Expand)
+        dtype, pairs = self.problem.out.dtype, zip(arrays, (*self.problem.casts, False))
+        cast = [framework.cast(array, dtype) if must else array for array, must in pairs]
+        return framework.entry(function, options, cast).run(*cast)
 
 
 class Framework(ABC):
-    """Describes, checks and allocates one kind of array. `name` arguments are for messages."""
+    """Describes and checks one kind of array. `name` arguments are for messages."""
 
     name: str
 
-    def is_plain(self, array: Array) -> bool:
-        """Whether a backend may use `array` as it is, with no autograd or tracing to serve."""
-        return True
+    def __init__(self) -> None:
+        self.cached_entry = lru_cache(CACHED_CALLS)(partial(Entry, self))
 
-    def check_dense(self, name: str, array: Array) -> None:  # noqa: B027
-        """Refuses an array that has no strides."""
+    def call(self, function: Function, arrays: Sequence[Array], options: Sequence[Any]) -> Any:
+        """`arrays` and `options` are as the caller gave them."""
+        self.check_kinds(function, arrays)
+        out = arrays[-1]
+        arrays = self.adopt_all(function, arrays)
+        result = self.entry(function, function.parse(*options), arrays).run(*arrays)
+        if out is None:
+            return result
+        self.mark_written(out)
+        return out
 
-    def adopt(self, name: str, array: Array) -> Array:
-        """An input in the form that backends read."""
-        return array
+    def entry(self, function: Function, options: tuple[Any, ...], arrays: Sequence[Array]) -> Entry:
+        signatures = [None if array is None else self.signature(array) for array in arrays]
+        return self.cached_entry(function, options, *signatures)
 
-    def adopt_operands(self, x: Array, src: Array) -> tuple[Array, Array]:
-        return self.adopt("x", x), self.adopt("src", src)
+    def lower(self, problem: Problem) -> Runner:
+        assert not isinstance(problem, Unbroadcast), "only autograd asks for it"
+        return _backends.lower(problem, self)
+
+    def check_kinds(self, function: Function, arrays: Sequence[Array]) -> None:
+        for name, array in zip(function.arrays, arrays):
+            if array is not None or name in function.required:
+                self.check_kind(name, array, function.required[0])
+
+    def check_kind(self, name: str, array: Array, first: str) -> None:
+        if (other := framework_of(name, array)) is not self:
+            raise TypeError(
+                f"{name} is a {other.name} array but {first} is a {self.name} array; "
+                "convert them to one kind"
+            )
+
+    def adopt_all(self, function: Function, arrays: Sequence[Array]) -> list[Array]:
+        """The arrays in the form that backends read, after the checks that can't be cached."""
+        if arrays[-1] is not None:
+            self.check_out(**dict(zip(function.arrays, arrays)))
+        if function in (ADD, MULTIPLY):
+            return [*self.adopt_operands(*arrays[:2]), None]
+        return [a if a is None else self.adopt(name, a) for name, a in zip(function.arrays, arrays)]
+
+    def check_out(self, out: Array, **inputs: Array | None) -> None:
+        self.check_writable(out)
+        for name, array in inputs.items():
+            if array is not None and self.may_share_memory(out, array):
+                raise ValueError(
+                    f"out {tuple(out.shape)} overlaps {name} in memory; "
+                    "pass an out with memory of its own"
+                )
+
+    # The rest is what a framework says about its own arrays.
 
     @abstractmethod
-    def signature(self, array: Array) -> Signature:
-        """A cache key that determines the array's `Layout`. Taken on every call: keep it cheap."""
+    def signature(self, array: Array) -> Signature: ...
 
     @abstractmethod
     def layout(self, name: str, signature: Signature) -> Layout: ...
+
+    def adopt(self, name: str, array: Array) -> Array:
+        return array
+
+    def adopt_operands(self, x: Array, src: Array) -> tuple[Array, Array]:
+        """Those of `add` or `multiply`, whose dtypes may depend on each other."""
+        return self.adopt("x", x), self.adopt("src", src)
 
     @abstractmethod
     def native_dtype(self, dtype: DType) -> Any: ...
 
     def sum_dtype(self, dtype: DType) -> DType:
-        """What the framework's own `sum` widens an integer type to."""
         return UINT64 if dtype.name.startswith("u") else INT64
 
     @abstractmethod
-    def promote(self, x: Signature, src: Signature) -> DType:
-        """The dtype of `x * src`."""
+    def promote(self, x: Layout, src: Layout) -> DType: ...
 
     def cast(self, array: Array, dtype: DType) -> Array:
         return array.astype(self.native_dtype(dtype))
 
     @abstractmethod
-    def check_writable(self, out: Array) -> None:
-        """Refuses an `out` that the framework does not let us write."""
-
-    def may_share_memory(self, out: Array, array: Array) -> bool:
-        """Whether the two memory ranges overlap."""
-        return False
-
-    def mark_written(self, out: Array) -> None:  # noqa: B027
-        """Tells the framework that `out` has changed."""
-
-
-class BufferFramework(Framework):
-    """A framework whose arrays are writable memory at a known address."""
-
-    @abstractmethod
-    def allocator(self, layout: Layout) -> Callable[[], Array]:
-        """Makes uninitialised arrays of a dense `layout`."""
-
-
-class CudaFramework(BufferFramework):
-    """A framework whose arrays our CUDA backends can use in place."""
-
-    pointer: Callable[[Array], int]
+    def check_writable(self, out: Array) -> None: ...
 
     def may_share_memory(self, out: Array, array: Array) -> bool:
         if 0 in out.shape or 0 in array.shape:
@@ -84,14 +152,9 @@ class CudaFramework(BufferFramework):
         (start, stop), (other_start, other_stop) = map(self.memory_range, (out, array))
         return start < other_stop and other_start < stop
 
-    @abstractmethod
     def memory_range(self, array: Array) -> tuple[int, int]:
         """The addresses of the array's first byte and of the byte after its last."""
+        raise NotImplementedError
 
-    @abstractmethod
-    def stream(self, device: int) -> int:
-        """The handle of the caller's current stream."""
-
-    @abstractmethod
-    def scratch(self, nbytes: int, device: int) -> Array:
-        """256-byte aligned memory for the current stream. It may be dropped once work is queued."""
+    def mark_written(self, out: Array) -> None:  # noqa: B027
+        """Tells the framework that `out` has changed."""

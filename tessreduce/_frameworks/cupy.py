@@ -3,20 +3,26 @@
 from collections.abc import Callable
 from functools import partial
 from operator import attrgetter
+from typing import Any
 
 import cupy
 
-from .._arguments import as_dtype
-from .._layout import VECTOR_BYTES, Layout, dense_strides, memory_order, reach
-from .base import Array, CudaFramework, Signature
+from .._backends.memory import CudaMemory
+from .._core.arguments import as_dtype
+from .._core.layout import VECTOR_BYTES, Layout, dense_strides, memory_order, reach
+from .._core.program import Array
+from .base import Signature
 from .numpy import NumPyLike
 
 
-class CuPy(NumPyLike, CudaFramework):
+class CuPy(NumPyLike, CudaMemory):
     name = "CuPy"
-    pointer = attrgetter("data.ptr")
+    address = attrgetter("data.ptr")
+    current_device = staticmethod(cupy.cuda.runtime.getDevice)
+    current_stream = staticmethod(lambda device: cupy.cuda.get_current_stream(device).ptr)
 
     def __init__(self) -> None:
+        super().__init__()
         # CuPy's pool would hand freed scratch to others while a graph still writes to it, and
         # nothing tells us when a graph dies. So scratch taken during capture is never freed.
         self._captured_scratch: list[Array] = []
@@ -40,7 +46,6 @@ class CuPy(NumPyLike, CudaFramework):
         """Every CuPy array is."""
 
     def allocator(self, layout: Layout) -> Callable[[], Array]:
-        """Allocates on the current device."""
         dtype = self.native_dtype(layout.dtype)
         if layout.strides == dense_strides(layout.shape):
             return partial(cupy.ndarray, layout.shape, dtype)
@@ -53,14 +58,17 @@ class CuPy(NumPyLike, CudaFramework):
         low, high = reach(array.shape, array.strides)
         return array.data.ptr + low, array.data.ptr + high + array.itemsize
 
-    def stream(self, device: int) -> int:
-        return int(cupy.cuda.get_current_stream(device).ptr)
+    def on_device(self, layout: Layout) -> Any:
+        return cupy.cuda.Device(layout.device_index)
 
-    def scratch(self, nbytes: int, device: int) -> Array:
+    def scratch_allocator(self, nbytes: int, device: int) -> Callable[[], Array]:
+        return partial(self._scratch, nbytes, device)
+
+    def _scratch(self, nbytes: int, device: int) -> Array:
         scratch = cupy.ndarray((nbytes,), cupy.uint8)
         if cupy.cuda.get_current_stream(device).is_capturing():
             self._captured_scratch.append(scratch)
         return scratch
 
 
-CUPY = CuPy()
+FRAMEWORK = CuPy()

@@ -5,10 +5,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from .._arguments import as_dtype
-from .._dtypes import FLOAT32, DType
-from .._layout import Layout
-from .base import Array, Framework, Signature
+from .._core.arguments import as_dtype
+from .._core.dtypes import FLOAT32, DType
+from .._core.layout import Layout
+from .._core.program import Array
+from .base import Framework, Signature
 
 
 class Jax(Framework):
@@ -41,12 +42,12 @@ class Jax(Framework):
     def sum_dtype(self, dtype: DType) -> DType:
         return as_dtype("dtype", jax.dtypes.canonicalize_dtype(super().sum_dtype(dtype).name))
 
-    def promote(self, x: Signature, src: Signature) -> DType:
+    def promote(self, x: Layout, src: Layout) -> DType:
         # `adopt_operands` has left equal dtypes, or made float32 the result's.
-        return as_dtype("x's dtype", x[1]) if x[1] == src[1] else FLOAT32
+        return x.dtype if x.dtype == src.dtype else FLOAT32
 
     def check_writable(self, out: Array) -> None:
         raise TypeError("out is a JAX array, which can't be written; use the returned array")
 
 
-JAX = Jax()
+FRAMEWORK = Jax()

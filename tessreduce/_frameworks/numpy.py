@@ -7,18 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from .._arguments import as_dtype
-from .._dtypes import DTYPES, DType
-from .._layout import Layout, dense_strides
-from .base import Array, BufferFramework, Signature
+from .._backends.memory import Memory
+from .._core.arguments import as_dtype
+from .._core.dtypes import DTYPES, DType
+from .._core.layout import Layout, dense_strides
+from .._core.program import Array
+from .base import Framework, Signature
 
 HOST_TYPES = (np.ndarray, np.generic, list, tuple, int, float, complex)
 
 _PYTHON_NUMBERS = (int, float, complex)
 
 
-class NumPyLike(BufferFramework):
-    """What CuPy shares with NumPy. Signatures start with shape, strides in bytes and dtype."""
+class NumPyLike(Framework, Memory):
+    """What CuPy shares with NumPy."""
 
     def native_dtype(self, dtype: DType) -> Any:
         if dtype.name != "bfloat16":
@@ -30,8 +32,9 @@ class NumPyLike(BufferFramework):
                 f"dtype bfloat16 needs ml_dtypes for {self.name} arrays; run pip install ml_dtypes"
             ) from None
 
-    def promote(self, x: Signature, src: Signature) -> DType:
-        return as_dtype("the promoted dtype", np.multiply.resolve_dtypes((x[2], src[2], None))[2])
+    def promote(self, x: Layout, src: Layout) -> DType:
+        dtypes = self.native_dtype(x.dtype), self.native_dtype(src.dtype), None
+        return as_dtype("the promoted dtype", np.multiply.resolve_dtypes(dtypes)[2])
 
 
 class NumPy(NumPyLike):
@@ -96,4 +99,4 @@ class NumPy(NumPyLike):
         return isinstance(array, np.ndarray) and np.may_share_memory(out, array)
 
 
-NUMPY = NumPy()
+FRAMEWORK = NumPy()

@@ -1,68 +1,67 @@
 """Small problems that between them make our kernels run in every way that they can.
 
-The planner keeps most variants for large problems. Here a small one is given each of the launches
-that the planner weighs, not just the one that it would pick.
+The rules keep most variants for large problems. Here small ones are planned for GPUs so small or
+so slow that they count as large.
 """
 
 import math
 import random
 from functools import cache
 from itertools import product
-from typing import NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 
-from tessreduce._dtypes import DTYPES
-from tessreduce._layout import Layout
-from tessreduce._planner import kernel
-from tessreduce._planner.gpu import DEFAULT_GPU
-from tessreduce._planner.kernel.direct import Direct
-from tessreduce._planner.kernel.spread import plan_spread
-from tessreduce._planner.kernel.task import Task
-from tessreduce._problem import Echo, dense_like, fold_problem, forward_problem, layer_problem
-from tessreduce._tiling import tiling_for_backward
+from tessreduce._backends import cuda
+from tessreduce._core.checks import layer_problem
+from tessreduce._core.dtypes import DTYPES
+from tessreduce._core.index_map import IndexMap
+from tessreduce._core.layout import Layout
+from tessreduce._core.problem import Expand, Reduce
+from tessreduce._core.program import H200
 
-FOLDS = ("plain", "weighted", "echo")
-SPREADS = ("copy", "multiply")
-ROLES = (*FOLDS, *SPREADS)
+REDUCTIONS = ("plain", "weighted", "fused")
+EXPANSIONS = ("copy", "multiply")
+ROLES = (*REDUCTIONS, *EXPANSIONS)
 SIZES = ("int8", "bfloat16", "float32", "float64", "complex128")
 """One dtype of each size: within a size, variants differ only in a conversion."""
 
-_TINY_GPU = DEFAULT_GPU._replace(multiprocessors=1, threads_per_multiprocessor=64)
+_GPUS = [
+    H200._replace(multiprocessors=count, threads=count * threads, bandwidth=bandwidth)
+    for (count, threads), bandwidth in product([(1, 64), (8, 2048), (132, 2048)], [1e3, 3e4, 4.8e6])
+]
 _EXTENTS = (2, 3, 5, 6, 9, 12, 16, 31, 32, 64, 66, 68, 128, 259, 1024, 4100)
 
 # What tells one path through a kernel from another. Rank only sets how often a loop is unrolled.
 _TRAITS = (
-    *("WIDTH", "SWEEP", "UNROLL", "RUN", "WHOLE_VECTORS", "MASKS", "TRANSPOSES", "MOTION"),
+    *("WIDTH", "UNROLL", "TERMS_AT_ONCE", "RUN", "WHOLE_VECTORS", "MASKS", "TRANSPOSES", "MOTION"),
     *("GRAD_ACCESS", "OUT_ACCESS", "SRC_ACCESS", "X_ACCESS"),
 )
 
 
-class Specimen(NamedTuple):
-    problem: object
-    launches: tuple
-
-
 def kind_of(launch):
-    settings = dict(launch.variant.settings)
-    return launch.variant.family, launch.clustered, *(settings.get(trait) for trait in _TRAITS)
+    constants = dict(launch.variant.constants)
+    return launch.variant.kernel, launch.clustered, *(constants.get(trait) for trait in _TRAITS)
 
 
 @cache
 def specimens(role, dtype):
-    """One for each kind of first launch. Every fifth has 64-bit indices."""
+    """A program for each kind of first launch. Every fifth has 64-bit indices."""
     rng = random.Random(f"{role} {dtype}")
     found = {}
-    count = 1200 if role == "plain" else 600 if role in SPREADS else 40
+    gpus = _GPUS[:1] if role in EXPANSIONS else _GPUS
+    count = 1500 if role == "plain" else 600 if role in EXPANSIONS else 300
     problems = [_random_problem(rng, role, DTYPES[dtype]) for _ in range(count)]
     if role == "plain":
-        problems += _short_runs(DTYPES[dtype])
+        problems += _rare_problems(DTYPES[dtype])
     for problem in problems:
-        for launch, launches in _ways_to_run(problem, role):
-            if kind_of(launch) not in found:
-                wide = len(found) % 5 == 4
-                chain = tuple(_with_wide_indices(each) if wide else each for each in launches())
-                found[kind_of(launch)] = Specimen(problem, chain)
+        programs = [cuda.plan(problem, gpu) for gpu in gpus]
+        with patch.object(cuda.tuning, "UNSPLIT_STEPS", 1):  # Clusters then pay at any size.
+            programs += [cuda.plan(problem, gpu) for gpu in gpus[4:6] + gpus[7:]]
+        for program in programs:
+            if len(found) % 5 == 4:
+                program = program._replace(steps=tuple(map(_with_wide_indices, program.steps)))
+            found.setdefault(kind_of(program.steps[0]), program)
     return found
 
 
@@ -78,26 +77,6 @@ def host_array(layout, rng):
     return np.ndarray(layout.shape, memory.dtype, memory, start * size, strides)
 
 
-def _ways_to_run(problem, role):
-    """Each first launch, with a function that gives the whole chain."""
-    if role in SPREADS:
-        launches = plan_spread(problem, _TINY_GPU)
-        yield launches[0], lambda: launches
-        return
-    task, limit = Task.of(problem), 2**22
-    options = [*kernel.whole_options(task, DEFAULT_GPU)]
-    options += kernel.partial_options(task, DEFAULT_GPU, limit)
-    # Direct's options are few, and each is a kind of its own. Those of the others are many.
-    direct = [option for option in options if isinstance(option.scheme, Direct)]
-    clustered = [option for option in options if option.scheme.split.clustered]
-    for option in direct + _sample(options, 8) + _sample(clustered, 4):
-        yield option.scheme.launch(), lambda o=option: kernel.launches(task, o, DEFAULT_GPU, limit)
-
-
-def _sample(options, most):
-    return random.Random(0).sample(options, min(len(options), most))
-
-
 def _with_wide_indices(launch):
     return launch._replace(variant=launch.variant._replace(index_bits=64))
 
@@ -111,25 +90,27 @@ def _random_problem(rng, role, dtype):
         shape, periods = (*shape, rng.randint(2, 9)), (*periods, 1)
     elif rng.random() < 0.1:  # rows long enough for several blocks to share
         shape, periods = (rng.randint(2, 5), rng.choice([4096, 4099])), (2, 1)
-    tiling = tiling_for_backward(shape, periods, 0, rng.choice([0, 0, 0, 8, 3]))
+    index_map = IndexMap.of(shape, periods, (rng.choice([0, 0, 0, 8, 3]),) * len(shape))
     big, other, small = (_random_layout(rng, each, dtype) for each in (shape, shape, periods))
     if role == "copy":
-        return forward_problem(tiling, small, big)
+        return Expand(index_map, "copy", None, small, big)
     if role == "multiply":
-        return layer_problem(tiling, "multiply", big, small, dtype)
+        return layer_problem(index_map, "multiply", big, small, dtype)
     weight = None if role == "plain" else rng.choice([big, other])
-    problem = fold_problem(tiling, big, weight, None, small, rng.random() < 0.1, None)
-    if role == "echo":
-        return problem._replace(echo=Echo(small, dense_like(weight, dtype)))
-    return problem
+    problem = Reduce(index_map, big, weight, small, accumulate=rng.random() < 0.1)
+    return (
+        problem._replace(src=small, grad_x=weight.dense_like(dtype)) if role == "fused" else problem
+    )
 
 
-def _short_runs(dtype):
-    """Every length, in whole vectors and not: too rare among the random problems."""
-    for run, (rows, period) in product(range(2, 10), [(64, 64), (67, 67), (67, 32), (64, 67)]):
-        grad, out = (Layout.dense(shape, dtype, "cuda:0") for shape in ((rows, run), (period, 1)))
-        tiling = tiling_for_backward(grad.shape, out.shape, 0, 0)
-        yield fold_problem(tiling, grad, None, None, out, False, None)
+def _rare_problems(dtype):
+    """Short runs of every length, and deep columns, in whole vectors and not."""
+    lengths = [(64, 64), (67, 67), (67, 32), (64, 67), (67, 72)]
+    shapes = [((n, run), (period, 1)) for run, (n, period) in product(range(2, 10), lengths)]
+    shapes += [((n,), (64,)) for n in (16382, 2**16)]
+    for shape, periods in shapes:
+        grad, out = (Layout.dense(each, dtype, "cuda:0") for each in (shape, periods))
+        yield Reduce(IndexMap.of(shape, periods, ()), grad, None, out)
 
 
 def _random_layout(rng, shape, dtype):

@@ -14,7 +14,7 @@ from .host import assert_equal
 SHAPE = (1040, 1028)
 
 TURNOVER = 2100
-"""Over twice as many shapes as any of the library's caches holds."""
+"""Over twice as many shapes as any of the library's caches holds under `small_cache`."""
 
 _ORACLE = SimpleNamespace(
     backward=oracle.backward,

@@ -1,0 +1,82 @@
+"""The `kernel` backend: our own CUDA kernels, compiled by NVRTC and launched through the driver.
+
+    tuning     chooses a reduction's kernel and its launch settings
+    kernels/   each kernel's .cu, beside the .py that fills in its parameters
+    launch     a launch as plain data, and `params`, which packs it as the .cu declares
+    compiler   NVRTC and the disk cache
+    runtime    devices and launches, and `replay`, which runs them on a framework's arrays
+
+Only `compiler` and `runtime` import a CUDA library.
+"""
+
+import importlib
+from functools import cache
+
+from ..._core.errors import INSTALL_CUDA, Declined, brief
+from ..._core.problem import Expand, Reduce
+from ..._core.program import H200, Gpu, Program, Runner
+from ..memory import CudaMemory
+from . import tuning
+from .kernels import expand
+from .kernels.problem import KernelProblem
+from .replay import array_names, runner
+
+
+def plan(problem: Reduce | Expand, gpu: Gpu) -> Program:
+    if problem.out.size == 0:
+        return Program(problem, (), {})
+    if isinstance(problem, Expand):
+        return Program(problem, (expand.launch(problem, gpu),), {})
+    scratch_bytes = problem.grad.nbytes // 8 + 2_000_000
+    launches = tuning.launches(KernelProblem.of(problem), gpu, scratch_bytes)
+    scratch = {launch.arrays["out"]: launch.bytes_written for launch in launches[:-1]}
+    return Program(problem, launches, scratch)
+
+
+def probe(program: Program) -> None:
+    if reason := why_no_kernels():
+        raise Declined(reason)
+
+
+def load(program: Program, memory: CudaMemory) -> Runner:
+    from .runtime import get_device
+
+    device, names = get_device(program.problem.out.device_index), array_names(program)
+    return runner(program, [device.load(launch, names) for launch in program.steps], memory)
+
+
+def describe_gpu(index: int) -> Gpu:
+    if why_no_gpu():
+        return H200._replace(name="cuda")
+    from .runtime import get_device
+
+    return get_device(index).gpu
+
+
+# A broken install can fail in any way while it loads, hence the wide `except` clauses.
+
+
+@cache
+def why_no_gpu() -> str | None:
+    try:
+        runtime = importlib.import_module(".runtime", __name__)
+    except Exception as error:
+        return f"cuda-bindings could not be loaded ({brief(error)}); {INSTALL_CUDA}"
+    try:
+        runtime.initialise()
+    except Exception as error:
+        return f"CUDA finds no GPU ({brief(error)}); install or update the NVIDIA driver"
+    return None
+
+
+@cache
+def why_no_kernels() -> str | None:
+    if reason := why_no_gpu():
+        return reason
+    try:
+        major, minor = importlib.import_module(".compiler", __name__).nvrtc_version()
+    except Exception as error:
+        return f"NVRTC could not be loaded ({brief(error)}); {INSTALL_CUDA}"
+    if (major, minor) < (12, 1):  # the first with `st.async`
+        return f"NVRTC is {major}.{minor} but the kernels need 12.1 or later; {INSTALL_CUDA}"
+    return None

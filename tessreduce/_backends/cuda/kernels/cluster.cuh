@@ -1,0 +1,90 @@
+// Adds up the sums of the blocks that differ only in blockIdx.y, with no second launch.
+//
+// Those blocks are launched as one cluster, and send their sums to the shared memory of the first,
+// the *leader*. An mbarrier there counts the bytes in: a cluster-wide barrier would do, but it
+// brings a memory fence.
+#pragma once
+
+#include "vectors.cuh"
+
+extern __shared__ __align__(16) Sum shared_sums[];
+
+#if __CUDA_ARCH__ >= 900
+
+// Waits for a known number of bytes from other blocks. A block has one.
+struct Mailbox {
+  static INLINE unsigned address() {
+    __shared__ unsigned long long mbarrier;
+    return __cvta_generic_to_shared(&mbarrier);
+  }
+
+  static INLINE void expect(unsigned bytes) {
+    asm volatile(
+        "mbarrier.init.shared.b64 [%0], 1;"
+        "mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;"
+        "fence.mbarrier_init.release.cluster;" ::"r"(address()), "r"(bytes) : "memory");
+  }
+
+  // Writes `sum` to the leader's `*place`.
+  static INLINE void send(Sum sum, Sum* place) {
+    const auto words = reinterpret<Array<unsigned, sizeof(Sum) / 4>>(sum);
+    const unsigned target = in_leader(__cvta_generic_to_shared(place));
+    UNROLLED for (int i = 0; i < sizeof(Sum) / 4; ++i) {
+      asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];"
+                   ::"r"(target + 4 * i), "r"(words[i]), "r"(in_leader(address())) : "memory");
+    }
+  }
+
+  static INLINE void wait() {
+    for (unsigned full = 0; !full;) {
+      asm volatile("{ .reg .pred full;"
+                   "mbarrier.try_wait.parity.acquire.cluster.shared.b64 full, [%1], 0;"
+                   "selp.u32 %0, 1, 0, full; }" : "=r"(full) : "r"(address()) : "memory");
+    }
+  }
+
+  static INLINE unsigned in_leader(unsigned own) {
+    asm("mapa.shared::cluster.u32 %0, %0, 0;" : "+r"(own));
+    return own;
+  }
+};
+
+#endif
+
+struct Cluster {
+  Index others;  // blocks besides the leader: 0 if the launch has no clusters
+  Index inbox;   // where in `shared_sums` their sums arrive
+
+#if __CUDA_ARCH__ >= 900
+  // Every thread calls this first, with the number of sums that its block will `gather`.
+  INLINE void open(int outputs) const {
+    if (!others) return;
+    if (threadIdx.x == 0 && blockIdx.y == 0) Mailbox::expect(outputs * others * sizeof(Sum));
+    __cluster_barrier_arrive_relaxed();
+  }
+
+  // And this before any `gather`. The loads in between hide the wait.
+  INLINE void wait_until_open() const {
+    if (others) __cluster_barrier_wait();
+  }
+
+  // Adds the other blocks' parts of the `output`-th sum. False in those blocks, which are done.
+  INLINE bool gather(Sum& sum, int output) const {
+    if (!others) return true;
+    Sum* const parts = shared_sums + int(inbox + output * (others | 1));  // odd, for the banks
+    if (blockIdx.y > 0) {
+      Mailbox::send(sum, parts + (blockIdx.y - 1));
+      return false;
+    }
+    Mailbox::wait();
+    _Pragma("unroll 1") for (int next = 0; next < others;) {
+      UNROLLED for (int i = 0; i < 4; ++i, ++next) sum += next < others ? parts[next] : Sum{};
+    }
+    return true;
+  }
+#else  // Older GPUs get no clusters.
+  INLINE void open(int) const {}
+  INLINE void wait_until_open() const {}
+  INLINE bool gather(Sum&, int) const { return true; }
+#endif
+};

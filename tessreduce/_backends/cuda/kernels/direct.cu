@@ -1,0 +1,112 @@
+// Direct: a thread gathers all the terms of UNROLL work items.
+//
+// It unrolls over items, not tiles, which keeps several loads in flight even where an output has
+// one term. It takes TERMS_AT_ONCE terms of each item at a time.
+#include "terms.cuh"
+
+struct Params {
+  Reduce reduce;
+  OutAxis unrolled;  // where the unrolled axis lands in `out`
+};
+
+// Visits an item's terms, innermost axis first, and none of those that a ragged edge cuts off.
+struct Odometer {
+  Point first, point;
+  bool running;
+
+  INLINE void advance(const Reduce& reduce) {
+    bool carry = true;
+    UNROLLED for (int a = 0; a < RANK; ++a) {
+      const Index next = point.on[a] + reduce.axes[a].period;
+      const bool rolls_over = next >= reduce.axes[a].extent;
+      if (carry) point.on[a] = rolls_over ? first.on[a] : next;
+      carry &= rolls_over;
+    }
+    running &= !carry;
+  }
+};
+
+// A thread's items.
+struct Items {
+  Point position;  // of the first
+  Index start;     // the same on the unrolled axis
+  Index reach;     // positions from there to the end of its period
+  Sums sums[UNROLL];
+};
+
+INLINE void gather(const Arrays& arrays, const Params& p, Items& items) {
+  const Reduce& reduce = p.reduce;
+  UNROLLED for (int s = 0; s < UNROLL; ++s) {
+    const Offsets first = reduce.offsets(items.position).plus(s, reduce.unroll.jump);
+    items.sums[s].load_src<true>(arrays, reduce, first);
+  }
+  Odometer at{items.position, items.position, items.reach > 0 && reduce.contains(items.position)};
+  wait_for_last_launch();
+  while (at.running) {
+    Terms terms[TERMS_AT_ONCE];
+    UNROLLED for (int k = 0; k < TERMS_AT_ONCE; ++k, at.advance(reduce)) {
+      const Index left = reduce.unroll.extent - at.point.pick(reduce.unroll.axis);
+      const Index reach = at.running ? min(items.reach, left) : 0;
+      terms[k].start(arrays, reduce, at.point, reach);
+    }
+    UNROLLED for (int k = 0; k < TERMS_AT_ONCE; ++k) terms[k].add_to(items.sums, arrays, reduce);
+  }
+}
+
+// The items' offset in `out`, leaving out the unrolled axis.
+INLINE Index out_base(const Params& p, const Items& items) {
+  const Index inner = p.reduce.inner().out.offset(items.position.on[0]);
+  return p.reduce.out_row(items.position) + inner - p.unrolled.offset(items.start);
+}
+
+// `direct.py` sees to it that no vector of `out` wraps around the period.
+INLINE void store_in_place(const Arrays& arrays, const Params& p, const Items& items) {
+  const Unroll& unroll = p.reduce.unroll;
+  const OutAxis& inner = p.reduce.inner().out;
+  const Index base = out_base(p, items);
+  UNROLLED for (int s = 0; s < UNROLL; ++s) {
+    if (s * unroll.step >= items.reach) continue;
+    const Index offset = base + p.unrolled.offset(items.start + s * unroll.step);
+    const Index room = inner.period - items.position.on[0] - s * unroll.inner_step;
+    const Index count = WHOLE_VECTORS || OUT_ACCESS == Access::aligned ? WIDTH : room;
+    Vector<Sum> sums = items.sums[s].of;
+    UNROLLED for (int e = 0; e < WIDTH; ++e) {
+      if (ACCUMULATES && e < count) sums[e] += Sum(arrays.out[offset + e * inner.stride]);
+    }
+    store<OUT_ACCESS>(arrays.out, offset, inner.stride, count, sums);
+  }
+}
+
+// For an `out` that is contiguous along the unrolled axis, not the inner one: the warp trades sums,
+// so that neighbouring threads write neighbouring elements.
+INLINE void store_transposed(const Arrays& arrays, const Params& p, const Items& items) {
+  __shared__ Sum traded[THREADS][UNROLL + 1];
+  UNROLLED for (int s = 0; s < UNROLL; ++s) traded[threadIdx.x][s] = items.sums[s].of[0];
+  __syncwarp();
+  const Index base = out_base(p, items);
+  const int member = threadIdx.x % WARP, s = member % UNROLL;
+  UNROLLED for (int round = 0; round < UNROLL; ++round) {
+    const int owner = round * (WARP / UNROLL) + member / UNROLL;
+    const Index row = __shfl_sync(~0u, base, owner);
+    const Index position = __shfl_sync(~0u, items.start, owner) + s;
+    if (s < __shfl_sync(~0u, items.reach, owner)) {
+      const Sum sum = traded[threadIdx.x - member + owner][s];
+      store_sum(arrays.out + (row + p.unrolled.offset(position)), sum);
+    }
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 3)
+    direct(const Arrays arrays, const Params p) {
+  p.reduce.startup.begin(arrays.grad);
+  const Index item = Index(blockIdx.x) * THREADS + threadIdx.x;
+  Items items{p.reduce.locate(item)};
+  items.start = items.position.pick(p.reduce.unroll.axis);
+  items.reach = item < p.reduce.items ? p.unrolled.period - items.start : 0;
+  gather(arrays, p, items);
+  if constexpr (TRANSPOSES) {
+    store_transposed(arrays, p, items);
+  } else {
+    store_in_place(arrays, p, items);
+  }
+}

@@ -1,0 +1,61 @@
+"""The launch of `direct.cu`."""
+
+import math
+
+from ...._core.layout import ceil_div
+from ..launch import Launch
+from ..params import Struct
+from .problem import KernelProblem
+from .reduce import Grid, Items, items_of, out_struct, reduction_launch
+from .terms import Loader, Unroll, fullest
+from .vectors import Access
+
+_THREADS = 256
+
+_LONGEST_RUN = 7
+"""Without such loads, bfloat16 rows of 5 take 51% longer. With them, rows of 8 and 9 take 6%."""
+
+
+def launch(loader: Loader, items: int, terms_at_once: int, transposed: int | None = None) -> Launch:
+    """Each thread takes so many work items and terms of each at once, if its registers allow.
+
+    Its items lie on the axis that they fill best, or on the `transposed` one, along which `out`
+    is contiguous. The inner axis's shift must cut no vector in two.
+    """
+    (inner, *outer), width = loader.axes, loader.width
+    loads = loader.loads_fitting(items * terms_at_once)
+    items, transposes = min(items, loads), transposed is not None
+    firsts = [Items(ceil_div(inner.period, width), width), *items_of(loader.axes[1:])]
+    axis = fullest([each.number for each in firsts], items) if transposed is None else transposed
+    number, spacing = ceil_div(firsts[axis].number, items), firsts[axis].spacing
+    firsts[axis] = Items(number, items if transposes else spacing)  # The first of each thread's.
+    blocks = ceil_div(math.prod([each.number for each in firsts]), _THREADS)
+    whole = inner.small_stride == 1 and inner.period % width == 0
+    aligned = whole and loader.problem.out.is_aligned(width, *[a.small_stride for a in outer])
+    return reduction_launch(
+        "direct",
+        loader,
+        Unroll(axis, items, 1 if transposes else number * spacing),
+        Grid(firsts, inner, blocks, _THREADS),
+        Struct(unrolled=out_struct(loader.axes[axis])),
+        THREADS=_THREADS,
+        TERMS_AT_ONCE=loads // items,
+        TRANSPOSES=transposes,
+        OUT_ACCESS=Access.ALIGNED if aligned else Access.STRIDED,
+    )
+
+
+def runs_loader(problem: KernelProblem) -> Loader | None:
+    """For an inner axis that is a short row and sums to one value, if rows lie in whole vectors."""
+    (inner, *outer), width = problem.axes, problem.width
+    is_short_row = inner.period == inner.stride == 1 and 1 < inner.extent <= _LONGEST_RUN
+    # A dependent launch can't use such loads: see `Load<T, Access::runs>`.
+    if not is_short_row or not outer or len(problem.big) > 1 or problem.number:
+        return None
+    across, *rest = outer
+    tile_stride = across.period * across.stride if across.tiles > 1 else 0
+    aligned = problem.big[0].is_aligned(width, tile_stride, *[axis.stride for axis in rest])
+    uncut = across.shift == 0 or across.shift % width == across.period % width == 0
+    if aligned and uncut and across.period >= width > 1 and across.continues(inner):
+        return Loader(problem, problem.axes[1:], width, run=inner.extent)
+    return None

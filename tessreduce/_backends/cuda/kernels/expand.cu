@@ -1,0 +1,124 @@
+// Expand: out = src tessellated, alone or combined with x.
+//
+// A thread owns WIDTH neighbouring elements of `out`. It finds their sources once, then steps
+// along the outermost axis, where finding the next ones is an addition.
+#include "index_map.cuh"
+#include "vectors.cuh"
+
+enum { OUT, X = BIG_ARRAYS - 1 };
+
+struct Arrays {
+  const Src* src;
+  Out* out;
+  const Operand* x;
+};
+
+struct Params {
+  IndexMap index_map;
+  Offsets strides[MAP_RANK];
+  Index x_stride;  // between a vector's elements
+  Index x_end;     // one past its greatest offset
+  Index size;  // elements of `out`
+  Index slab;  // elements that one step of all threads covers: whole layers of the outermost axis
+  Offsets slab_strides;
+  Index phase_step;  // how far a step moves within the outermost period
+};
+
+constexpr bool HAS_X = OPERATION != Operation::copy;
+constexpr int OUTER = MAP_RANK - 1;
+
+// The source elements of a thread's vector.
+template <Access ACCESS>
+struct Sources {
+  // Only a gathered vector has an offset for each element.
+  static constexpr int COUNT = ACCESS == Access::strided ? WIDTH : 1;
+  const Src* data;
+  Index offsets[COUNT], phases[COUNT];
+  Load<Src, ACCESS> load;
+
+  INLINE Sources(const Src* src, const IndexMap& index_map, Element element) : data(src) {
+    UNROLLED for (int e = 0; e < COUNT; ++e, index_map.advance(element)) {
+      offsets[e] = index_map.src_offset(element);
+      phases[e] = element.phase[OUTER];
+    }
+    if (MOTION == Motion::stay) start();
+  }
+
+  INLINE void start() {
+    if constexpr (ACCESS == Access::strided) {
+      load.gather(data, offsets);
+    } else {
+      load.start(data + offsets[0], 0, WIDTH);
+    }
+  }
+
+  // Loads this step's, and moves on to the next one's.
+  INLINE Load<Src, ACCESS> take(const Params& p) {
+    const MappedAxis& outer = p.index_map.axes[OUTER];
+    if (MOTION != Motion::stay) start();
+    if (MOTION == Motion::slide) data += p.phase_step * outer.src_stride;
+    UNROLLED for (int e = 0; e < COUNT && MOTION == Motion::wrap; ++e) {
+      const Index phase = wrap(phases[e] + p.phase_step, outer.period.divisor);
+      offsets[e] += (phase - phases[e]) * outer.src_stride;
+      phases[e] = phase;
+    }
+    return load;
+  }
+};
+
+struct Thread {
+  Offsets at;
+  Index left;  // elements from there to the end of `out`
+  Sources<SRC_ACCESS> sources;
+};
+
+template <class T>
+INLINE T combine(T x, T src) {
+  if constexpr (OPERATION == Operation::add) return x + src;
+  if constexpr (OPERATION == Operation::multiply) return x * src;
+  return src;
+}
+
+// Takes STEPS steps at a time, with their loads of `x` in flight together, while so many are left.
+template <int STEPS>
+INLINE void run(const Arrays& arrays, const Params& p, Thread& thread) {
+  _Pragma("unroll 1") while (thread.left > (STEPS - 1) * p.slab) {
+    Load<Operand, X_ACCESS> xs[STEPS];
+    UNROLLED for (int k = 0; k < STEPS && HAS_X; ++k) {
+      const Index offset = thread.at.plus(k, p.slab_strides).of[X];
+      const Index count = WHOLE_VECTORS ? WIDTH : thread.left - k * p.slab;
+      const bool risky = overruns(xs[k], offset, p.x_end);
+      xs[k].start(arrays.x + offset, p.x_stride, risky ? 0 : count);
+    }
+    UNROLLED for (int k = 0; k < STEPS; ++k) {
+      const auto sources = thread.sources.take(p);
+      const Index count = WHOLE_VECTORS ? WIDTH : thread.left;
+      Vector<Value> values{};
+      UNROLLED for (int e = 0; e < WIDTH && HAS_X; ++e) values[e] = xs[k].template get<Value>(e);
+      if (HAS_X && overruns(xs[k], thread.at.of[X], p.x_end)) {
+        UNROLLED for (int e = 0; e < WIDTH; ++e) {
+          if (e < count) values[e] = Value(read(arrays.x + thread.at.of[X] + e));
+        }
+      }
+      UNROLLED for (int e = 0; e < WIDTH; ++e) {
+        values[e] = combine(values[e], sources.get<Value>(e));
+      }
+      store<Access::aligned>(arrays.out, thread.at.of[OUT], 1, count, values);
+      thread.at = thread.at.plus(1, p.slab_strides);
+      thread.left -= p.slab;
+    }
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 3)
+    expand(const Arrays arrays, const Params p) {
+  const Index first = (Index(blockIdx.x) * THREADS + threadIdx.x) * WIDTH;
+  if (first >= min(p.slab, p.size)) return;
+  const Element element = p.index_map.element(first);
+  Thread thread{{}, p.size - first, {arrays.src, p.index_map, element}};
+  UNROLLED for (int a = 0; a < MAP_RANK; ++a) {
+    thread.at = thread.at.plus(element.index[a], p.strides[a]);
+  }
+  run<UNROLL>(arrays, p, thread);
+  run<1>(arrays, p, thread);
+}

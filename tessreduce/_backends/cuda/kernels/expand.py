@@ -1,0 +1,151 @@
+"""The launch of `expand.cu`, which serves `forward`, `add` and `multiply`."""
+
+import math
+from enum import StrEnum
+from itertools import pairwise
+
+from ...._core.axes import Axes, Axis, axes_of, big_size, simplify, unit_axis
+from ...._core.dtypes import DTYPES, accumulator
+from ...._core.layout import VECTOR_BYTES, ceil_div, round_up
+from ...._core.problem import Expand
+from ...._core.program import Gpu
+from ..launch import Launch, Variant
+from ..params import Struct
+from .indices import compiled_rank, end_of, index_bits, index_map_struct, small_span, span
+from .vectors import Access, Operand
+
+_THREADS = 256
+_UNROLL = 4
+_MOST_WIDTH = 8
+_MOST_STEPS = {Access.SAME: 8, Access.ALIGNED: 4, Access.STRIDED: 16}
+"""For each way to load the source. A gather costs some 200 instructions to set up."""
+
+
+class Operation(StrEnum):
+    COPY = "copy"
+    ADD = "add"
+    MULTIPLY = "multiply"
+
+
+class Motion(StrEnum):
+    """What a thread's sources do from one step to the next. See `types.cuh`."""
+
+    STAY = "stay"
+    SLIDE = "slide"
+    WRAP = "wrap"
+
+
+def launch(problem: Expand, gpu: Gpu) -> Launch:
+    layouts = [problem.out, problem.x] if problem.x else [problem.out]
+    out, x, src = (Operand.of(each) for each in (problem.out, layouts[-1], problem.src))
+    axes = simplify(axes_of(problem.index_map, problem.src, *layouts), len(layouts))
+    inner, outer = axes[:-1], axes[-1]
+    width = _width(axes, out)
+    src_access = _src_access(axes, src, width)
+    layers = _layers_per_step(axes, width, _MOST_STEPS[src_access], gpu)
+    size, slab = big_size(axes), layers * big_size(inner)
+    padding = [unit_axis(len(layouts))] * (compiled_rank(len(axes)) - len(axes) if inner else 0)
+    padded = (*inner, *padding, outer)
+
+    dtypes = {
+        "Src": src.dtype,
+        "Operand": x.dtype,
+        "Value": accumulator(out.dtype),
+        "Out": out.dtype,
+    }
+    if not problem.x:  # A copy needs only the size, so dtypes share kernels.
+        dtypes = dict.fromkeys(dtypes, DTYPES.get(f"uint{8 * src.dtype.size}", src.dtype))
+    constants = dtypes | {
+        "OPERATION": Operation(problem.operation),
+        "BIG_ARRAYS": len(layouts),
+        "MAP_RANK": len(padded),
+        "WIDTH": width,
+        "WHOLE_VECTORS": size % width == 0,
+        "UNROLL": _UNROLL,
+        "THREADS": _THREADS,
+        "X_ACCESS": _x_access(axes, x, width) if problem.x else Access.ALIGNED,
+        "SRC_ACCESS": src_access,
+        "MOTION": _motion(outer, layers, size % width == 0),
+    }
+    bits = index_bits(
+        (size + _UNROLL * slab) // 2,
+        *[span(axes, index) for index in range(len(layouts))],
+        small_span(axes),
+        size,
+    )
+    return Launch(
+        Variant("expand", bits, tuple(constants.items())),
+        grid=(ceil_div(min(slab, size), width * _THREADS), 1),
+        threads=_THREADS,
+        arrays={"src": "src", "out": "out", "x": "x"},
+        params=Struct(
+            index_map=index_map_struct(padded),
+            strides=[axis.strides for axis in padded],
+            x_stride=axes[0].strides[-1],
+            x_end=end_of(axes, -1),
+            size=size,
+            slab=slab,
+            slab_strides=[layers * stride for stride in outer.strides],
+            phase_step=layers % outer.period,
+        ),
+        bytes_read=problem.src.nbytes + (problem.x.nbytes if problem.x else 0),
+        bytes_written=problem.out.nbytes,
+    )
+
+
+def _width(axes: Axes, out: Operand) -> int:
+    """Full vectors, if each lies within a run where `out` and `x` step evenly."""
+    width = min(VECTOR_BYTES // out.dtype.size, _MOST_WIDTH)
+    even = _even_axes(axes)
+    outer_strides = (axis.stride for axis in axes[even:])
+    fits = even == len(axes) or big_size(axes[:even]) % width == 0
+    return width if axes[0].stride == 1 and fits and out.is_aligned(width, *outer_strides) else 1
+
+
+def _even_axes(axes: Axes) -> int:
+    """How many inner axes run on from each other in every big array."""
+    pairs = enumerate(pairwise(axes), 1)
+    return next((count for count, (a, b) in pairs if not b.continues(a)), len(axes))
+
+
+def _layers_per_step(axes: Axes, width: int, most_steps: int, gpu: Gpu) -> int:
+    """How far a thread moves along the outermost axis from one step to the next."""
+    outer, layer = axes[-1], big_size(axes[:-1])
+    threads_wanted = gpu.threads // 2
+    steps = min(max(big_size(axes) // width // threads_wanted, 1), most_steps)
+    least = ceil_div(outer.extent, steps)
+    whole_vectors = width // math.gcd(layer, width)
+    whole_periods = math.lcm(whole_vectors, outer.period)  # The sources then stay in registers.
+    return round_up(least, whole_periods if whole_periods <= 2 * least else whole_vectors)
+
+
+def _motion(outer: Axis, layers: int, whole_vectors: bool) -> Motion:
+    """A last vector that runs past the end would slide out of the source."""
+    if layers % outer.period == 0 or layers >= outer.extent:
+        return Motion.STAY
+    slides = whole_vectors and outer.shift + outer.extent <= outer.period
+    return Motion.SLIDE if slides else Motion.WRAP
+
+
+def _x_access(axes: Axes, x: Operand, width: int) -> Access:
+    stride = axes[0].strides[1]
+    if width > 1 and stride != 1:
+        return Access.STRIDED if stride else Access.SAME
+    outer_strides = (axis.strides[1] for axis in axes[_even_axes(axes) :])
+    if width == 1 or x.is_aligned(width, *outer_strides):
+        return Access.ALIGNED
+    return x.unaligned_access(width)
+
+
+def _src_access(axes: Axes, src: Operand, width: int) -> Access:
+    inner, *outer = axes
+    if width == 1 or (inner.small_stride == 0 and (inner.extent % width == 0 or not outer)):
+        return Access.SAME
+    whole = inner.extent % width == inner.period % width == inner.shift % width == 0
+    if (
+        whole
+        and inner.small_stride == 1
+        and src.is_aligned(width, *(a.small_stride for a in outer))
+    ):
+        return Access.ALIGNED
+    return Access.STRIDED

@@ -1,0 +1,34 @@
+// Index arithmetic. `Index` is 32 bits wide unless the problem needs 64.
+#pragma once
+
+INLINE unsigned high_product(int a, int b) { return __umulhi(a, b); }
+INLINE unsigned long long high_product(long long a, long long b) { return __umul64hi(a, b); }
+
+// Divides a non-negative index by multiplying, with constants from `params.py`.
+struct FastDivmod {
+  Index divisor, multiplier, shift;
+
+  // Returns the least significant digit of `number` in this base, and leaves the rest there.
+  INLINE Index take_digit(Index& number) const {
+    const Index quotient = (high_product(number, multiplier) + number) >> int(shift);
+    const Index remainder = number - quotient * divisor;
+    number = quotient;
+    return remainder;
+  }
+
+  INLINE Index remainder(Index number) const { return take_digit(number); }
+};
+
+// `index % period`, for an index below two periods.
+INLINE Index wrap(Index index, Index period) { return index < period ? index : index - period; }
+
+// One offset, or one stride, for each of the big arrays.
+struct Offsets {
+  Index of[BIG_ARRAYS];
+
+  INLINE Offsets plus(Index steps, const Offsets& strides) const {
+    Offsets sum;
+    UNROLLED for (int i = 0; i < BIG_ARRAYS; ++i) sum.of[i] = of[i] + steps * strides.of[i];
+    return sum;
+  }
+};

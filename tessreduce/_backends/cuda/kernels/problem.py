@@ -1,0 +1,144 @@
+"""What one launch of a reduction has to do, and how that becomes two."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+from ...._core.axes import (
+    Axes,
+    Axis,
+    axes_of,
+    big_size,
+    most_terms,
+    simplify,
+    small_size,
+    two_passes,
+)
+from ...._core.dtypes import COMPLEX128, FLOAT64, DType
+from ...._core.layout import VECTOR_BYTES
+from ...._core.problem import Reduce
+from .vectors import Operand
+
+_EXACT_IN_FLOAT32 = 2**24
+"""The greatest count that a float32 sum of ones reaches exactly."""
+
+_MOST_SUM_BYTES = 32
+"""Of one vector of sums: a block of 1,024 then fits 48 KB of shared memory, padding included."""
+
+
+class KernelProblem(NamedTuple):
+    axes: Axes
+    """Simplified, and with no negative stride in the first big array."""
+    big: tuple[Operand, ...]
+    """The terms, then the weight and `grad_x`, if there are any."""
+    out: Operand
+    sum: DType
+    accumulate: bool = False
+    src: DType | None = None
+    src_axes: Axes = ()
+    """For `grad_x`: the source's index map, in `grad_x`'s memory order."""
+    number: int = 0
+    """How many launches come before. The last of them has just written the terms, to L2."""
+    writes_partials: bool = False
+    """Whether it leaves its sums in scratch, for a later launch to finish."""
+
+    @classmethod
+    def of(cls, problem: Reduce) -> Self:
+        index_map, src, grad_x = problem.index_map, problem.src, problem.grad_x
+        layouts = [each for each in (problem.grad, problem.weight, grad_x) if each]
+        big, out = tuple(map(Operand.of, layouts)), Operand.of(problem.out)
+        axes = axes_of(index_map, problem.out, *layouts)
+        if problem.grad.size == 0:
+            axes = _without_terms(axes)
+        else:
+            if any(axis.stride < 0 for axis in axes):
+                axes, big, out = _ascending(axes, big, out)
+            axes = simplify(axes, len(big))
+        src_axes = simplify(axes_of(index_map, src, grad_x)) if src and grad_x else ()
+        dtypes = problem.accumulator, src.dtype if src else None
+        return cls(axes, big, out, dtypes[0], problem.accumulate, dtypes[1], src_axes)
+
+    @property
+    def inner(self) -> Axis:
+        return self.axes[0]
+
+    @property
+    def width(self) -> int:
+        """The elements of a full vector."""
+        return min(VECTOR_BYTES // self.big[0].dtype.size, _MOST_SUM_BYTES // self.sum.size)
+
+    @property
+    def is_long(self) -> bool:
+        """Whether an output has so many terms that their sum is finished in double precision."""
+        return most_terms(self.axes) > _EXACT_IN_FLOAT32
+
+    @property
+    def bytes_read(self) -> int:
+        """With those of `grad_x`, which is written alongside."""
+        return sum(map(self.stored_bytes, range(len(self.big))))
+
+    @property
+    def bytes_written(self) -> int:
+        return small_size(self.axes) * self.out.dtype.size
+
+    def has_vectors(self, length: int, width: int) -> bool:
+        """Whether every `length` terms along the inner axis are whole, aligned vectors."""
+        whole = self.inner.stride == 1 and length % width == 0
+        return whole and self.big[0].is_aligned(width, *[axis.stride for axis in self.axes[1:]])
+
+    def stored_bytes(self, array: int) -> int:
+        """Of a big array, counting a broadcast element once."""
+        extents = [axis.extent for axis in self.axes if axis.strides[array]]
+        return self.big[array].dtype.size * math.prod(extents)
+
+    def arrays(self) -> dict[str, str]:
+        """The program's names for what the kernel's `Arrays` point to."""
+        present = ("weight", "grad_x", "src")[: len(self.big) - 1 + bool(self.src)]
+        return {
+            "grad": f"partials{self.number}" if self.number else "grad",
+            "out": f"partials{self.number + 1}" if self.writes_partials else "out",
+            **{name: name if name in present else "null" for name in ("weight", "grad_x", "src")},
+        }
+
+    def first_pass(self, periods: Sequence[int]) -> Self:
+        """The same terms, summed only as far as `periods`, into scratch."""
+        axes = simplify(two_passes(self.axes, periods)[0], len(self.big))
+        return self._replace(
+            axes=axes, out=Operand(self.sum), accumulate=False, writes_partials=True
+        )
+
+    def second_pass(self, periods: Sequence[int], partials: int) -> "KernelProblem":
+        """What is left to do after `first_pass`, which wrote so many arrays of partial sums."""
+        axes = two_passes(self.axes, periods)[1]
+        axes = simplify([*axes, Axis(partials, 1, 0, (big_size(axes),), 0)])
+        wide = self.sum
+        if self.is_long:
+            wide = {"float": FLOAT64, "complex": COMPLEX128}.get(wide.kind, wide)
+        terms = (Operand(self.sum),)
+        return KernelProblem(axes, terms, self.out, wide, self.accumulate, number=self.number + 1)
+
+
+def _without_terms(axes: Axes) -> Axes:
+    """For an empty gradient: every output is a sum over one axis of extent 0."""
+    nowhere = (0,) * len(axes[0].strides)
+    kept = [Axis(axis.period, axis.period, 0, nowhere, axis.small_stride) for axis in axes]
+    return *simplify(kept, len(nowhere)), Axis(0, 1, 0, nowhere, 0)
+
+
+def _ascending(
+    axes: Axes, big: tuple[Operand, ...], out: Operand
+) -> tuple[Axes, tuple[Operand, ...], Operand]:
+    """Takes each axis of negative stride from its other end, and the result's to match."""
+    turned = []
+    for axis in axes:
+        extent, period, shift, strides, small_stride = axis
+        if axis.stride < 0:
+            pairs = zip(big, strides)
+            big = tuple(
+                each._replace(start=each.start + (extent - 1) * step) for each, step in pairs
+            )
+            out = out._replace(start=out.start + (period - 1) * small_stride)
+            backwards = tuple(-stride for stride in strides)
+            axis = Axis(extent, period, (-extent - shift) % period, backwards, -small_stride)
+        turned.append(axis)
+    return tuple(turned), big, out

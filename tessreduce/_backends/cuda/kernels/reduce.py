@@ -1,0 +1,156 @@
+"""The launch of any reduction kernel, with the `Reduce` struct of `reduce.cuh`."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from ...._core.axes import Axes, Axis, most_terms, small_size, unit_axis
+from ...._core.layout import ceil_div
+from ..launch import Launch, Variant
+from ..params import Struct
+from .indices import compiled_rank, end_of, index_bits, index_map_struct, small_span, span
+from .startup import startup_struct
+from .terms import Loader, Unroll
+from .vectors import Access
+
+WARP, MOST_THREADS, MOST_BLOCKS = 32, 1024, 2**31 - 1
+
+
+class Split(NamedTuple):
+    """So many blocks share each output. Unless they are a cluster, another launch must finish."""
+
+    blocks: int = 1
+    clustered: bool = False
+
+
+UNSPLIT = Split()
+
+
+class Items(NamedTuple):
+    """How an axis's period is shared out: `number` work items, `spacing` positions apart."""
+
+    number: int
+    spacing: int = 1
+
+
+class Grid(NamedTuple):
+    """How work items are shared among blocks."""
+
+    items: Sequence[Items]
+    inner_out: Axis
+    """The axis of the result that positions on the inner axis count along."""
+    blocks: int
+    threads: int
+    split: Split = UNSPLIT
+    outputs: int = 0
+    """Of a block that may be in a cluster."""
+    shared_sums: int = 0
+    """That a block keeps in shared memory. Those from the rest of its cluster arrive after them."""
+
+
+def items_of(axes: Axes) -> list[Items]:
+    """One for each position."""
+    return [Items(axis.period) for axis in axes]
+
+
+def out_struct(axis: Axis) -> Struct:
+    return Struct(period=axis.period, shift=axis.shift, stride=axis.small_stride)
+
+
+def reduction_launch(
+    kernel: str, loader: Loader, unroll: Unroll, grid: Grid, params: Struct, **constants: Any
+) -> Launch:
+    """`params` and `constants` are the kernel's own, and are joined by those that all share."""
+    problem, axes, (sharers, clustered) = loader.problem, loader.axes, grid.split
+    partials, inbox = (1, grid.outputs * ((sharers - 1) | 1)) if clustered else (sharers, 0)
+    spans = [span(axes, index) for index in range(len(problem.big))]
+    bits = index_bits(
+        # The inputs' offsets may use the spare bit. Those of `grad_x` also number its elements.
+        max(spans[:2]) // 2 + loader.width,
+        *spans[2:],
+        *[max(axis.extent, axis.period) for axis in axes],
+        *map(small_span, (problem.axes, problem.src_axes)),
+        unroll.loads * unroll.step // 2,
+        grid.blocks * grid.threads,
+        partials * small_size(problem.axes),
+        most_terms(axes),
+    )
+    constants |= _constants(loader, unroll)
+    return Launch(
+        Variant(kernel, bits, tuple(constants.items())),
+        grid=(grid.blocks, sharers),
+        threads=grid.threads,
+        arrays=problem.arrays(),
+        params=Struct(reduce=_reduce_struct(loader, unroll, grid, constants["MAP_RANK"]), **params),
+        bytes_read=problem.bytes_read + problem.bytes_written * problem.accumulate,
+        bytes_written=problem.bytes_written * partials,
+        shared_bytes=(grid.shared_sums + inbox) * problem.sum.size,
+        clustered=clustered,
+        is_dependent=problem.number > 0,
+    )
+
+
+def _constants(loader: Loader, unroll: Unroll) -> dict[str, Any]:
+    problem = loader.problem
+    grad, weight = (*problem.big, problem.big[0])[:2]
+    access = (*loader.access, Access.ALIGNED, Access.ALIGNED)
+    return {
+        "Grad": grad.dtype,
+        "Weight": weight.dtype,
+        "Src": problem.src or grad.dtype,
+        "Sum": problem.sum,
+        "Out": problem.out.dtype,
+        "BIG_ARRAYS": len(problem.big),
+        "RANK": loader.rank,
+        "MAP_RANK": compiled_rank(len(problem.src_axes)) if problem.src else 1,
+        "WIDTH": loader.width,
+        "RUN": loader.run,
+        "UNROLL": unroll.loads,
+        "WHOLE_VECTORS": loader.whole,
+        "MASKS": loader.masks,
+        "GRAD_ACCESS": access[0],
+        "WEIGHT_ACCESS": access[1],
+        "GRAD_X_ACCESS": Access.ALIGNED if access[2] is Access.ALIGNED else Access.STRIDED,
+        "ROTATES": any(axis.shift for axis in problem.axes),
+        "ACCUMULATES": problem.accumulate,
+    }
+
+
+def _reduce_struct(loader: Loader, unroll: Unroll, grid: Grid, map_rank: int) -> Struct:
+    problem, axes, unrolled = loader.problem, loader.axes, loader.axes[unroll.axis]
+    sharers, clustered = grid.split
+    tiles = [axis.tiles for axis in axes]
+    tiles[unroll.axis] = ceil_div(unrolled.tiles, unroll.loads)
+    unit = unit_axis(len(problem.big))
+    padding = [_axis_struct(unit, 1, Items(1), unit)] * (loader.rank - len(axes))
+    return Struct(
+        startup=startup_struct(problem, grid.blocks * sharers, sharers),
+        cluster=Struct(others=sharers - 1 if clustered else 0, inbox=grid.shared_sums),
+        items=math.prod([each.number for each in grid.items]),
+        steps=math.prod(tiles),
+        unroll=Struct(
+            axis=unroll.axis,
+            extent=unrolled.extent,
+            step=unroll.step,
+            inner_step=0 if unroll.axis else unroll.step,
+            jump=[unroll.step * stride for stride in unrolled.strides],
+        ),
+        out_start=problem.out.start,
+        split_stride=0 if clustered else small_size(problem.axes),
+        starts=[operand.start for operand in problem.big],
+        ends=[each.start + end_of(problem.axes, index) for index, each in enumerate(problem.big)],
+        axes=[*map(_axis_struct, axes, tiles, grid.items, (grid.inner_out, *axes[1:])), *padding],
+        src_map=index_map_struct(problem.src_axes + (unit,) * (map_rank - len(problem.src_axes))),
+    )
+
+
+def _axis_struct(axis: Axis, tiles: int, items: Items, out: Axis) -> Struct:
+    return Struct(
+        extent=axis.extent,
+        period=axis.period,
+        tiles=tiles,
+        items=items.number,
+        item_spacing=items.spacing,
+        strides=axis.strides,
+        out=out_struct(out),
+    )

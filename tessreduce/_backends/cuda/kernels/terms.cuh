@@ -1,0 +1,155 @@
+// Loading a reduction's terms and adding them up.
+#pragma once
+
+#include "reduce.cuh"
+
+template <class T>
+struct Load<T, Access::runs> {
+  static constexpr int REACH = WIDTH * RUN;
+  using Word = typename WordOf<sizeof(Vector<T>)>::Type;
+  Word words[RUN];
+
+  // `__ldg` is 3 to 5% faster here. It is safe since a dependent launch loads no runs.
+  INLINE void start(const T* first, Index, Index count) {
+    UNROLLED for (int i = 0; i < RUN; ++i) {
+      words[i] = {};
+      if (count > 0) words[i] = __ldg((const Word*)first + i);
+    }
+  }
+
+  template <class To>
+  INLINE To get(int e) const {
+    To sum = unpack<To, T>(words, e * RUN);
+    UNROLLED for (int i = 1; i < RUN; ++i) sum += unpack<To, T>(words, e * RUN + i);
+    return sum;
+  }
+};
+
+// The sums of one work item, and for `grad_x` the source elements that all of its terms share.
+struct Sums {
+  Vector<Sum> of{}, src{};
+
+  // `first` is the item's first term. `VARIES` is false if the whole inner axis meets one source.
+  template <bool VARIES>
+  INLINE void load_src(const Arrays& arrays, const Reduce& reduce, const Offsets& first) {
+    if constexpr (WRITES_GRAD_X) {
+      const IndexMap& index_map = reduce.src_map;
+      UNROLLED for (int e = 0; e < WIDTH; ++e) {
+        const Index number = first.plus(VARIES ? e : 0, reduce.inner().strides).of[GRAD_X];
+        const Index offset = index_map.src_offset(index_map.element(max(number, Index(0))));
+        src[e] = conjugate(Sum(read(arrays.src + offset)));
+      }
+    }
+  }
+
+  INLINE void add(int e, Sum grad, Sum weight) {
+    of[e] += !WEIGHTED ? grad : grad * (WRITES_GRAD_X ? conjugate(weight) : weight);
+  }
+};
+
+// One vector of terms, on its way from memory.
+struct Term {
+  Offsets at;
+  Index count;  // elements that exist, perhaps above WIDTH; negated if they were not loaded
+  Load<Grad, GRAD_ACCESS> grad;
+  Load<Weight, WEIGHT_ACCESS> weight;
+
+  INLINE void start(const Arrays& arrays, const Reduce& reduce, const Offsets& offsets,
+                    Index elements) {
+    at = offsets;
+    const bool risky = overruns(grad, at.of[GRAD], reduce.ends.of[GRAD]) ||
+                       (WEIGHTED && overruns(weight, at.of[WEIGHT], reduce.ends.of[WEIGHT]));
+    count = risky ? -elements : elements;
+    const Offsets& strides = reduce.inner().strides;
+    grad.start(arrays.grad + at.of[GRAD], strides.of[GRAD], count);
+    if (WEIGHTED) weight.start(arrays.weight + at.of[WEIGHT], strides.of[WEIGHT], count);
+  }
+
+  INLINE void add_to(Sums& sums, const Arrays& arrays, const Reduce& reduce) const {
+    Vector<Sum> grad_x;
+    UNROLLED for (int e = 0; e < WIDTH; ++e) {
+      const Sum value = grad.get<Sum>(e);
+      grad_x[e] = value * sums.src[e];
+      if (!MASKS || e < count) sums.add(e, value, WEIGHTED ? weight.get<Sum>(e) : Sum{});
+    }
+    if (WRITES_GRAD_X) {
+      const Index stride = reduce.inner().strides.of[GRAD_X];
+      store<GRAD_X_ACCESS>(arrays.grad_x, at.of[GRAD_X], stride, count, grad_x);
+    }
+  }
+
+  // For the last vector or two of an array, where a wide load would run past its end.
+  INLINE void add_one_by_one(Sums& sums, const Arrays& arrays, const Reduce& reduce) const {
+    UNROLLED for (int e = 0; e < WIDTH; ++e) {
+      const Offsets element = at.plus(e, reduce.inner().strides);
+      UNROLLED for (int i = 0; i < RUN; ++i) {
+        const bool exists = e < -count;
+        const Sum value = exists ? Sum(read(arrays.grad + element.of[GRAD] + i)) : Sum{};
+        sums.add(e, value,
+                 WEIGHTED && exists ? Sum(read(arrays.weight + element.of[WEIGHT])) : Sum{});
+        if (WRITES_GRAD_X && exists) {
+          arrays.grad_x[element.of[GRAD_X]] = Weight(value * sums.src[e]);
+        }
+      }
+    }
+  }
+};
+
+// The vectors of one unrolled step.
+struct Terms {
+  Term at[UNROLL];
+
+  // The step starts at `point` and ends `reach` positions on. A vector may run on past its
+  // item: such sums are never stored, and their `grad_x` is that of the item they belong to.
+  INLINE void start(const Arrays& arrays, const Reduce& reduce, const Point& point, Index reach) {
+    const Unroll& unroll = reduce.unroll;
+    const Offsets first = reduce.offsets(point);
+    UNROLLED for (int s = 0; s < UNROLL; ++s) {
+      const Index left = reduce.inner().extent - point.on[0] - s * unroll.inner_step;
+      const Index count = WHOLE_VECTORS ? WIDTH : left;
+      at[s].start(arrays, reduce, first.plus(s, unroll.jump), s * unroll.step < reach ? count : 0);
+    }
+  }
+
+  // `ITEMS` is 1 if the step runs over the tiles of one item, and UNROLL if it runs over items.
+  template <int ITEMS>
+  INLINE void add_to(Sums (&sums)[ITEMS], const Arrays& arrays, const Reduce& reduce) const {
+    bool any_left_out = false;
+    UNROLLED for (int s = 0; s < UNROLL; ++s) {
+      at[s].add_to(sums[s % ITEMS], arrays, reduce);
+      any_left_out |= at[s].count < 0;
+    }
+    if (__builtin_expect(any_left_out, 0)) {
+      UNROLLED for (int s = 0; s < UNROLL; ++s) {
+        if (at[s].count < 0) at[s].add_one_by_one(sums[s % ITEMS], arrays, reduce);
+      }
+    }
+  }
+};
+
+// Sums a share of an item's terms: every `lanes`-th step over its tiles, from this block's
+// `lane`-th on. A thread that `owns` no item loads nothing.
+template <bool SRC_VARIES>
+INLINE Vector<Sum> thread_reduce(const Arrays& arrays, const Reduce& reduce, const Point& position,
+                                 bool owns, Index lane, Index lanes) {
+  Sums sums[1];
+  sums[0].load_src<SRC_VARIES>(arrays, reduce, reduce.offsets(position));
+  const Index total = owns ? reduce.steps : 0;
+  const Index step = lanes * Index(gridDim.y);
+  wait_for_last_launch();
+  _Pragma("unroll 1")
+  for (Index next = lane + lanes * Index(blockIdx.y); next < total; next += step) {
+    Point point;
+    Index number = next;
+    UNROLLED for (int a = 0; a < RANK; ++a) {
+      const Index tile = a < RANK - 1 ? reduce.axes[a].tiles.take_digit(number) : number;
+      point.on[a] = position.on[a] + tile * reduce.axes[a].period;
+    }
+    const Unroll& unroll = reduce.unroll;
+    const Index reach = reduce.contains(point) ? unroll.extent - point.pick(unroll.axis) : 0;
+    Terms terms;
+    terms.start(arrays, reduce, point, reach);
+    terms.add_to(sums, arrays, reduce);
+  }
+  return sums[0].of;
+}

@@ -1,0 +1,105 @@
+// Element types and the conversions between them.
+//
+// A kernel's source is this file, then its variant's constants and type names (written by
+// `launch.py`), then one .cu file. It includes no toolkit header, so it compiles in a
+// fraction of a second wherever NVRTC is.
+#pragma once
+
+#define INLINE __device__ __forceinline__
+#define UNROLLED _Pragma("unroll")
+
+// How the elements of one vector lie in memory.
+enum class Access {
+  aligned,  // side by side, on a vector boundary
+  shifted,  // side by side, anywhere
+  strided,  // a run-time stride apart
+  same,     // all at one address
+  runs,     // each the sum of RUN neighbours; the runs lie side by side, on a vector boundary
+};
+
+enum class Operation { copy, add, multiply };
+
+// What an expanding thread's sources do from one step to the next.
+enum class Motion {
+  stay,   // the step is a whole number of periods
+  slide,  // they move on, and never reach the end of the period
+  wrap,
+};
+
+struct Half {
+  unsigned short bits;
+
+  Half() = default;
+  INLINE explicit Half(float x) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x)); }
+  INLINE explicit Half(double x) { asm("cvt.rn.f16.f64 %0, %1;" : "=h"(bits) : "d"(x)); }
+
+  INLINE operator float() const {
+    float x;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+    return x;
+  }
+};
+
+struct BFloat16 {
+  unsigned short bits;
+
+  BFloat16() = default;
+
+  INLINE explicit BFloat16(float x) {
+#if __CUDA_ARCH__ >= 800
+    unsigned pair;  // The paired conversion has four times the throughput of the single one.
+    asm("cvt.rn.bf16x2.f32 %0, %1, %1;" : "=r"(pair) : "f"(x));
+    bits = pair;
+#else
+    const unsigned wide = __float_as_uint(x);
+    bits = x != x ? 0x7fff : (wide + 0x7fff + (wide >> 16 & 1)) >> 16;
+#endif
+  }
+
+  INLINE explicit BFloat16(double x) : BFloat16(round_to_odd(x)) {}
+
+  INLINE operator float() const { return __uint_as_float(unsigned(bits) << 16); }
+
+  // Rounding this again gives what rounding x once would.
+  static INLINE float round_to_odd(double x) {
+    const float truncated = __double2float_rz(x);
+    return __uint_as_float(__float_as_uint(truncated) | (truncated != x));
+  }
+};
+
+template <class T> constexpr bool IS_BFLOAT16 = false;
+template <> constexpr bool IS_BFLOAT16<BFloat16> = true;
+
+template <class T>
+struct alignas(2 * sizeof(T)) Complex {
+  T re, im;
+
+  Complex() = default;
+  INLINE Complex(T re, T im) : re(re), im(im) {}
+  template <class Other>
+  INLINE explicit Complex(Complex<Other> z) : re(z.re), im(z.im) {}
+
+  INLINE Complex operator+(Complex z) const { return {re + z.re, im + z.im}; }
+  INLINE Complex operator*(Complex z) const {
+    return {re * z.re - im * z.im, re * z.im + im * z.re};
+  }
+  INLINE void operator+=(Complex z) { *this = *this + z; }
+};
+
+template <class T>
+INLINE T conjugate(T x) {
+  return x;
+}
+
+template <class T>
+INLINE Complex<T> conjugate(Complex<T> z) {
+  return {z.re, -z.im};
+}
+
+template <class To, class From>
+INLINE To reinterpret(const From& from) {
+  static_assert(sizeof(To) <= sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof(To));
+  return to;
+}

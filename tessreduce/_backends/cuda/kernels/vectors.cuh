@@ -1,0 +1,174 @@
+// Loading and storing WIDTH neighbouring elements at a time, however they lie in memory.
+#pragma once
+
+#include "indices.cuh"
+
+template <class T, int COUNT>
+struct Array {
+  T at[COUNT];
+
+  INLINE T& operator[](int e) { return at[e]; }
+  INLINE const T& operator[](int e) const { return at[e]; }
+};
+
+template <class T>
+using Vector = Array<T, WIDTH>;
+
+// The widest type that one instruction moves, up to BYTES.
+template <int BYTES> struct WordOf { using Type = uint4; };
+template <> struct WordOf<8> { using Type = uint2; };
+template <> struct WordOf<4> { using Type = unsigned; };
+template <> struct WordOf<2> { using Type = unsigned short; };
+template <> struct WordOf<1> { using Type = unsigned char; };
+
+// The bits of a T, in as few words as it fits.
+template <class T>
+struct Words {
+  using Word = typename WordOf<sizeof(T)>::Type;
+  static constexpr int COUNT = sizeof(T) / sizeof(Word);
+  Word at[COUNT];
+
+  // Not `__ldg`, which the compiler may move ahead of `wait_for_last_launch`.
+  static INLINE Words read(const void* address) {
+    Words words;
+    UNROLLED for (int i = 0; i < COUNT; ++i) words.at[i] = ((const Word*)address)[i];
+    return words;
+  }
+
+  INLINE void write(void* address) const {
+    UNROLLED for (int i = 0; i < COUNT; ++i) ((Word*)address)[i] = at[i];
+  }
+};
+
+template <class T>
+INLINE T read(const T* address) {
+  return reinterpret<T>(Words<T>::read(address));
+}
+
+// Element `e` of the T's whose bits are in `bits`, converted.
+template <class To, class T, class Bits>
+INLINE To unpack(const Bits& bits, int e) {
+  if constexpr (IS_BFLOAT16<T> && sizeof(Bits) >= 4) {  // one instruction; the compiler takes two
+    const unsigned pair = reinterpret<Array<unsigned, sizeof(Bits) / 4>>(bits)[e / 2];
+    return To(__uint_as_float(e % 2 ? pair & 0xffff0000 : pair << 16));
+  } else {
+    return To(reinterpret<Array<T, sizeof(Bits) / sizeof(T)>>(bits)[e]);
+  }
+}
+
+// A load in two halves, so that a thread can start many before it waits for any.
+//
+// `start` is told that `count` elements are wanted. With none, it reads nothing and all come back
+// as zeros. Otherwise those from `count` on are arbitrary, and it reads up to REACH elements from
+// `first`: the caller checks that the array is that long.
+template <class T, Access ACCESS>
+struct Load;
+
+template <class T>
+struct Load<T, Access::aligned> {
+  static constexpr int REACH = WIDTH;
+  Words<Vector<T>> words;
+
+  INLINE void start(const T* first, Index, Index count) {
+    words = {};
+    if (count > 0) words = words.read(first);
+  }
+
+  template <class To>
+  INLINE To get(int e) const {
+    return unpack<To, T>(words, e);
+  }
+};
+
+// Reads the aligned 8-byte words that cover the vector, and shifts it into place in registers.
+template <class T>
+struct Load<T, Access::shifted> {
+  static constexpr int WORDS = sizeof(Vector<T>) / 8 + 1, REACH = WORDS * 8 / sizeof(T);
+  static_assert(sizeof(T) <= 4 && WORDS > 1);
+  uint2 words[WORDS];
+  unsigned address;
+
+  INLINE void start(const T* first, Index, Index count) {
+    address = size_t(first);
+    // A plain cast would hide from the compiler that this is global memory.
+    const auto* aligned = (const uint2*)__cvta_global_to_generic(size_t(first) & ~size_t(7));
+    UNROLLED for (uint2& word : words) word = {};
+    if (count > 0) {
+      UNROLLED for (int i = 0; i < WORDS; ++i) words[i] = aligned[i];
+    }
+  }
+
+  template <class To>
+  INLINE To get(int e) const {
+    unsigned bits = quad(e * sizeof(T) / 4);
+    if (sizeof(T) < 4) bits = __funnelshift_r(bits, quad(e * sizeof(T) / 4 + 1), 8 * address);
+    return unpack<To, T>(bits, e % (4 / sizeof(T)));
+  }
+
+  // The i-th group of four bytes, counting from the one that holds the first element. Both
+  // choices are named first: a choice between array elements compiles to a search of the array.
+  INLINE unsigned quad(int i) const {
+    const uint2 word = words[i / 2], next = words[(i + 1) / 2];
+    const unsigned here = i % 2 ? word.y : word.x, after = i % 2 ? next.x : next.y;
+    return address & 4 ? after : here;
+  }
+};
+
+template <class T>
+struct Load<T, Access::strided> {
+  static constexpr int REACH = 0;
+  Words<T> elements[WIDTH];
+
+  INLINE void start(const T* first, Index stride, Index count) {
+    UNROLLED for (int e = 0; e < WIDTH; ++e) {
+      elements[e] = {};
+      if (e < count) elements[e] = Words<T>::read(first + e * stride);
+    }
+  }
+
+  INLINE void gather(const T* data, const Index (&offsets)[WIDTH]) {
+    UNROLLED for (int e = 0; e < WIDTH; ++e) elements[e] = Words<T>::read(data + offsets[e]);
+  }
+
+  template <class To>
+  INLINE To get(int e) const {
+    return To(reinterpret<T>(elements[e]));
+  }
+};
+
+template <class T>
+struct Load<T, Access::same> {
+  static constexpr int REACH = 0;
+  Words<T> element;
+
+  INLINE void start(const T* first, Index, Index count) {
+    element = {};
+    if (count > 0) element = Words<T>::read(first);
+  }
+
+  template <class To>
+  INLINE To get(int) const {
+    return To(reinterpret<T>(element));
+  }
+};
+
+// Whether a load at `offset` would read past an array whose greatest offset is `end - 1`.
+template <class T, Access ACCESS>
+INLINE bool overruns(const Load<T, ACCESS>& load, Index offset, Index end) {
+  const bool exact = load.REACH == 0 || (WHOLE_VECTORS && ACCESS != Access::shifted);
+  return !exact && offset > end - load.REACH;
+}
+
+// Rounds the first `count` elements to T and writes them.
+template <Access ACCESS, class T, class From>
+INLINE void store(T* data, Index offset, Index stride, Index count, const Vector<From>& values) {
+  Vector<T> rounded;
+  UNROLLED for (int e = 0; e < WIDTH; ++e) rounded[e] = T(values[e]);
+  if (ACCESS == Access::aligned && count >= WIDTH) {
+    reinterpret<Words<Vector<T>>>(rounded).write(data + offset);
+  } else {
+    UNROLLED for (int e = 0; e < WIDTH; ++e) {
+      if (e < count) data[offset + e * stride] = rounded[e];
+    }
+  }
+}

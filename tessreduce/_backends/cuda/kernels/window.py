@@ -1,0 +1,101 @@
+"""Windows: the outputs that a group of threads sums together, in the rows and columns kernels."""
+
+import math
+from enum import Enum
+from typing import Literal, NamedTuple
+
+from ...._core.axes import Axes, Axis, small_size, unit_axis
+from ...._core.layout import ceil_div, round_up
+from .problem import KernelProblem
+from .reduce import MOST_THREADS
+from .terms import Loader, Unroll, fullest
+
+
+class Kind(Enum):
+    """`columns.cu` has an example of each of its three."""
+
+    ROW = "one output, for the rows kernel"
+    SLICE = "an even share of a wide period"
+    PERIODS = "several tiles of a narrow period"
+    RUNS = "all of a short inner axis, at several positions of the next one, which continues it"
+
+
+class Window(NamedTuple):
+    """`runs` runs of the inner axis, side by side along `across`, each summed as `run` is."""
+
+    kernel: Literal["rows", "columns"]
+    axes: Axes
+    """The problem's, as the kernel is given them."""
+    width: int
+    run: Axis
+    runs: int
+    across: Axis
+
+    @property
+    def vectors(self) -> int:
+        return ceil_div(self.runs * self.run.extent, self.width)
+
+    @property
+    def outputs(self) -> int:
+        return self.runs * self.run.period
+
+    @property
+    def number(self) -> int:
+        """How many such windows cover the result."""
+        return ceil_div(self.across.period, self.runs) * small_size(self.axes[1:])
+
+
+class TileLoop(NamedTuple):
+    """The loop over a window's tiles, whose `steps` its lanes share out."""
+
+    window: Window
+    loader: Loader
+    unroll: Unroll
+    steps: int
+
+
+def window_of(problem: KernelProblem, kind: Kind, vectors: int) -> Window:
+    """The nearest to so many vectors. A row has one, or with none is loaded element by element."""
+    (inner, *outer), width, unit = problem.axes, problem.width, unit_axis(len(problem.big))
+    if kind is Kind.ROW and not vectors:
+        return Window("rows", problem.axes, 1, unit, 1, inner)
+    if kind is Kind.ROW:
+        axes = inner._replace(period=width), *outer
+        return Window("rows", axes, width, unit._replace(extent=width), 1, inner)
+    if kind is Kind.SLICE:
+        positions = round_up(evenly(inner.period, vectors * width), width)
+        return Window("columns", problem.axes, width, unit, positions, inner)
+    if kind is Kind.PERIODS:
+        wide = inner.period * _repeats(inner.period, min(vectors * width, inner.extent), width)
+        axes = inner._replace(period=wide), *outer
+        return Window("columns", axes, width, inner._replace(extent=wide), 1, unit)
+    across = outer.pop(0)
+    runs = min(_repeats(inner.extent, vectors * width, width), across.period)
+    both = Axis(across.extent * inner.extent, across.period * inner.extent, 0, inner.strides, 0)
+    return Window("columns", (both, *outer), width, inner, runs, across)
+
+
+def tile_loop(problem: KernelProblem, window: Window) -> TileLoop:
+    """It is unrolled on the axis whose tiles leave the fewest loads empty.
+
+    Columns are up to 10% faster with 8 vectors than with 4. Rows are not, and would waste more.
+    """
+    loader = Loader(problem, window.axes, window.width, window.runs * window.run.extent)
+    loads = loader.loads_fitting(4 if window.kernel == "rows" and window.width > 1 else 8)
+    counts = [axis.tiles for axis in window.axes]
+    index = fullest(counts, loads)
+    counts[index] = ceil_div(counts[index], loads)
+    unroll = Unroll(index, loads, counts[index] * window.axes[index].period)
+    return TileLoop(window, loader, unroll, math.prod(counts))
+
+
+def evenly(items: int, most: int) -> int:
+    """The size of the fewest equal groups that hold at most `most` items each."""
+    return ceil_div(items, ceil_div(items, most))
+
+
+def _repeats(length: int, wanted: int, width: int) -> int:
+    """How many runs of `length` come near `wanted` positions, in whole vectors if a block can."""
+    step = width // math.gcd(length, width)
+    step = step if step * length <= MOST_THREADS * width // 2 else 1
+    return max(wanted // length // step, 1) * step

@@ -1,0 +1,94 @@
+"""One kernel launch as plain data: which variant to compile, and its arguments by name."""
+
+from array import array
+from collections.abc import Mapping
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from ..._core.dtypes import DType
+from ..._core.program import Summary
+from .params import Struct, count_words, declarations, flatten, in_order
+
+_C_TYPES = {
+    "bool": "bool",
+    "int8": "signed char",
+    "uint8": "unsigned char",
+    "int16": "short",
+    "uint16": "unsigned short",
+    "int32": "int",
+    "uint32": "unsigned",
+    "int64": "unsigned long long",  # the same bits, and overflow wraps
+    "uint64": "unsigned long long",
+    "float16": "Half",
+    "bfloat16": "BFloat16",
+    "float32": "float",
+    "float64": "double",
+    "complex64": "Complex<float>",
+    "complex128": "Complex<double>",
+}
+
+
+class Variant(NamedTuple):
+    """All that is fixed when a kernel is compiled."""
+
+    kernel: str
+    """Its name, and that of its .cu file."""
+    index_bits: int
+    constants: tuple[tuple[str, Any], ...]
+    """C++ names, each with its dtype, enumerator, bool or int."""
+
+    def source(self) -> str:
+        words = count_words(self.kernel, dict(self.constants))
+        pointers = len(declarations(self.kernel)["Arrays"])
+        lines = [
+            '#include "types.cuh"',
+            f"using Index = {'int' if self.index_bits == 32 else 'long long'};",
+            *(_declaration(name, value) for name, value in self.constants),
+            f'#include "{self.kernel}.cu"',
+            f"static_assert(sizeof(Params) == {words} * sizeof(Index));",
+            f"static_assert(sizeof(Arrays) == {pointers} * sizeof(void*));",
+        ]
+        return "\n".join(lines) + "\n"
+
+
+class Launch(NamedTuple):
+    """A step of a program."""
+
+    variant: Variant
+    grid: tuple[int, int]
+    threads: int
+    arrays: Mapping[str, str]
+    """For each pointer of the kernel's `Arrays`, the program's name for what it points to."""
+    params: Struct
+    """The kernel's `Params`."""
+    bytes_read: int
+    bytes_written: int
+    shared_bytes: int = 0
+    clustered: bool = False
+    """Whether each column of the grid is a cluster."""
+    is_dependent: bool = False
+    """Whether it may start before the last launch has ended: a programmatic dependent launch."""
+
+    def packed_arrays(self) -> list[str]:
+        return in_order(declarations(self.variant.kernel)["Arrays"], self.arrays)
+
+    def packed_params(self) -> "array[int]":
+        kernel, bits, constants = self.variant
+        words, mask = flatten(kernel, self.params, dict(constants), bits), (1 << bits) - 1
+        return array("I" if bits == 32 else "Q", [word & mask for word in words])
+
+    def summary(self) -> Summary:
+        constants, (blocks, sharers) = dict(self.variant.constants), self.grid
+        detail = f"{blocks * sharers:,} x {self.threads} threads, {constants['UNROLL']} loads of "
+        detail += f"{constants['WIDTH']} elements at a time"
+        if sharers > 1:
+            detail += f", {sharers:,} blocks to {'a cluster' if self.clustered else 'an output'}"
+        return Summary(self.variant.kernel, detail, self.bytes_read + self.bytes_written)
+
+
+def _declaration(name: str, value: Any) -> str:
+    if isinstance(value, DType):
+        return f"using {name} = {_C_TYPES[value.name]};"
+    if isinstance(value, StrEnum):
+        return f"constexpr auto {name} = {type(value).__name__}::{value};"
+    return f"constexpr auto {name} = {str(value).lower()};"

@@ -1,0 +1,142 @@
+"""CUDA devices and launches, through the driver API of `cuda.bindings`."""
+
+import threading
+from array import array
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from operator import itemgetter
+from typing import Any
+
+from cuda.bindings import driver
+
+from ..._core.program import H200, Gpu
+from . import compiler
+from .launch import Launch, Variant
+from .replay import Loaded
+
+_LEAST_MULTIPROCESSORS_FOR_CLUSTERS = 64
+"""A cluster must fit one group of them, and the groups of a small GPU may hold fewer than 8."""
+
+_LEAST_DRIVER_TO_CAPTURE_DEPENDENT_LAUNCHES = 12030
+
+
+def checked(answer: tuple[Any, ...]) -> Any:
+    """What a driver call gave after its status, if anything."""
+    status, *values = answer
+    if status:
+        raise RuntimeError(f"the CUDA driver answered {status.name}")
+    return values[0] if values else None
+
+
+def initialise() -> None:
+    checked(driver.cuInit(0))
+
+
+class Device:
+    def __init__(self, index: int) -> None:
+        self._handle = checked(driver.cuDeviceGet(index))
+        self._kernels: dict[Variant, Any] = {}  # Never unloaded, since a graph may launch them.
+        self._loading = threading.Lock()
+
+        def attribute(name: str) -> int:
+            code = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+            return int(checked(driver.cuDeviceGetAttribute(code, self._handle)))
+
+        major = attribute("COMPUTE_CAPABILITY_MAJOR")
+        self.architecture = f"sm_{major}{attribute('COMPUTE_CAPABILITY_MINOR')}"
+        version = checked(driver.cuDriverGetVersion())
+        self._has_dependent_launch = (
+            major >= 9 and version >= _LEAST_DRIVER_TO_CAPTURE_DEPENDENT_LAUNCHES
+        )
+        multiprocessors = attribute("MULTIPROCESSOR_COUNT")
+        transfers = 2 * attribute("MEMORY_CLOCK_RATE") / 1000  # in a microsecond
+        self.gpu = Gpu(
+            checked(driver.cuDeviceGetName(256, self._handle)).partition(b"\0")[0].decode(),
+            multiprocessors,
+            multiprocessors * attribute("MAX_THREADS_PER_MULTIPROCESSOR"),
+            transfers * attribute("GLOBAL_MEMORY_BUS_WIDTH") / 8 or H200.bandwidth,  # if no clock
+            major >= 9 and multiprocessors >= _LEAST_MULTIPROCESSORS_FOR_CLUSTERS,
+        )
+
+    def bind_context(self) -> None:
+        """Gives a thread that has not used CUDA yet the device's primary context."""
+        if not int(checked(driver.cuCtxGetCurrent())):
+            checked(driver.cuCtxSetCurrent(checked(driver.cuDevicePrimaryCtxRetain(self._handle))))
+
+    @contextmanager
+    def context_pushed(self) -> Iterator[None]:
+        checked(driver.cuCtxPushCurrent(checked(driver.cuDevicePrimaryCtxRetain(self._handle))))
+        try:
+            yield
+        finally:
+            checked(driver.cuCtxPopCurrent())
+
+    def load(self, launch: Launch, names: Sequence[str]) -> Loaded:
+        """A kernel takes two structs: its `Arrays`, filled in on each call, and its `Params`."""
+        kernel, params = self._kernel(launch.variant), launch.packed_params()
+        pick_arrays = itemgetter(*map(names.index, launch.packed_arrays()))
+        settings = launch.grid, launch.threads, launch.shared_bytes, self._attributes(launch)
+        latest = None, None
+
+        def run(addresses: Sequence[int], stream: int) -> None:
+            nonlocal latest
+            # Threads share this function, so a call changes nothing that another may be reading.
+            configured_for, config = latest
+            if stream != configured_for:
+                config = _launch_config(*settings, stream)
+                latest = stream, config  # type: ignore[assignment]
+            arguments = array("Q", (0, params.buffer_info()[0], *pick_arrays(addresses)))
+            pointers = arguments.buffer_info()[0]
+            arguments[0] = pointers + 16  # The addresses of the two structs, then the first struct.
+            if driver.cuLaunchKernelEx(config, kernel, pointers, 0)[0]:
+                self.bind_context()
+                checked(driver.cuLaunchKernelEx(config, kernel, pointers, 0))
+
+        return run
+
+    def _kernel(self, variant: Variant) -> Any:
+        """Loaded as a library, which ties it to no context."""
+        if (kernel := self._kernels.get(variant)) is not None:
+            return kernel
+        image = compiler.cubin(variant, self.architecture)  # Threads may compile side by side.
+        with self._loading:
+            if variant not in self._kernels:
+                library = checked(driver.cuLibraryLoadData(image, None, None, 0, None, None, 0))
+                kernel = checked(driver.cuLibraryGetKernel(library, variant.kernel.encode()))
+                self._kernels[variant] = driver.CUfunction(int(kernel))
+        return self._kernels[variant]
+
+    def _attributes(self, launch: Launch) -> list[Any]:
+        cluster = launch.grid[1] if launch.clustered else 0
+        return _launch_attributes(cluster, launch.is_dependent and self._has_dependent_launch)
+
+
+get_device = cache(Device)
+
+
+@cache
+def _launch_attributes(cluster: int, is_dependent: bool) -> list[Any]:
+    ids, attributes = driver.CUlaunchAttributeID, []
+    if cluster:
+        attributes.append(attribute := driver.CUlaunchAttribute())
+        attribute.id = ids.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+        size = attribute.value.clusterDim
+        size.x, size.y, size.z = 1, cluster, 1
+    if is_dependent:
+        attributes.append(attribute := driver.CUlaunchAttribute())
+        attribute.id = ids.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+        attribute.value.programmaticStreamSerializationAllowed = 1
+    return attributes
+
+
+def _launch_config(
+    grid: tuple[int, int], threads: int, shared_bytes: int, attributes: list[Any], stream: int
+) -> Any:
+    config = driver.CUlaunchConfig()
+    config.gridDimX, config.gridDimY, config.gridDimZ = *grid, 1
+    config.blockDimX, config.blockDimY, config.blockDimZ = threads, 1, 1
+    config.sharedMemBytes, config.hStream = shared_bytes, stream
+    if attributes:
+        config.attrs, config.numAttrs = attributes, len(attributes)
+    return config

@@ -1,0 +1,106 @@
+"""One call of `cutensorReduce` as plain data, and how to cut those that cuTENSOR can't run."""
+
+import math
+from collections.abc import Iterator
+from itertools import product
+from typing import NamedTuple, Self
+
+from ..._core.axes import Axes
+from ..._core.dtypes import DType
+from ..._core.layout import VECTOR_BYTES
+from ..._core.program import Summary
+from ..._core.regions import regions
+
+
+class Mode(NamedTuple):
+    """An index of the einsum. It is summed if its `out_stride` is 0."""
+
+    extent: int
+    stride: int
+    out_stride: int
+
+
+class Pointer(NamedTuple):
+    """To the element at offset `start` in a named array."""
+
+    array: str
+    misalignment: int = 0
+    """Of the array, in bytes."""
+    start: int = 0
+
+    def plus(self, elements: int) -> Self:
+        return self._replace(start=self.start + elements)
+
+    def alignment(self, dtype: DType) -> int:
+        return math.gcd(self.misalignment + self.start * dtype.size, VECTOR_BYTES)
+
+
+class Reduction(NamedTuple):
+    dtype: DType
+    source: Pointer
+    target: Pointer
+    adds: bool
+    """To what the target holds."""
+    modes: tuple[Mode, ...] = ()
+
+    def summary(self) -> Summary:
+        modes = [f"{m.extent:,}" if m.out_stride else f"({m.extent:,})" for m in self.modes[::-1]]
+        read = math.prod(mode.extent for mode in self.modes)
+        written = math.prod(mode.extent for mode in self.modes if mode.out_stride)
+        detail = f"{' x '.join(modes) or '1'}, summing the bracketed modes"
+        return Summary("cutensorReduce", detail, (read + written) * self.dtype.size)
+
+    def over(self, axes: Axes) -> Iterator[Self]:
+        """Covers `axes`, with a reduction for each choice of a region from every one."""
+        for chosen in product(*(regions(axis.extent, axis.period, axis.shift) for axis in axes)):
+            source, target, modes = self.source, self.target, []
+            for axis, region in zip(axes, chosen):
+                source = source.plus(region.start * axis.stride)
+                target = target.plus(region.src_start * axis.small_stride)
+                modes.append(Mode(region.length, axis.stride, axis.small_stride))
+                modes.append(Mode(region.tiles, axis.period * axis.stride, 0))
+            adds = self.adds or any(region.revisits for region in chosen)
+            yield from type(self)(self.dtype, source, target, adds, tuple(modes)).runnable()
+
+    def runnable(self) -> Iterator[Self]:
+        """The same work, in reductions that cuTENSOR neither refuses nor faults on."""
+        if cut := self._too_long() or self._misaligned():
+            index, longest = cut
+            for first in range(0, self.modes[index].extent, longest):
+                yield from self._slice(index, first, longest).runnable()
+        else:
+            yield self._replace(modes=tuple(mode for mode in self.modes if mode.extent > 1))
+
+    def _too_long(self) -> tuple[int, int] | None:
+        """A mode to cut, and to what length. cuTENSOR does not support an extent past 2^32."""
+        return next(((i, 2**30) for i, mode in enumerate(self.modes) if mode.extent >= 2**31), None)
+
+    def _misaligned(self) -> tuple[int, int] | None:
+        """The same where cuTENSOR would take a vector from a misaligned address, and fault.
+
+        It chooses a vector width from extents and strides, whatever alignment is declared. An odd
+        extent keeps it to single elements.
+        """
+        modes = {index: mode for index, mode in enumerate(self.modes) if mode.extent > 1}
+        for pointer, strides in (
+            (self.source, {index: mode.stride for index, mode in modes.items()}),
+            (self.target, {index: mode.out_stride for index, mode in modes.items()}),
+        ):
+            if (
+                unit := next((i for i, stride in strides.items() if stride == 1), None)
+            ) is not None:
+                steps = (strides | {unit: modes[unit].extent}).values()
+                width = math.gcd(VECTOR_BYTES // self.dtype.size, *steps)
+                if pointer.alignment(self.dtype) < width * self.dtype.size:
+                    return unit, modes[unit].extent - 1
+        return None
+
+    def _slice(self, index: int, first: int, most: int) -> Self:
+        mode, modes = self.modes[index], list(self.modes)
+        modes[index] = mode._replace(extent=min(most, mode.extent - first))
+        return self._replace(
+            source=self.source.plus(first * mode.stride),
+            target=self.target.plus(first * mode.out_stride),
+            adds=self.adds or (first > 0 and mode.out_stride == 0),
+            modes=tuple(modes),
+        )

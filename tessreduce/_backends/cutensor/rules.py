@@ -1,0 +1,66 @@
+"""What cuTENSOR declines, and where it is slower than our kernels."""
+
+import math
+
+from ..._core.errors import Declined
+from ..._core.layout import VECTOR_BYTES
+from ..._core.problem import Reduce
+from ..._core.program import Gpu
+from ..._core.regions import regions
+
+_MOST_REGIONS = 8
+
+_HEAD_START_ON_COLUMNS, _HEAD_START_ON_FULL_SUMS = 5.0, 10.0
+"""Microseconds that our kernels gain whatever the size, on an H200."""
+
+
+def check_supported(problem: Reduce) -> None:
+    """Declines what cuTENSOR rejects or would get wrong."""
+    grad, out = problem.grad, problem.out
+    if grad.dtype.kind == "integer":
+        raise Declined("cuTENSOR has no integer reductions")
+    if grad.dtype.is_half:
+        raise Declined(f"cuTENSOR loses range and precision in long {grad.dtype} sums")
+    if out.dtype != grad.dtype:
+        raise Declined(f"cuTENSOR can't sum {grad.dtype} into {out.dtype}")
+    if problem.weight:
+        raise Declined("a cuTENSOR reduction takes no weight")
+    if grad.size == 0:
+        raise Declined("cuTENSOR rejects empty extents")
+    axes = problem.axes()
+    if any(axis.stride < 0 or axis.small_stride < 0 for axis in axes):
+        raise Declined("cuTENSOR rejects negative strides")
+    count = math.prod(len(regions(axis.extent, axis.period, axis.shift)) for axis in axes)
+    if count > _MOST_REGIONS:
+        raise Declined(
+            f"ragged edges and offsets cut this shape into {count} regions, "
+            f"more than {_MOST_REGIONS}"
+        )
+
+
+def check_fast_enough(problem: Reduce, gpu: Gpu) -> None:
+    """Declines where cuTENSOR is more than 10% behind our kernels, by the figures of `bench/`.
+
+    It streams two kinds of shape as fast as they do, once it has started: wide columns and a sum
+    of everything, in aligned vectors. On others it can take several times as long.
+    """
+    inner, *outer = problem.axes()
+    vector = VECTOR_BYTES // problem.grad.dtype.size
+    regular = (
+        inner.stride == 1
+        and inner.extent % math.lcm(inner.period, vector) == 0
+        and inner.shift == problem.grad.misalignment == 0
+        and [(a.period, a.shift, a.stride) for a in outer]
+        == [(a.extent, 0, inner.extent) for a in outer]
+    )
+    if regular and inner.period >= 1024 and inner.period % vector == 0 and inner.tiles >= 64:
+        head_start = _HEAD_START_ON_COLUMNS
+    elif regular and inner.period == 1 and not outer:
+        head_start = _HEAD_START_ON_FULL_SUMS
+    else:
+        raise Declined("more than 10% slower than the kernel on all but wide columns and full sums")
+    least_bytes = 10 * head_start * gpu.bandwidth
+    if problem.grad.nbytes < least_bytes:
+        raise Declined(
+            f"more than 10% slower than the kernel on this shape below {least_bytes / 1e6:.0f} MB"
+        )

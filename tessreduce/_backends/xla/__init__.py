@@ -1,0 +1,38 @@
+"""The `array-api` backend for JAX arrays: XLA's own reshapes, slices and sums."""
+
+import math
+from typing import NamedTuple
+
+from ..._core.problem import Expand, Reduce
+from ..._core.program import Gpu, Program, Runner, Summary
+from .stages import Stage, stages_of
+
+
+class Sum(NamedTuple):
+    stage: Stage
+    bytes_moved: int
+
+    def summary(self) -> Summary:
+        return Summary("reduce", f"{self.stage.big} to {self.stage.small}", self.bytes_moved)
+
+
+def plan(problem: Reduce | Expand, gpu: Gpu) -> Program:
+    steps = []
+    if isinstance(problem, Reduce):
+        read, written = problem.grad.dtype.size, problem.accumulator.size
+        for stage in stages_of(problem.index_map):
+            steps.append(Sum(stage, math.prod(stage.big) * read + math.prod(stage.small) * written))
+            read = written
+    return Program(problem, tuple(steps), {})
+
+
+def probe(program: Program) -> None:
+    """JAX is there, since its arrays are."""
+
+
+def load(program: Program, memory: object) -> Runner:
+    from . import lowering
+
+    if isinstance(program.problem, Expand):
+        return lowering.lower_expand(program.problem)
+    return lowering.lower_reduce(program.problem, [step.stage for step in program.steps])

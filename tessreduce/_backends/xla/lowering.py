@@ -1,0 +1,188 @@
+"""Lowers problems on JAX arrays to reshapes, slices and sums.
+
+JAX derives their derivatives and batching rules. Half types are widened before anything repeats
+them, so that the sums in those derivatives are of float32.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from ..._core.dtypes import round_to_odd
+from ..._core.index_map import IndexMap
+from ..._core.layout import Shape, pad_rank, round_up
+from ..._core.problem import Expand, Reduce
+from ..._core.program import Array, Runner
+from ..._core.regions import regions
+from .stages import Stage, split_for_cpu, stages_of
+
+
+def lower_reduce(problem: Reduce, stages: Sequence[Stage]) -> Runner:
+    index_map, dtype = problem.index_map, jnp.dtype(problem.out.dtype.name)
+    if jax.dtypes.canonicalize_dtype(dtype) != dtype:
+        raise TypeError(f"dtype is {dtype}, which JAX would narrow; turn on jax_enable_x64")
+    # Wrapping sums need no more bits than their result has, and JAX may be without int64.
+    wide = dtype if problem.out.dtype.kind == "integer" else jnp.dtype(problem.accumulator.name)
+
+    def reduce(grad: Array, weight: Array | None) -> Array:
+        terms = grad.astype(wide)
+        if weight is not None:
+            terms = terms * _with_rank(weight.astype(wide), grad.ndim)
+        if not terms.size:
+            return jnp.zeros_like(terms, dtype, shape=index_map.src_shape)
+        for stage in stages:
+            terms = _reduce_stage(terms, stage)
+        total = _roll(_pad_to(terms, index_map.periods), index_map.shifts)
+        total = total.reshape(index_map.src_shape)
+        if problem.out.dtype.is_half and total.dtype == jnp.float64:
+            total = _round_to_odd(total)
+        return total.astype(dtype)
+
+    return _runner(reduce, index_map.src_shape)
+
+
+def lower_expand(problem: Expand) -> Runner:
+    index_map, dtype = problem.index_map, jnp.dtype(problem.out.dtype.name)
+
+    def expand(x: Array | None, src: Array) -> Array:
+        result = _tessellate(_widen(src), index_map)
+        if x is not None:
+            result = getattr(jnp, problem.operation)(_with_rank(_widen(x), result.ndim), result)
+        return result.astype(dtype) if problem.out.dtype.is_half else result
+
+    return _runner(expand, index_map.extents)
+
+
+def _runner(function: Callable[[Array, Array], Array], shape: Shape) -> Runner:
+    """Compiles `function`, so that an eager call is fused too. Its result has `shape`."""
+
+    @jax.jit
+    def tessreduce(first: Array | None, second: Array | None) -> Array:
+        sharding = _explicit_sharding(shape, first, second)
+        if sharding is None:
+            return function(first, second)
+        # Explicit sharding has no rule for most splits and slices of a sharded axis.
+        return jax.sharding.auto_axes(function, out_sharding=sharding)(first, second)
+
+    return lambda first, second, out: tessreduce(first, second)
+
+
+def _explicit_sharding(shape: Shape, *operands: Array | None) -> Any:
+    """The result's, if an operand's type has one: an axis that keeps its extent stays sharded."""
+    types = [jax.typeof(operand) for operand in operands if operand is not None]
+    sharded = [each for each in types if any(each.sharding.spec)]
+    if not sharded:
+        return None
+    spec: list[Any] = [None] * len(shape)
+    used: set[str] = set()
+    for operand in sorted(sharded, key=lambda each: -each.size):
+        for axis in range(-min(len(shape), operand.ndim), 0):
+            entry = operand.sharding.spec[axis]
+            names = set(jax.tree.leaves(entry))
+            if operand.shape[axis] == shape[axis] and not spec[axis] and not names & used:
+                spec[axis] = entry
+                used |= names
+    return sharded[0].sharding.update(spec=spec)
+
+
+def _reduce_stage(array: Array, stage: Stage) -> Array:
+    axis = stage.ragged_axis
+    if axis is None:
+        return _by_platform(_sum_tiles, array, stage, split_for_cpu(stage))
+    _, ragged = regions(stage.big[axis], stage.small[axis])
+    whole, rest = jnp.split(array, [ragged.start], axis)
+    return _sum_tiles(whole, Stage(whole.shape, stage.small)) + _pad_to(rest, stage.small)
+
+
+def _expand_stage(array: Array, stage: Stage) -> Array:
+    if stage.ragged_axis is None:
+        return _by_platform(_repeat_tiles, array, stage, split_for_cpu(stage)[::-1])
+    whole = tuple(map(round_up, stage.big, stage.small))
+    return _crop_to(_repeat_tiles(array, Stage(whole, stage.small)), stage.big)
+
+
+def _by_platform(
+    apply: Callable[[Array, Stage], Array], array: Array, stage: Stage, on_cpu: list[Stage]
+) -> Array:
+    """Applies `stage`, or its parts on a CPU, where barriers keep XLA from joining them again."""
+
+    def in_parts(array: Array) -> Array:
+        for part in on_cpu[:-1]:
+            array = lax.optimization_barrier(apply(array, part))  # type: ignore[no-untyped-call]
+        return apply(array, on_cpu[-1])
+
+    if len(on_cpu) == 1:
+        return apply(array, stage)
+    return lax.platform_dependent(array, cpu=in_parts, default=lambda whole: apply(whole, stage))
+
+
+def _sum_tiles(array: Array, stage: Stage) -> Array:
+    split, tile_axes = _split(stage)
+    return jnp.sum(array.reshape(split), tile_axes, array.dtype).reshape(stage.small)
+
+
+def _repeat_tiles(array: Array, stage: Stage) -> Array:
+    split, tile_axes = _split(stage)
+    kept = [axis for axis in range(len(split)) if axis not in tile_axes]
+    tile = array.reshape([split[axis] for axis in kept])
+    return lax.broadcast_in_dim(tile, split, kept).reshape(stage.big)
+
+
+def _tessellate(src: Array, index_map: IndexMap) -> Array:
+    array = _roll(src.reshape(index_map.periods), [-shift for shift in index_map.shifts])
+    array = _crop_to(array, tuple(map(min, index_map.extents, index_map.periods)))
+    if not array.size:
+        return array.reshape(index_map.extents)
+    for stage in reversed(stages_of(index_map)):
+        array = _expand_stage(array, stage)
+    return array
+
+
+def _split(stage: Stage) -> tuple[list[int], list[int]]:
+    """The big shape with an axis for each mode that is longer than 1, and which ones are tiles."""
+    shape: list[int] = []
+    tile_axes = []
+    for big, small in zip(stage.big, stage.small):
+        if big > small:
+            tile_axes.append(len(shape))
+            shape.append(big // small)
+        if small > 1:
+            shape.append(small)
+    return shape, tile_axes
+
+
+@jax.custom_jvp
+def _round_to_odd(array: Array) -> Array:
+    return round_to_odd(array.view(jnp.int64)).view(jnp.float64)
+
+
+_round_to_odd.defjvps(lambda tangent, result, array: tangent)
+
+
+def _widen(array: Array) -> Array:
+    return array.astype(jnp.float32) if array.dtype in (jnp.float16, jnp.bfloat16) else array
+
+
+def _with_rank(array: Array, rank: int) -> Array:
+    return array.reshape(pad_rank(array.shape, rank))
+
+
+def _roll(array: Array, shifts: Sequence[int]) -> Array:
+    for axis, shift in enumerate(shifts):
+        if shift:
+            array = jnp.roll(array, shift, axis)
+    return array
+
+
+def _pad_to(array: Array, shape: Shape) -> Array:
+    if array.shape == shape:
+        return array
+    padding = [(0, goal - extent, 0) for extent, goal in zip(array.shape, shape)]
+    return lax.pad(array, array.dtype.type(0), padding)
+
+
+def _crop_to(array: Array, shape: Shape) -> Array:
+    return array if array.shape == shape else lax.slice(array, (0,) * array.ndim, shape)

@@ -1,0 +1,113 @@
+"""Where an array's elements lie in memory."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Self
+
+from .dtypes import DType
+
+Shape = tuple[int, ...]
+
+VECTOR_BYTES = 16
+"""The widest load a GPU thread can issue. Alignment beyond it changes no plan."""
+
+
+class Layout(NamedTuple):
+    """All that a plan may depend on about one array."""
+
+    shape: Shape
+    strides: Shape
+    """In elements; for a NumPy view that steps by part of an element, in a smaller unit."""
+    dtype: DType
+    device: str
+    """Such as "cpu" or "cuda:0". Every JAX array is on "xla"."""
+    misalignment: int = 0
+    """The first element's address, modulo `VECTOR_BYTES`."""
+
+    @classmethod
+    def dense(
+        cls, shape: Shape, dtype: DType, device: str, order: Iterable[int] | None = None
+    ) -> Self:
+        """A fresh array whose axes lie in `order`, outermost first: by default C order."""
+        return cls(shape, dense_strides(shape, order), dtype, device)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.size
+
+    @property
+    def on_cuda(self) -> bool:
+        return self.device.partition(":")[0] == "cuda"
+
+    @property
+    def device_index(self) -> int:
+        return int(self.device.partition(":")[2])
+
+    @property
+    def may_overlap_itself(self) -> bool:
+        """False if each axis steps over all that the axes of smaller stride reach."""
+        reach = 0
+        for stride, extent in sorted(zip(map(abs, self.strides), self.shape)):
+            if extent > 1 and stride <= reach:
+                return self.size > 0
+            reach += (extent - 1) * stride
+        return False
+
+    def broadcast_to(self, shape: Shape) -> Self:
+        own = [0 if extent == 1 else stride for extent, stride in zip(self.shape, self.strides)]
+        return self._replace(shape=shape, strides=pad_rank(tuple(own), len(shape), fill=0))
+
+    def view(self, shape: Shape, strides: Shape, offset: int) -> Self:
+        """Of the same memory, from `offset` elements on."""
+        misalignment = (self.misalignment + offset * self.dtype.size) % VECTOR_BYTES
+        return self._replace(shape=shape, strides=strides, misalignment=misalignment)
+
+    def dense_like(self, dtype: DType, shape: Shape | None = None) -> Self:
+        """A fresh array in this one's memory order. Its `shape` lines up with the last axes."""
+        shape = self.shape if shape is None else shape
+        missing = len(self.shape) - len(shape)
+        order = memory_order(self.shape, self.strides)
+        return self.dense(shape, dtype, self.device, [a - missing for a in order if a >= missing])
+
+
+def dense_strides(shape: Sequence[int], order: Iterable[int] | None = None) -> Shape:
+    strides = [0] * len(shape)
+    stride = 1
+    for axis in reversed(list(range(len(shape)) if order is None else order)):
+        strides[axis] = stride
+        stride *= max(shape[axis], 1)
+    return tuple(strides)
+
+
+def memory_order(shape: Sequence[int], strides: Sequence[int]) -> list[int]:
+    """The axes, outermost first. Those that take no room in memory keep their place."""
+    stored = [axis for axis, extent in enumerate(shape) if extent > 1 and strides[axis] != 0]
+    by_stride = iter(sorted(stored, key=lambda axis: -abs(strides[axis])))
+    return [next(by_stride) if axis in stored else axis for axis in range(len(shape))]
+
+
+def reach(shape: Iterable[int], strides: Iterable[int]) -> tuple[int, int]:
+    """The least and the greatest offset from the first element, in the units of `strides`."""
+    spans = [max(extent - 1, 0) * stride for extent, stride in zip(shape, strides)]
+    return sum(span for span in spans if span < 0), sum(span for span in spans if span > 0)
+
+
+def pad_rank(entries: Shape, rank: int, fill: int = 1) -> Shape:
+    return (fill,) * (rank - len(entries)) + entries
+
+
+def same_shape(a: Sequence[int], b: Sequence[int]) -> bool:
+    """`==` compares entries before lengths, which would make a compiler guard on them."""
+    return len(a) == len(b) and a == b
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def round_up(a: int, multiple: int) -> int:
+    return -(-a // multiple) * multiple

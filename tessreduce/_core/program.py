@@ -1,0 +1,51 @@
+"""What a backend makes of a problem: plain data, which it loads once and then only replays."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+from .problem import Expand, Reduce
+
+Array: TypeAlias = Any
+
+Runner: TypeAlias = Callable[..., Any]
+"""A loaded program. It takes the problem's operands, then `out` or None, and gives the results."""
+
+
+class Gpu(NamedTuple):
+    """The facts about a GPU that programs depend on."""
+
+    name: str
+    multiprocessors: int
+    threads: int
+    """The most that all of them hold at once."""
+    bandwidth: float
+    """The memory's peak, in bytes for each microsecond."""
+    has_clusters: bool
+    """Whether 8 blocks of any size may share their memory."""
+
+
+H200 = Gpu("NVIDIA H200", 132, 132 * 2048, 4.8e6, True)
+"""What an `ArraySpec` is planned for."""
+
+
+class Summary(NamedTuple):
+    """A step as a row of the printed plan."""
+
+    method: str
+    detail: str
+    bytes_moved: int
+
+
+class Step(Protocol):
+    """One piece of work, such as a kernel launch. Each backend has its own kinds."""
+
+    def summary(self) -> Summary: ...
+
+
+class Program(NamedTuple):
+    problem: Reduce | Expand
+    """It holds the layouts of the results."""
+    steps: tuple[Any, ...]
+    """The backend's own `Step`s, which name the arrays that they read and write."""
+    scratch: Mapping[str, int]
+    """The name and the size in bytes of each temporary that the steps pass on to each other."""

@@ -1,0 +1,56 @@
+"""A stand-in for an array, to plan without memory or a GPU."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from .arguments import Integers, as_dtype, as_integers
+from .dtypes import DTYPES
+from .layout import Layout, dense_strides
+
+
+@dataclass(frozen=True, init=False)
+class ArraySpec:
+    """Describes an array to `plan`: C-contiguous unless `element_strides` says otherwise.
+
+    `dtype` is any framework's dtype, or its name. `device` is "cuda", "cuda:N" or "cpu".
+    """
+
+    __module__ = "tessreduce"
+
+    shape: tuple[int, ...]
+    dtype: str
+    element_strides: tuple[int, ...]
+    device: str
+
+    def __init__(
+        self,
+        shape: Integers,
+        dtype: Any = "float32",
+        *,
+        element_strides: Integers | None = None,
+        device: str = "cuda",
+    ) -> None:
+        extents = as_integers("shape", shape)
+        if any(extent < 0 for extent in extents):
+            raise ValueError(f"shape {extents} has a negative extent; write each extent in full")
+        strides = dense_strides(extents)
+        if element_strides is not None:
+            strides = as_integers("element_strides", element_strides)
+        if len(strides) != len(extents):
+            raise ValueError(
+                f"element_strides {strides} does not match shape {extents}; "
+                "give one stride for each axis"
+            )
+        if not re.fullmatch(r"cpu|cuda(:\d+)?", str(device)):
+            raise ValueError(f"device {device!r} is unknown; pass 'cuda', 'cuda:N' or 'cpu'")
+        object.__setattr__(self, "shape", extents)
+        object.__setattr__(self, "dtype", as_dtype("dtype", dtype).name)
+        object.__setattr__(self, "element_strides", strides)
+        object.__setattr__(self, "device", str(device))
+
+
+def layout_of_spec(spec: ArraySpec, cuda: str) -> Layout:
+    """`cuda` is the device that a bare "cuda" stands for."""
+    device = cuda if spec.device == "cuda" else spec.device
+    return Layout(spec.shape, spec.element_strides, DTYPES[spec.dtype], device)

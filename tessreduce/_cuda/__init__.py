@@ -1,1 +1,0 @@
-"""CUDA through CuPy: devices, NVRTC, cuTENSOR. Only `availability` imports without CuPy."""

@@ -1,0 +1,104 @@
+"""Sorts calls into plain ones, those that autograd records, and those that need an operator."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch.compiler import is_dynamo_compiling
+
+from ..._core.checks import Function
+from ..._core.dtypes import round_to_odd
+from ..._core.problem import Expand, Reduce
+from ..base import Entry
+from . import autograd, compat
+from .operators import Request
+from .recorded import record
+from .tensors import (
+    Tensors,
+    is_memory,
+    is_recorded,
+    is_sharded,
+    is_transformed,
+    plain_signatures,
+    traced_signature,
+)
+
+
+class Torch(Tensors):
+    def call(self, function: Function, arrays: Sequence[Any], options: Sequence[Any]) -> Any:
+        a, b, out = arrays
+        if out is None and (signatures := plain_signatures(arrays)):
+            entry = self.cached_entry(function, function.parse(*options), *signatures)
+            if not is_recorded(a, b):
+                return entry.run(a, b, None)
+            if not entry.needs_casts:
+                return record(a, b, entry)
+        if is_dynamo_compiling():
+            from .compiled import tessreduce_call
+
+            return tessreduce_call(function.name, arrays, options)
+        self.check_kinds(function, arrays)
+        if all(map(is_memory, arrays)) and not is_recorded(*arrays) and not is_transformed():
+            return super().call(function, arrays, options)
+        return self._call_operator(function, arrays, options)
+
+    def _call_operator(
+        self, function: Function, arrays: Sequence[Any], options: Sequence[Any]
+    ) -> Any:
+        """For tensors that are traced, transformed or sharded, or whose casts autograd must see."""
+        a, b, out = arrays
+        if compat.is_jit_tracing():
+            raise RuntimeError(
+                "torch.jit.trace can't record tessreduce; use torch.compile or torch.export"
+            )
+        if out is not None:
+            self._check_traced_out(dict(zip(function.arrays, arrays)))
+        problem = self._traced_entry(function, arrays, function.parse(*options)).problem
+        request = Request.of(problem)
+        if isinstance(problem, Expand) and problem.x:
+            # Within its kind, `src` is cast by the operator, so that its gradient stays wide.
+            a = self.cast(a, request.dtype) if problem.casts[0] else a
+            b = b if problem.src.dtype.kind == request.dtype.kind else self.cast(b, request.dtype)
+        if is_sharded(a) or is_sharded(b):
+            from . import dtensor
+
+            dtensor.check(function.arrays, a, b, request)
+        if not (isinstance(problem, Reduce) and problem.accumulate):
+            result = autograd.call(request, a, b)
+            return result if out is None else out.copy_(result)
+        # What is added to `out` stays wide, so that it is rounded once.
+        total = autograd.call(request._replace(dtype=problem.accumulator), a, b)
+        total = total + out.to(total.dtype)
+        if total.dtype == torch.float64 and problem.out.dtype.is_half:
+            total = round_to_odd(total.view(torch.int64)).view(torch.float64)
+        return out.copy_(total)
+
+    def _traced_entry(
+        self, function: Function, arrays: Sequence[Any], options: tuple[Any, ...]
+    ) -> Entry:
+        signatures = list(map(traced_signature, function.arrays, arrays))
+        with suppress(TypeError):  # A SymInt has no hash. An error of our own comes again below.
+            return self.cached_entry(function, options, *signatures)
+        return Entry(self, function, options, *signatures)
+
+    def _check_traced_out(self, tensors: dict[str, Any]) -> None:
+        for name, tensor in tensors.items():
+            if is_recorded(tensor):
+                raise ValueError(
+                    f"out can't be used while autograd records, and {name} requires grad; "
+                    "use the returned tensor, or call under torch.no_grad()"
+                )
+            if is_sharded(tensor):
+                raise TypeError(
+                    f"out can't be used with DTensors, and {name} is one; leave out out"
+                )
+        if is_transformed():
+            raise ValueError(
+                "out can't be used in forward mode or under a torch.func transform; "
+                "use the returned tensor"
+            )
+        self.check_out(**tensors)
+
+
+FRAMEWORK = Torch()

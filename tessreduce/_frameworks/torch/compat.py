@@ -1,0 +1,36 @@
+"""Every private API of PyTorch that we use. They hold from 2.11 on."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import _compile
+from torch.autograd import forward_ad
+
+_C: Any = torch._C
+
+any_requires_grad: Callable[..., bool] = _C._any_requires_grad
+is_alias_of: Callable[[torch.Tensor, torch.Tensor], bool] = _C._is_alias_of
+is_jit_tracing: Callable[[], bool] = _C._is_tracing
+is_functorch_active: Callable[[], bool] = _C._are_functorch_transforms_active
+count_dispatch_modes: Callable[[], int] = _C._len_torch_dispatch_stack
+below_autograd: Callable[[], Any] = _C._AutoDispatchBelowAutograd
+set_forward_mode_enabled: Callable[[bool], Any] = forward_ad._set_fwd_grad_enabled
+disable_dynamo: Callable[[Any], Any] = _compile._disable_dynamo
+"""Unlike `torch.compiler.disable`, it imports Dynamo only once the function is called."""
+
+# Their public forms take 1 to 5 us longer. A build without CUDA lacks the last two.
+empty_strided_cuda: Callable[..., torch.Tensor] = _C._dynamo.guards._empty_strided_cuda
+"""Inductor's allocator: takes a shape, strides and a dtype, and uses the current device."""
+current_device: Any = getattr(_C, "_cuda_getDevice", None)
+current_stream: Any = getattr(_C, "_cuda_getCurrentRawStream", None)
+
+
+def is_forward_mode_active() -> bool:
+    return forward_ad._current_level >= 0
+
+
+def direct_apply(function: type[torch.autograd.Function]) -> Callable[..., torch.Tensor]:
+    """`function.apply`, less its support for `torch.func`, which outlasts all the rest."""
+    apply: Callable[..., torch.Tensor] = super(torch.autograd.Function, function).apply  # type: ignore[misc]
+    return apply

@@ -1,0 +1,215 @@
+"""Runs an operator on DTensors: each rank runs it on its own shard of the big tensor.
+
+Derivatives are taken above this file, of whole DTensors, so a gradient that arrives sharded is
+summed where it lies. Every choice here depends only on facts that all ranks share.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
+
+from ..._core.dtypes import FLOAT32
+from ..._core.layout import Shape, pad_rank
+from .operators import ADD, REDUCE, Request, Role
+from .tensors import Tensors
+
+Placements = tuple[Placement, ...]
+
+_LINEAR = (Partial("sum"), Partial("avg"))
+
+
+class _Terms(NamedTuple):
+    """One operand is a sum over the ranks, and so the result is too."""
+
+    holder: Role
+    placement: Placement
+
+
+_Split = int | _Terms | None
+"""How a mesh axis divides the work: along an axis of the big tensor, into terms, or not at all.
+
+Axes are counted from the end, where shapes of every rank line up.
+"""
+
+
+class _Division:
+    """How the mesh divides one call."""
+
+    def __init__(self, a: Any, b: Any, request: Request) -> None:
+        self.roles = request.operator.roles
+        tensors = zip(self.roles, (a, b, request))
+        present = {role: tensor for role, tensor in tensors if tensor is not None}
+        self.shapes = {role: tuple(tensor.shape) for role, tensor in present.items()}
+        self.given = {role: t.placements for role, t in present.items() if t.placements}
+        self.extents = self.shapes["big"]
+        self.shifts = pad_rank(request.shifts, len(self.extents), fill=0)
+        self.mesh: DeviceMesh = (b if a is None else a).device_mesh
+        self.splits = [self._split(mesh_axis) for mesh_axis in range(self.mesh.ndim)]
+
+    def _split(self, mesh_axis: int) -> _Split:
+        """Follows the largest tensor that is divided, so that only smaller ones move."""
+        if (axis := self._sharded_axis("big", mesh_axis)) is not None:
+            return axis
+        weight_axis = self._axis_to_follow("weight", mesh_axis)
+        if weight_axis is not None and self.is_large("weight"):
+            return weight_axis
+        for role in self.roles[:2]:
+            if role != "source" and role in self.given and self.given[role][mesh_axis] in _LINEAR:
+                return _Terms(role, self.given[role][mesh_axis])
+        if weight_axis is not None:
+            return weight_axis
+        axis = self._axis_to_follow("source", mesh_axis)
+        return None if axis is None or self.spans("weight", axis) else axis
+
+    def _sharded_axis(self, role: Role, mesh_axis: int) -> int | None:
+        placement = self.given[role][mesh_axis] if role in self.given else None
+        return placement.dim - len(self.shapes[role]) if type(placement) is Shard else None
+
+    def _axis_to_follow(self, role: Role, mesh_axis: int) -> int | None:
+        """This tensor's sharded axis, if the big one can be split to match without moving."""
+        axis = self._sharded_axis(role, mesh_axis)
+        taken = [self._sharded_axis("big", other) for other in range(self.mesh.ndim)]
+        return axis if axis is not None and axis not in taken and self.spans(role, axis) else None
+
+    def spans(self, role: Role, axis: int) -> bool:
+        """Whether this tensor matches the big one index for index along `axis`."""
+        shape = self.shapes.get(role, ())
+        shifted = role == "source" and self.shifts[axis] != 0
+        return -axis <= len(shape) and shape[axis] == self.extents[axis] and not shifted
+
+    def is_large(self, role: Role) -> bool:
+        return math.prod(self.shapes[role]) == math.prod(self.extents)
+
+    def placements(self, role: Role) -> Placements:
+        """Those that an operand needs, or that the result has."""
+        is_result = role == self.roles[2]
+
+        def under(split: _Split) -> Placement:
+            if split is None:
+                return Replicate()
+            if isinstance(split, _Terms):
+                return split.placement if is_result or role == split.holder else Replicate()
+            if self.spans(role, split):
+                return Shard(len(self.shapes[role]) + split)
+            return Partial() if is_result else Replicate()
+
+        return tuple(map(under, self.splits))
+
+    def local_shifts(self) -> Shape:
+        """A source that is not sharded along an axis starts where this rank's shard does."""
+        starts, _ = _shard_bounds(self.extents, self.placements("big"), self.mesh)
+        return tuple(
+            shift if self.spans("source", axis) else shift + start
+            for axis, shift, start in zip(range(-len(starts), 0), self.shifts, starts)
+        )
+
+
+def check(names: Sequence[str], a: Any, b: Any, request: Request) -> None:
+    """Refuses what `run` can't serve, or could only by gathering a large tensor."""
+    names = names[:2]
+    given = {name: tensor for name, tensor in zip(names, (a, b)) if tensor is not None}
+    for name, tensor in given.items():
+        if not isinstance(tensor, DTensor):
+            raise TypeError(
+                f"only one of {' and '.join(names)} is a DTensor; "
+                f"wrap {name} with DTensor.from_local or distribute_tensor"
+            )
+    if len({tensor.device_mesh for tensor in given.values()}) > 1:
+        raise ValueError(f"{' and '.join(names)} are on different device meshes; put them on one")
+    if a is not None and not all(map(_is_served, a.placements)):
+        raise ValueError(
+            f"{names[0]} has placements {a.placements}, which are not supported; "
+            "redistribute it to Shard, Replicate, or a Partial sum or average"
+        )
+    if request.backends != "auto" and set(request.backends) == {"cutensor"}:
+        raise ValueError(
+            "backend 'cutensor' might decline one rank's shard and leave the others waiting; "
+            "pass ('cutensor', 'kernel') with DTensors"
+        )
+    if request.operator is REDUCE and b is not None:
+        division = _Division(a, b, request)
+        wanted = division.placements("weight")
+        if division.is_large("weight") and _gathers(b.placements, wanted):
+            raise ValueError(
+                f"weight has grad's size but placements {b.placements} against grad's "
+                f"{a.placements}; redistribute one to match the other"
+            )
+
+
+def run(a: Any, b: Any, request: Request) -> Tensor:
+    division = _Division(a, b, request)
+    mesh, (a_role, b_role, role) = division.mesh, division.roles
+    placements = division.placements(role)
+    # Partial sums in a half type would each be rounded, so they are sent as float32.
+    widen = (
+        request.dtype.is_half
+        and any(placement.is_partial() for placement in placements)
+        and (role == "source" or not division.is_large(role))
+    )
+    dtype = FLOAT32 if widen else request.dtype
+    if (coordinate := mesh.get_coordinate()) is None:
+        local = torch.empty(0, dtype=Tensors.native_dtype(dtype), device=mesh.device_type)
+    else:
+        local_a, local_b = _local(division, a_role, a), _local(division, b_role, b)
+        is_later_term = any(p == Partial() and i for p, i in zip(placements, coordinate))
+        if request.operator is ADD and is_later_term:
+            local_b = torch.zeros_like(local_b)  # the sum must hold the source only once
+        _, shape = _shard_bounds(request.shape, placements, mesh)
+        padded = pad_rank(shape, len(division.extents))
+        shard = Request(request.operator, padded, dtype, division.local_shifts(), request.backends)
+        local = shard.run(local_a, local_b).view(shape)
+    strides = request.problem(a, b).out.strides
+    result = DTensor.from_local(
+        local, mesh, placements, shape=torch.Size(request.shape), stride=strides
+    )
+    if not widen:
+        return result
+    summed = [Replicate() if placement.is_partial() else placement for placement in placements]
+    return result.redistribute(mesh, summed).to(Tensors.native_dtype(request.dtype))
+
+
+def _local(division: _Division, role: Role, tensor: DTensor | None) -> Any:
+    """This rank's shard of an operand, with all of the big tensor's axes."""
+    if tensor is None:
+        return None
+    placements = division.placements(role)
+    if tensor.placements != placements:
+        tensor = tensor.redistribute(division.mesh, placements)
+    local = tensor.to_local()
+    _, shape = _shard_bounds(tuple(tensor.shape), placements, division.mesh)
+    if 0 in shape:  # DTensor does not keep the other extents of an empty shard
+        local = local.reshape(shape)
+    if local.shape != shape:
+        raise ValueError(
+            f"a DTensor {tuple(tensor.shape)} with placements {placements} holds "
+            f"{tuple(local.shape)} on this rank, not {shape}; split it as torch.chunk does"
+        )
+    return local.view(pad_rank(shape, len(division.extents)))
+
+
+def _shard_bounds(shape: Shape, placements: Placements, mesh: DeviceMesh) -> tuple[Shape, Shape]:
+    """Where this rank's shard starts, and its extents. DTensor splits as `torch.chunk` does."""
+    starts, extents = [0] * len(shape), list(shape)
+    for mesh_axis, (placement, index) in enumerate(zip(placements, mesh.get_coordinate() or ())):
+        if isinstance(placement, Shard):
+            axis, ranks = placement.dim, mesh.size(mesh_axis)
+            chunk = (extents[axis] + ranks - 1) // ranks
+            before = min(chunk * index, extents[axis])
+            starts[axis] += before
+            extents[axis] = min(chunk, extents[axis] - before)
+    return tuple(starts), tuple(extents)
+
+
+def _is_served(placement: Placement) -> bool:
+    return type(placement) in (Shard, Replicate) or placement in _LINEAR
+
+
+def _gathers(own: Placements, wanted: Placements) -> bool:
+    """Whether some sharded axis would be divided among other ranks than it is."""
+    shards = [p for p in own if not (p.is_replicate() or p.is_partial())]
+    return any([p == shard for p in own] != [p == shard for p in wanted] for shard in shards)

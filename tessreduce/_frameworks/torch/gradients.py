@@ -1,0 +1,62 @@
+"""Which operators give an operator's gradients. Autograd casts those to the operands' dtypes."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..._backends.cuda import why_no_kernels
+from ..._core.dtypes import common_dtype
+from ..._core.layout import same_shape
+from .operators import ADD, EXPAND, FUSED, REDUCE, UNBROADCAST, Request
+
+_GIVING = {operator.roles[2]: operator for operator in (REDUCE, EXPAND, UNBROADCAST)}
+
+
+class GradientCall(NamedTuple):
+    request: Request | None
+    """None if the incoming gradient itself will do."""
+    operands: tuple[int, ...] = ()
+    """Indices into `a`, `b` and the incoming gradient. The first two are conjugated."""
+
+
+def gradient_calls(
+    request: Request, layouts: Sequence[Any], needed: Sequence[bool]
+) -> list[GradientCall | None]:
+    """For each of the two operands, whose layouts these are, if its gradient is needed."""
+    roles, (a, b, *_) = request.operator.roles, layouts
+    big = a.shape if roles[0] == "big" else request.shape
+
+    def call_for(index: int) -> GradientCall:
+        operator, shifts = _GIVING[roles[index]], request.shifts
+        shape, dtype = layouts[index].shape, layouts[index].dtype
+        sums_nothing = operator is not REDUCE and same_shape(shape, big)
+        if request.operator is ADD and index == 0:
+            if sums_nothing:
+                return GradientCall(None)
+            operator, shifts = REDUCE, ()
+        elif sums_nothing and a and b:
+            # Neither factor is rounded before the product: a scaled loss may not fit a half.
+            dtype = common_dtype(request.dtype, a.dtype, b.dtype)
+        operands = tuple(map(roles.index, operator.roles[:2]))
+        return GradientCall(Request(operator, shape, dtype, shifts), operands)
+
+    return [call_for(index) if needed[index] else None for index in range(2)]
+
+
+def fused(calls: Sequence[GradientCall | None], x: Any, src: Any, grad: Tensor) -> Request | None:
+    """One call on `grad`, `x` and `src` that does both of these in one pass, if there is one."""
+    requests = [call.request for call in calls if call and call.request]
+    if [request.operator for request in requests] != [UNBROADCAST, REDUCE]:
+        return None
+    dtypes = {grad.dtype, x.dtype, src.dtype}
+    mixed = grad.dtype == torch.float32 and len(dtypes & {torch.float16, torch.bfloat16}) == 1
+    fits = same_shape(x.shape, grad.shape) and grad.dtype in (x.dtype, src.dtype)
+    if fits and len(dtypes) == 1 + mixed and _runs_on_kernels(grad) and grad.numel() > 0:
+        return requests[1]._replace(operator=FUSED, backends=("kernel",))
+    return None
+
+
+def _runs_on_kernels(tensor: Tensor) -> bool:
+    return tensor.is_cuda and why_no_kernels() is None

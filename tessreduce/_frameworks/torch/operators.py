@@ -1,0 +1,170 @@
+"""The operators that PyTorch's dispatcher knows.
+
+Three are sums of the products `big[i] * weight[i] * source[(i + shifts) % periods]`, in which the
+weight broadcasts. Each takes two of the tensors and gives one shaped like the third, so the
+derivatives of each are the other two:
+
+    reduce(big, weight)        sums the copies of each source element
+    expand(weight, source)     sums nothing
+    unbroadcast(big, source)   sums the axes along which the weight broadcasts
+
+`reduce` and `expand` may go without a weight. `add(weight, source)` is `expand` with a sum in place
+of the product. The fused operator gives both gradients of `expand`, and has no derivative itself.
+
+Programs saved by `torch.export` hold the names and the schemas that are registered here. Never
+change one, except to add an argument that has a default.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..._core.arguments import Backends, as_dtype
+from ..._core.checks import BACKWARD, Function, broadcast, check_one_device, layer_problem
+from ..._core.dtypes import DType, common_dtype
+from ..._core.index_map import map_for_forward
+from ..._core.layout import Layout, Shape, same_shape
+from ..._core.problem import Expand, Problem, Reduce, Unbroadcast
+from ..._core.program import Runner
+from ..base import Entry
+from . import compat, unbroadcast
+from .tensors import Tensors, empty, is_memory, layout_of
+
+Role = Literal["big", "weight", "source"]
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    registered_name: str
+    roles: tuple[Role, Role, Role]
+    """Of the two operands and the result, or of the fused operator's three operands."""
+
+
+REDUCE = Operator("fold", ("big", "weight", "source"))
+EXPAND = Operator("spread", ("weight", "source", "big"))
+UNBROADCAST = Operator("collapse", ("big", "source", "weight"))
+ADD = Operator("add", ("weight", "source", "big"))
+FUSED = Operator("multiply_gradients", ("big", "weight", "source"))
+
+
+class Request(NamedTuple):
+    """A call of an operator, less its tensors."""
+
+    operator: Operator
+    shape: Shape
+    dtype: DType
+    shifts: Shape
+    """For the source's last axes."""
+    backends: Backends = "auto"
+    placements: Any = None
+    """Those of the DTensor that the result is a gradient for."""
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Request":
+        """For the problem of a public function."""
+        index_map, out = problem.index_map, problem.out
+        first = len(index_map.shifts) - len(index_map.src_shape)
+        shifts = index_map.shifts[first:] if index_map.is_shifted else ()
+        if isinstance(problem, Reduce):
+            return cls(REDUCE, out.shape, out.dtype, shifts, problem.backends)
+        adds = isinstance(problem, Expand) and problem.operation == "add"
+        return cls(ADD if adds else EXPAND, out.shape, out.dtype, shifts)
+
+    def run(self, *tensors: Any) -> Any:
+        """Records no derivative. Plain memory skips the dispatcher, which is slow."""
+        if all(map(is_memory, tensors)):
+            return self.compute(*tensors)
+        with compat.below_autograd():
+            return self.dispatch(*tensors)
+
+    def dispatch(self, *tensors: Any) -> Any:
+        op = getattr(torch.ops.tessreduce, self.operator.registered_name).default
+        if self.operator is FUSED:
+            return op(*tensors, self.shifts)
+        backends = self.backends if isinstance(self.backends, str) else ",".join(self.backends)
+        return op(*tensors, self.shape, Tensors.native_dtype(self.dtype), self.shifts, backends)
+
+    def compute(self, *tensors: Any) -> Any:
+        adopted = _PLAIN.adopt_all(_OPERATOR, (*tensors, None))
+        return self.entry(*adopted[:-1]).run(*adopted)
+
+    def entry(self, *tensors: Any) -> Entry:
+        """On plain memory, an operator is checked, cached and lowered as a public function is."""
+        return _PLAIN.entry(_OPERATOR, (self,), tensors)
+
+    def problem(self, *tensors: Any) -> Problem:
+        """It needs no addresses."""
+        return _check(_PLAIN, *map(layout_of, self.operator.roles, tensors), self)
+
+
+def _check(promotion: Any, a: Any, b: Any, *rest: Any) -> Problem:
+    operator, shape, dtype, shifts, backends, _ = rest[-1]
+    if operator in (REDUCE, FUSED):
+        problem = BACKWARD.check(promotion, a, b, None, shape, 0, shifts, dtype, False, backends)
+        if operator is FUSED and isinstance(problem, Reduce) and problem.weight:
+            check_one_device(grad=a, source=rest[0])
+            return problem._replace(src=rest[0], grad_x=problem.weight.dense_like(b.dtype))
+        return problem
+    index_map = map_for_forward(b.shape, a.shape if operator is UNBROADCAST else shape, 0, shifts)
+    if a is None:
+        return Expand(index_map, "copy", None, b, Layout.dense(shape, dtype, b.device))
+    if operator is not UNBROADCAST:
+        return layer_problem(index_map, "add" if operator is ADD else "multiply", a, b, dtype)
+    if same_shape(shape, a.shape) and dtype == common_dtype(a.dtype, b.dtype, dtype):
+        return layer_problem(index_map, "multiply", a, b, dtype)
+    check_one_device(big=a, source=b)
+    result = a.dense_like(dtype, shape)
+    broadcast("the result", result, "big", a.shape)
+    return Unbroadcast(index_map, a, b, result)
+
+
+class _Plain(Tensors):
+    def lower(self, problem: Problem) -> Runner:
+        if isinstance(problem, Unbroadcast):
+            return unbroadcast.lower(problem, super().lower)
+        return super().lower(problem)
+
+
+_PLAIN = _Plain()
+_OPERATOR = Function("operator", ("an operand",) * 4, (), tuple, _check)
+_LIBRARY: Any = torch.library.Library("tessreduce", "DEF")  # type: ignore[no-untyped-call]
+
+
+def register(record: Callable[..., Tensor]) -> None:
+    """`record` is the operators' autograd kernel. It takes a request and its tensors."""
+    for operator in REDUCE, EXPAND, UNBROADCAST, ADD:
+        a, b = (f"Tensor{'?' * (role == 'weight')} {role}" for role in operator.roles[:2])
+        rest = "SymInt[] shape, ScalarType dtype, SymInt[] shifts, str backends"
+        _define(operator, f"({a}, {b}, {rest}) -> Tensor", Autograd=record)
+    _define(FUSED, "(Tensor grad, Tensor x, Tensor source, SymInt[] shifts) -> (Tensor, Tensor)")
+
+
+def _define(operator: Operator, schema: str, **kernels: Callable[..., Any]) -> None:
+    def from_schema(function: Callable[..., Any]) -> Callable[..., Any]:
+        def kernel(*arguments: Any) -> Any:
+            if operator is FUSED:
+                grad, x, src, shifts = arguments
+                arguments = grad, x, src, src.shape, src.dtype, shifts, "kernel"
+            *tensors, shape, dtype, shifts, backends = arguments
+            names = backends if backends == "auto" else tuple(backends.split(","))
+            request = Request(operator, (*shape,), as_dtype("dtype", dtype), (*shifts,), names)
+            return function(request, *tensors)
+
+        return kernel
+
+    # Our results take their memory order from the operands, so a compiler must not change theirs.
+    tags = torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides
+    name = _LIBRARY.define(operator.registered_name + schema, tags=tags)
+    for key, function in {"CompositeExplicitAutograd": Request.compute, **kernels}.items():
+        _LIBRARY.impl(name, compat.disable_dynamo(from_schema(function)), key)
+    torch.library.register_fake(f"tessreduce::{name}", from_schema(_fake), lib=_LIBRARY)
+
+
+def _fake(request: Request, *tensors: Any) -> Any:
+    problem = request.problem(*tensors)
+    if isinstance(problem, Reduce) and problem.grad_x:
+        return empty(problem.grad_x), empty(problem.out)
+    return empty(problem.out)

@@ -1,0 +1,167 @@
+"""Tensors as plain memory, and the questions that tell them from fake, wrapped or sharded ones."""
+
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+
+from ..._backends.memory import CudaMemory
+from ..._core.arguments import as_dtype
+from ..._core.dtypes import INT64, DType
+from ..._core.layout import VECTOR_BYTES, Layout, reach
+from ..base import Framework, Signature
+from . import compat
+
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+
+
+def plain_signatures(tensors: Iterable[Any]) -> list[Signature | None] | None:
+    """Each one's, if a backend may read them all as they are, with nothing watching but autograd.
+
+    This is most of a repeated call's time, so it repeats `is_memory` and `Tensors.signature`.
+    """
+    if is_dynamo_compiling() or _is_traced() or is_transformed():
+        return None
+    signatures: list[Signature | None] = []
+    try:
+        for t in tensors:
+            if t is None:
+                signatures.append(None)
+                continue
+            address = type(t) in _PLAIN_TYPES and not t.is_meta and t.data_ptr()
+            if not address or t.is_neg() or t.is_conj():
+                return None
+            signatures.append((t.shape, t.stride(), t.dtype, t.device, address % VECTOR_BYTES))
+    except RuntimeError:  # A sparse tensor has no address, and a nested one no shape.
+        return None
+    return signatures
+
+
+def is_memory(tensor: Tensor | None) -> bool:
+    """Whether a backend may read `tensor` unseen by the dispatcher. True of an absent one."""
+    if tensor is None:
+        return True
+    if is_dynamo_compiling() or _is_traced() or type(tensor) not in _PLAIN_TYPES or tensor.is_meta:
+        return False
+    try:  # Autograd's lazy zeros have a null address. Sparse and transformed tensors have none.
+        return tensor.data_ptr() != 0
+    except RuntimeError:
+        return False
+
+
+def is_sharded(tensor: Tensor | None) -> bool:
+    module = sys.modules.get("torch.distributed.tensor")
+    return module is not None and isinstance(tensor, module.DTensor)
+
+
+def is_transformed() -> bool:
+    """Whether a `torch.func` transform or forward mode is under way."""
+    return compat.is_functorch_active() or compat.is_forward_mode_active()
+
+
+def is_recorded(*tensors: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and compat.any_requires_grad(*tensors)
+
+
+def traced_signature(name: str, tensor: Tensor | None) -> Signature | None:
+    """It needs no address. Its extents and strides are `torch.SymInt`s where shapes are dynamic."""
+    if tensor is None:
+        return None
+    _check_dense(name, tensor)
+    return tensor.shape, tensor.stride(), tensor.dtype, tensor.device, 0
+
+
+def layout_of(name: str, tensor: Tensor | None) -> Layout | None:
+    signature = traced_signature(name, tensor)
+    return Tensors.layout(name, signature) if signature else None
+
+
+def empty(layout: Layout) -> Tensor:
+    dtype = Tensors.native_dtype(layout.dtype)
+    return torch.empty_strided(layout.shape, layout.strides, dtype=dtype, device=layout.device)
+
+
+class Tensors(Framework, CudaMemory):
+    name = "PyTorch"
+    address = staticmethod(Tensor.data_ptr)
+    current_device = staticmethod(compat.current_device)
+    current_stream = staticmethod(compat.current_stream)
+
+    def signature(self, array: Tensor) -> Signature:
+        misalignment = array.data_ptr() % VECTOR_BYTES
+        return array.shape, array.stride(), array.dtype, array.device, misalignment
+
+    @staticmethod
+    def layout(name: str, signature: Signature) -> Layout:
+        shape, strides, native, device, misalignment = signature
+        dtype = as_dtype(f"{name}'s dtype", native)
+        return Layout(tuple(shape), strides, dtype, str(device), misalignment)
+
+    def adopt(self, name: str, array: Tensor) -> Tensor:
+        _check_dense(name, array)
+        return array.resolve_conj().resolve_neg() if array.is_conj() or array.is_neg() else array
+
+    @staticmethod
+    def native_dtype(dtype: DType) -> Any:
+        return getattr(torch, dtype.name)
+
+    def sum_dtype(self, dtype: DType) -> DType:
+        return INT64
+
+    def promote(self, x: Layout, src: Layout) -> DType:
+        if x.dtype == src.dtype:
+            return x.dtype
+        # A tensor with no axes has less say in torch's promotion than one with some.
+        a, b = (
+            empty(Layout.dense((0,) * len(each.shape), each.dtype, "meta")) for each in (x, src)
+        )
+        return as_dtype("the promoted dtype", torch.result_type(a, b))
+
+    def cast(self, array: Tensor, dtype: DType) -> Tensor:
+        return array.to(self.native_dtype(dtype))
+
+    def check_writable(self, out: Tensor) -> None:
+        _check_dense("out", out)
+        if out.is_conj() or out.is_neg():
+            raise ValueError("out is a lazily conjugated or negated view; pass a tensor of its own")
+        if out.is_inference() and not torch.is_inference_mode_enabled():
+            raise ValueError("out was made in inference mode; write to it there, or pass a clone")
+
+    def may_share_memory(self, out: Tensor, array: Tensor) -> bool:
+        comparable = (is_memory(out) and is_memory(array)) or compat.is_alias_of(out, array)
+        return comparable and bool(super().may_share_memory(out, array))
+
+    def memory_range(self, array: Tensor) -> tuple[int, int]:
+        """Within its storage, for a tensor that has no address."""
+        size = array.element_size()
+        start: Any = array.data_ptr() if is_memory(array) else array.storage_offset() * size
+        return start, start + (reach(array.shape, array.stride())[1] + 1) * size
+
+    def mark_written(self, out: Tensor) -> None:
+        torch.autograd.graph.increment_version(out)
+
+    def allocator(self, layout: Layout) -> Callable[[], Tensor]:
+        if not layout.on_cuda:
+            return partial(empty, layout)
+        dtype = self.native_dtype(layout.dtype)
+        return partial(compat.empty_strided_cuda, layout.shape, layout.strides, dtype)
+
+    def scratch_allocator(self, nbytes: int, device: int) -> Callable[[], Tensor]:
+        return partial(compat.empty_strided_cuda, (nbytes,), (1,), torch.uint8)
+
+    def on_device(self, layout: Layout) -> Any:
+        return torch.cuda.device(layout.device_index) if layout.on_cuda else nullcontext()
+
+
+def _is_traced() -> bool:
+    return compat.count_dispatch_modes() > 0 or compat.is_jit_tracing()
+
+
+def _check_dense(name: str, tensor: Tensor) -> None:
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        raise TypeError(f"{name} is a sparse or nested tensor; pass a dense one")

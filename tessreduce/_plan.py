@@ -1,0 +1,129 @@
+"""What `plan` answers, and how that prints."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from string import ascii_letters
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from ._backends import choose
+from ._core.checks import BACKWARD
+from ._core.layout import Layout
+from ._core.problem import Reduce
+from ._core.program import Gpu, Step
+from ._core.spec import ArraySpec, layout_of_spec
+from ._frameworks import framework_of, numpy
+from ._frameworks.base import Framework
+
+
+class _Mode(NamedTuple):
+    """An index of the einsum: the tiles of an axis, which are summed, or its period."""
+
+    letter: str
+    extent: int
+    stride: int
+    role: str
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    """How `backward` runs one problem. Print it for its modes, steps and bytes moved.
+
+    Programs may rely on `backend` and on the keys of `reasons`. All else is for people.
+    """
+
+    __module__ = "tessreduce"
+
+    backend: str
+    """"cutensor", "kernel" or "array-api"."""
+    _reasons: tuple[tuple[str, str], ...]
+    _problem: Reduce
+    _gpu: Gpu
+    _steps: tuple[Step, ...] = field(compare=False)
+
+    @property
+    def reasons(self) -> Mapping[str, str]:
+        """For each backend that was passed over, why."""
+        return MappingProxyType(dict(self._reasons))
+
+    @property
+    def einsum(self) -> str:
+        """The sum over merged modes, in the order of `grad`'s memory."""
+        modes = self._modes()
+        kept = [mode for mode in modes if mode.role.startswith("kept")]
+        return "->".join("".join(mode.letter for mode in each) for each in (modes, kept))
+
+    def __repr__(self) -> str:
+        return f"<Plan {self.einsum} on {self.backend}>"
+
+    def __str__(self) -> str:
+        grad, out = self._problem.grad, self._problem.out
+        where = self._gpu.name if grad.on_cuda else grad.device
+        modes = [(m.letter, f"{m.extent:,}", f"{m.stride:,}", m.role) for m in self._modes()]
+        summaries = [step.summary() for step in self._steps]
+        steps = [(s.method, f"{s.bytes_moved:,}", s.detail) for s in summaries]
+        return "\n".join(
+            [
+                f"{grad.dtype} {grad.shape} -> {out.dtype} {out.shape} on {where}",
+                f"einsum   {self.einsum}",
+                f"backend  {self.backend}",
+                *(f"  not {name}: {reason}" for name, reason in self._reasons),
+                *_table(("mode", "extent", "stride", "role"), modes),
+                *_table(("step", "bytes moved", "how"), steps),
+            ]
+        )
+
+    def _modes(self) -> list[_Mode]:
+        """Outermost first."""
+        modes = []
+        for axis in reversed(self._problem.axes() if self._problem.out.size else ()):
+            if axis.tiles != 1:
+                role = "summed, last tile ragged" if axis.extent % axis.period else "summed"
+                modes.append((axis.tiles, axis.stride * axis.period, role))
+            if axis.period != 1:
+                role = f"kept, cropped to {axis.extent}" if axis.extent < axis.period else "kept"
+                modes.append((axis.period, axis.stride, role))
+        letters = ascii_letters + "αβγδεζηθικλμ"  # two modes for each of 32 axes
+        return [_Mode(letter, *mode) for letter, mode in zip(letters, modes)]
+
+
+def plan_backward(arrays: Sequence[Any], options: Sequence[Any]) -> Plan:
+    pairs = zip(BACKWARD.arrays, arrays)
+    given = {name: each for name, each in pairs if each is not None or name in BACKWARD.required}
+    framework, layouts = _describe(given)
+    problem = BACKWARD.check(
+        framework, *map(layouts.get, BACKWARD.arrays), *BACKWARD.parse(*options)
+    )
+    assert isinstance(problem, Reduce)
+    name, _, program, reasons, gpu = choose(problem, here=not isinstance(arrays[0], ArraySpec))
+    # Plans that do the same are equal, whichever backends they were offered.
+    problem = problem._replace(backends=(name,))
+    return Plan(name, tuple(reasons.items()), problem, gpu, program.steps)
+
+
+def _describe(given: Mapping[str, Any]) -> tuple[Framework, dict[str, Layout]]:
+    """The arrays' framework (NumPy if all are specs), and the layout of each array or spec."""
+    specs = {name: each for name, each in given.items() if isinstance(each, ArraySpec)}
+    arrays = {name: each for name, each in given.items() if name not in specs}
+    first = next(iter(arrays), None)
+    framework = framework_of(first, arrays[first]) if first else numpy.FRAMEWORK
+    layouts = {}
+    for name, array in arrays.items():
+        framework.check_kind(name, array, str(first))
+        if name == "out":
+            framework.check_out(**arrays)
+        layouts[name] = framework.layout(name, framework.signature(framework.adopt(name, array)))
+    cuda = next((layout.device for layout in layouts.values() if layout.on_cuda), "cuda:0")
+    return framework, layouts | {name: layout_of_spec(spec, cuda) for name, spec in specs.items()}
+
+
+def _table(header: tuple[str, ...], rows: Sequence[tuple[str, ...]]) -> list[str]:
+    """Text in the first and last columns, numbers between them."""
+    if not rows:
+        return []
+    widths = [max(map(len, column)) for column in zip(header, *rows)]
+    lines = [""]
+    for first, *numbers, last in (header, *rows):
+        aligned = map(str.rjust, numbers, widths[1:])
+        lines.append("  ".join([first.ljust(widths[0]), *aligned, last]))
+    return lines
