@@ -3,10 +3,12 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.variants import specimens
+from support.variants import ROLES, specimens
 
 from tessreduce._backends.cuda import params
 from tessreduce._backends.cuda.kernels import source_files
+from tessreduce._backends.cuda.launch import params_layout
+from tessreduce._backends.cuda.replay import array_names
 
 KERNELS = ("rows", "columns", "direct", "expand")
 every_kernel = pytest.mark.parametrize("kernel", KERNELS)
@@ -19,30 +21,41 @@ def launch_of(kernel):
     return next(launch for launch in launches if launch.variant.kernel == kernel)
 
 
-def leaves(value, field, path, kernel):
-    """The C++ expression and the value of each integer that was given for a field."""
-    if field.length:
-        for index, each in enumerate(value):
-            yield from leaves(each, field._replace(length=""), f"{path}[{index}]", kernel)
-    elif field.type == "Index":
+def leaves_given(value, path=()):
+    """The path and the value of each integer in a launch's parameters."""
+    if isinstance(value, int):
         yield path, value
     else:
-        fields = params.declarations(kernel)[field.type]
-        value = params.fast_divmod(value, 32) if field.type == "FastDivmod" else value
-        for own in fields:
-            given = value[own.name] if len(fields) > 1 else value
-            yield from leaves(given, own, f"{path}.{own.name}", kernel)
+        for key, each in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from leaves_given(each, (*path, key))
+
+
+def expression(kernel, path):
+    """The C++ for a path, which leaves out the name of a struct's only field."""
+    text, field, keys = "given", params.Field("", "Params", ""), list(path)
+    while field.length or field.type not in ("Index", "FastDivmod"):
+        if field.length:
+            text, field = f"{text}[{keys.pop(0)}]", field._replace(length="")
+        else:
+            fields = params.declarations(kernel)[field.type]
+            name = keys.pop(0) if len(fields) > 1 else fields[0].name
+            text, field = f"{text}.{name}", next(each for each in fields if each.name == name)
+    return text + ".divisor" * (field.type == "FastDivmod")
 
 
 @pytest.fixture
 def edit_source(monkeypatch):
+    def forget():
+        params.declarations.cache_clear()
+        params_layout.cache_clear()
+
     def edit(name, old, new):
         assert old in source_files()[name]
         monkeypatch.setitem(source_files(), name, source_files()[name].replace(old, new))
-        params.declarations.cache_clear()
+        forget()
 
     yield edit
-    params.declarations.cache_clear()
+    forget()
 
 
 def compile_source(source):
@@ -67,31 +80,30 @@ def test_the_compiler_finds_each_value_under_its_name(kernel, swapped, edit_sour
         edit_source("indices.cuh", "Index divisor, multiplier,", "Index multiplier, divisor,")
     words = launch.packed_params()
     assert (words != before) == swapped
-    named = list(leaves(launch.params, params.Field("", "Params", ""), "given", kernel))
-    assert len(named) == len(words)
-    checks = [f"static_assert(unsigned({path}) == {value % 2**32}u);" for path, value in named]
+    checks = [
+        f"static_assert(unsigned({expression(kernel, path)}) == {value % 2**32}u);"
+        for path, value in leaves_given(launch.params)
+    ]
     initialiser = f"constexpr Params given = {{{', '.join(f'int({word}u)' for word in words)}}};"
     compile_source("\n".join([launch.variant.source(), initialiser, *checks]))
 
 
-@every_kernel
-@pytest.mark.parametrize("fault", ["missing", "unknown", "misspelt"])
-@pytest.mark.parametrize("struct", ["params", "arrays"])
-def test_a_wrong_name_is_refused(kernel, fault, struct):
-    launch = launch_of(kernel)
-    values = dict(getattr(launch, struct))
-    if fault != "unknown":
-        values.popitem()
-    if fault != "missing":
-        values["other"] = 0
-    with pytest.raises(TypeError, match="for a struct of"):
-        getattr(launch._replace(**{struct: values}), f"packed_{struct}")()
+@pytest.mark.parametrize("role", ROLES)
+def test_every_launch_gives_exactly_what_its_kernel_declares(role):
+    for program in specimens(role, "bfloat16").values():
+        for launch in program.steps:
+            given = {path for path, _ in leaves_given(launch.params)}
+            assert given == {leaf.path for leaf in params_layout(launch.variant)}
+            pointers = params.declarations(launch.variant.kernel)["Arrays"]
+            assert set(launch.arrays) == {field.name for field in pointers}
+            assert set(launch.arrays.values()) <= set(array_names(program))
 
 
-def test_an_array_of_the_wrong_length_is_refused():
-    launch = launch_of("expand")
-    with pytest.raises(TypeError, match=r"Offsets strides\["):
-        launch._replace(params=launch.params | {"strides": []}).packed_params()
+def test_a_field_that_python_does_not_give_is_an_error(edit_source):
+    launch = launch_of("rows")
+    edit_source("rows.cu", "Index lane_bits;", "Index log2_lanes;")
+    with pytest.raises(KeyError, match="log2_lanes"):
+        launch.packed_params()
 
 
 @pytest.mark.needs("cupy")

@@ -18,7 +18,7 @@ from bench.random_cases import random_cases
 from bench.results import AUTO, NATIVE, Row, progress
 
 _TINY = Case("tiny", grad=(8, 8, 16), src=(1, 8, 1))
-_CHAIN, _LENGTHS, _CHANNELS = 100, 2048, 96
+_CHAIN, _LENGTHS, _TURN, _CHANNELS = 100, 2048, 64, 96
 
 Layer = Callable[[Tensor, Tensor], Tensor]
 
@@ -79,18 +79,21 @@ def _new_lengths() -> Iterator[Row]:
     bias = torch.ones(_CHANNELS, device=DEVICE, requires_grad=True)
     lengths = random.Random(0).sample(range(1, _LENGTHS + 1), _LENGTHS)
     layers = {AUTO: tessreduce.add, NATIVE: torch.add}
+
+    def tensors(length: int) -> tuple[Tensor, Tensor]:
+        x, cotangent = memory[:, : 8 * length * _CHANNELS].unflatten(1, (8, length, _CHANNELS))
+        return x.detach().requires_grad_(), cotangent
+
     for name, pick in ("a new length", statistics.median), ("a length seen", statistics.mean):
         samples: dict[str, list[float]] = {contender: [] for contender in layers}
-        for length in lengths:
-            x, cotangent = (
-                each[: 8 * length * _CHANNELS].view(8, -1, _CHANNELS) for each in memory
-            )
-            x = x.detach().requires_grad_()
+        for turn in range(0, _LENGTHS, _TURN):
+            inputs = list(map(tensors, lengths[turn : turn + _TURN]))
             for contender, layer in layers.items():
                 torch.cuda.synchronize()
-                start = time.perf_counter()
-                torch.autograd.grad(layer(x, bias), (x, bias), cotangent)
-                samples[contender].append((time.perf_counter() - start) * 1e6)
+                for x, cotangent in inputs:
+                    start = time.perf_counter()
+                    torch.autograd.grad(layer(x, bias), (x, bias), cotangent)
+                    samples[contender].append((time.perf_counter() - start) * 1e6)
         yield _row(f"a bias at {name}", {key: pick(times) for key, times in samples.items()})
 
 

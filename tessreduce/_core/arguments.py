@@ -11,6 +11,7 @@ Integers: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 Offset: TypeAlias = int | Shape
 Backends: TypeAlias = str | tuple[str, ...]
 
+AUTO = "auto"
 BACKENDS = ("cutensor", "kernel", "array-api")
 
 _ONLY_INT = frozenset([int])
@@ -65,8 +66,8 @@ def as_dtype(name: str, dtype: Any) -> DType:
 
 def as_backends(backend: Any) -> Backends:
     """Either "auto", or the named backends in order of preference."""
-    if isinstance(backend, str) and backend == "auto":
-        return "auto"
+    if isinstance(backend, str) and backend == AUTO:
+        return AUTO
     names = (backend,) if isinstance(backend, str) else backend
     remedy = f"pass 'auto', one of {BACKENDS}, or a tuple of those three in order of preference"
     if not isinstance(names, tuple) or not all(isinstance(name, str) for name in names):

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from .arguments import (
+    AUTO,
     Backends,
     Offset,
     as_backends,
@@ -53,13 +54,14 @@ class Promotion(Protocol):
 def _parse_backward(
     src_dims: Any, batch_dims: Any, offset: Any, dtype: Any, accumulate: Any, backend: Any
 ) -> tuple[Any, ...]:
+    """The defaults are spared a function call each."""
     return (
         as_integers("src_dims", src_dims),
-        as_integer("batch_dims", batch_dims),
-        as_offset(offset),
+        batch_dims if type(batch_dims) is int else as_integer("batch_dims", batch_dims),
+        0 if offset is None else as_offset(offset),
         None if dtype is None else as_dtype("dtype", dtype),
-        as_flag("accumulate", accumulate),
-        as_backends(backend),
+        False if accumulate is False else as_flag("accumulate", accumulate),
+        backend if backend is AUTO else as_backends(backend),
     )
 
 
@@ -111,7 +113,7 @@ def _check_forward(
 
 
 def _parse_layer(offset: Any) -> tuple[Any, ...]:
-    return (as_offset(offset),)
+    return (0 if offset is None else as_offset(offset),)
 
 
 def _check_layer(

@@ -3,11 +3,12 @@
 from array import array
 from collections.abc import Mapping
 from enum import StrEnum
+from functools import cache
 from typing import Any, NamedTuple
 
 from ..._core.dtypes import DType
 from ..._core.program import Summary
-from .params import Struct, count_words, declarations, flatten, in_order
+from .params import Leaf, Struct, declarations, leaves, words
 
 _C_TYPES = {
     "bool": "bool",
@@ -38,14 +39,14 @@ class Variant(NamedTuple):
     """C++ names, each with its dtype, enumerator, bool or int."""
 
     def source(self) -> str:
-        words = count_words(self.kernel, dict(self.constants))
+        count = sum(3 if leaf.is_divisor else 1 for leaf in params_layout(self))
         pointers = len(declarations(self.kernel)["Arrays"])
         lines = [
             '#include "types.cuh"',
             f"using Index = {'int' if self.index_bits == 32 else 'long long'};",
             *(_declaration(name, value) for name, value in self.constants),
             f'#include "{self.kernel}.cu"',
-            f"static_assert(sizeof(Params) == {words} * sizeof(Index));",
+            f"static_assert(sizeof(Params) == {count} * sizeof(Index));",
             f"static_assert(sizeof(Arrays) == {pointers} * sizeof(void*));",
         ]
         return "\n".join(lines) + "\n"
@@ -70,12 +71,12 @@ class Launch(NamedTuple):
     """Whether it may start before the last launch has ended: a programmatic dependent launch."""
 
     def packed_arrays(self) -> list[str]:
-        return in_order(declarations(self.variant.kernel)["Arrays"], self.arrays)
+        return [self.arrays[field.name] for field in declarations(self.variant.kernel)["Arrays"]]
 
     def packed_params(self) -> "array[int]":
-        kernel, bits, constants = self.variant
-        words, mask = flatten(kernel, self.params, dict(constants), bits), (1 << bits) - 1
-        return array("I" if bits == 32 else "Q", [word & mask for word in words])
+        kernel, bits, _ = self.variant
+        packed = words(kernel, params_layout(self.variant), self.params, bits)
+        return array("I" if bits == 32 else "Q", packed)
 
     def summary(self) -> Summary:
         constants, (blocks, sharers) = dict(self.variant.constants), self.grid
@@ -84,6 +85,11 @@ class Launch(NamedTuple):
         if sharers > 1:
             detail += f", {sharers:,} blocks to {'a cluster' if self.clustered else 'an output'}"
         return Summary(self.variant.kernel, detail, self.bytes_read + self.bytes_written)
+
+
+@cache
+def params_layout(variant: Variant) -> list[Leaf]:
+    return list(leaves(variant.kernel, dict(variant.constants)))
 
 
 def _declaration(name: str, value: Any) -> str:

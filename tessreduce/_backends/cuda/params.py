@@ -1,12 +1,14 @@
 """Packs a kernel's parameters by name, as its CUDA source declares them.
 
-The source is their only declaration. A missing or unknown name, or an array of the wrong length, is
-an error here, and a field that this file failed to read is one when the kernel compiles.
+The source is their only declaration. Python gives a struct as a `Struct`, one with a single field
+as that field alone, and a `FastDivmod` as its divisor. A missing name is an error here, and a field
+that this file failed to read is one when the kernel compiles.
 """
 
 import re
-from collections.abc import Mapping
-from functools import cache
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, reduce
+from operator import getitem, itemgetter
 from typing import Any, NamedTuple
 
 from .kernels import source_files
@@ -17,7 +19,7 @@ _NAME = re.compile(r"(\w+)(?:\[(\w+)\])?")
 
 
 class Struct(dict[str, Any]):
-    """A value for each field of a CUDA struct. One with a single field is given as that alone."""
+    """A value for each field of a CUDA struct."""
 
 
 class Field(NamedTuple):
@@ -27,66 +29,57 @@ class Field(NamedTuple):
     """The compile-time constant that holds an array's length. Empty for any other field."""
 
 
+class Leaf(NamedTuple):
+    """One integer that Python gives."""
+
+    path: tuple[str | int, ...]
+    is_divisor: bool
+
+
 @cache
-def declarations(kernel: str) -> dict[str, tuple[Field, ...]]:
+def declarations(kernel: str) -> dict[str, list[Field]]:
     """The fields of each struct that a kernel's source can see."""
     files = source_files()
     headers = [text for name, text in files.items() if name.endswith(".cuh")]
     return {
-        struct: tuple(
+        struct: [
             Field(name, kind, length)
             for kind, names in _FIELDS.findall(body)
             for name, length in _NAME.findall(names)
-        )
+        ]
         for struct, body in _STRUCT.findall("\n".join([*headers, files[f"{kernel}.cu"]]))
     }
 
 
-def in_order(fields: tuple[Field, ...], values: Mapping[str, Any]) -> list[Any]:
-    try:
-        if len(values) == len(fields):
-            return [values[field[0]] for field in fields]
-    except KeyError:
-        pass
-    raise TypeError(f"got {[*values]} for a struct of {[field.name for field in fields]}")
+def leaves(kernel: str, constants: Mapping[str, Any], kind: str = "Params") -> Iterator[Leaf]:
+    """Those of a struct, in the order of its memory."""
+    if kind in ("Index", "FastDivmod"):
+        yield Leaf((), kind == "FastDivmod")
+        return
+    fields = declarations(kernel)[kind]
+    for name, own_kind, length in fields:
+        prefix = (name,) if len(fields) > 1 else ()
+        for path in [(*prefix, i) for i in range(constants[length])] if length else [prefix]:
+            for leaf in leaves(kernel, constants, own_kind):
+                yield Leaf((*path, *leaf.path), leaf.is_divisor)
 
 
-def flatten(kernel: str, params: Struct, constants: Mapping[str, Any], bits: int) -> list[int]:
-    """The kernel's `Params`, as one integer for each `Index` in it."""
-    structs = declarations(kernel)
-    words: list[int] = []
-
-    def add(kind: str, value: Any) -> None:
-        fields = structs[kind]
-        if kind == "FastDivmod":
-            value = fast_divmod(value, bits)
-        values = in_order(fields, value) if len(fields) > 1 else [value]
-        for (name, kind, length), given in zip(fields, values):
-            if length and len(given) != constants[length]:
-                raise TypeError(f"got {len(given)} values for {kind} {name}[{constants[length]}]")
-            if kind == "Index":
-                words.extend(given if length else (given,))
-            else:
-                for each in given if length else (given,):
-                    add(kind, each)
-
-    add("Params", params)
-    return words
+def words(kernel: str, layout: Sequence[Leaf], params: Struct, bits: int) -> list[int]:
+    """One for each `Index` of the kernel's `Params`, whose leaves `layout` holds."""
+    in_order = itemgetter(*[field.name for field in declarations(kernel)["FastDivmod"]])
+    found: list[int] = []
+    for path, is_divisor in layout:
+        value: Any = reduce(getitem, path, params)  # type: ignore[arg-type]
+        if is_divisor:
+            found += in_order(fast_divmod(value, bits))
+        else:
+            found.append(value % (1 << bits))
+    return found
 
 
-def count_words(kernel: str, constants: Mapping[str, Any], kind: str = "Params") -> int:
-    if kind == "Index":
-        return 1
-    return sum(
-        count_words(kernel, constants, field.type)
-        * (constants[field.length] if field.length else 1)
-        for field in declarations(kernel)[kind]
-    )
-
-
-def fast_divmod(divisor: int, bits: int) -> Struct:
+def fast_divmod(divisor: int, bits: int) -> dict[str, int]:
     """Exact for numerators below `2 ** (bits - 1)`. A kernel never divides by a divisor of 0."""
     divisor = divisor or 1
     shift = (divisor - 1).bit_length()
     multiplier = (((1 << shift) - divisor) << bits) // divisor + 1
-    return Struct(divisor=divisor, multiplier=multiplier, shift=shift)
+    return {"divisor": divisor, "multiplier": multiplier, "shift": shift}

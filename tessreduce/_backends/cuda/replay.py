@@ -12,9 +12,9 @@ Loaded: TypeAlias = Callable[[Sequence[int], int], None]
 
 
 def array_names(program: Program) -> list[str]:
-    """A runner's arguments, then what it always allocates. The last stands for a null pointer."""
+    """A null pointer, a runner's arguments, then what it always allocates."""
     others = [name for name in program.problem.results if name != "out"]
-    return [*program.problem.operands, "out", *others, *program.scratch, "null"]
+    return ["null", *program.problem.operands, "out", *others, *program.scratch]
 
 
 def runner(program: Program, steps: Sequence[Loaded], memory: CudaMemory) -> Runner:
@@ -23,27 +23,25 @@ def runner(program: Program, steps: Sequence[Loaded], memory: CudaMemory) -> Run
     allocate_out = memory.allocator(layout)
     allocators = [memory.allocator(each) for name, each in results.items() if name != "out"]
     allocators += [memory.scratch_allocator(nbytes, device) for nbytes in program.scratch.values()]
-    pick_results = itemgetter(*map(array_names(program).index, results))
+    pick_results = itemgetter(*map(array_names(program)[1:].index, results))
     address, current_device = memory.address, memory.current_device
     current_stream = memory.current_stream
 
     def run(*given: Array) -> Any:
+        if current_device() != device:
+            with memory.on_device(layout):
+                return run(*given)
         arrays = [*given]
         if arrays[-1] is None:
             arrays[-1] = allocate_out()
         for allocate in allocators:
             arrays.append(allocate())
-        addresses = [0 if array is None else address(array) for array in arrays]
-        addresses.append(0)
+        addresses = [0]
+        for array in arrays:
+            addresses.append(0 if array is None else address(array))
         stream = current_stream(device)
         for step in steps:
             step(addresses, stream)
         return pick_results(arrays)
 
-    def run_on_own_device(*given: Array) -> Any:
-        if current_device() == device:
-            return run(*given)
-        with memory.on_device(layout):
-            return run(*given)
-
-    return run_on_own_device
+    return run

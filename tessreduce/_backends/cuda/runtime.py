@@ -1,5 +1,6 @@
 """CUDA devices and launches, through the driver API of `cuda.bindings`."""
 
+import struct
 import threading
 from array import array
 from collections.abc import Iterator, Sequence
@@ -9,6 +10,7 @@ from operator import itemgetter
 from typing import Any
 
 from cuda.bindings import driver
+from cuda.bindings.driver import cuLaunchKernelEx
 
 from ..._core.program import H200, Gpu
 from . import compiler
@@ -33,10 +35,22 @@ def initialise() -> None:
     checked(driver.cuInit(0))
 
 
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        buffer = array("Q", [0] * 32)
+        address = buffer.buffer_info()[0]
+        buffer[0] = address + 16
+        self.arguments = buffer, address
+        """For the driver to copy: the addresses of a kernel's two structs, then its `Arrays`."""
+
+
+_THREAD = _Thread()
+
+
 class Device:
     def __init__(self, index: int) -> None:
         self._handle = checked(driver.cuDeviceGet(index))
-        self._kernels: dict[Variant, Any] = {}  # Never unloaded, since a graph may launch them.
+        self._kernels: dict[Variant, tuple[Any, Any]] = {}  # Kept, as a graph may launch them.
         self._loading = threading.Lock()
 
         def attribute(name: str) -> int:
@@ -74,37 +88,37 @@ class Device:
 
     def load(self, launch: Launch, names: Sequence[str]) -> Loaded:
         """A kernel takes two structs: its `Arrays`, filled in on each call, and its `Params`."""
-        kernel, params = self._kernel(launch.variant), launch.packed_params()
-        pick_arrays = itemgetter(*map(names.index, launch.packed_arrays()))
+        function, kernel = self._kernel(launch.variant)
+        params, arrays = launch.packed_params(), [*map(names.index, launch.packed_arrays())]
+        pick_arrays, write = itemgetter(*arrays), struct.Struct(f"{1 + len(arrays)}Q").pack_into
         settings = launch.grid, launch.threads, launch.shared_bytes, self._attributes(launch)
-        latest = None, None
+        latest: tuple[Any, Any] = None, None
 
         def run(addresses: Sequence[int], stream: int) -> None:
             nonlocal latest
-            # Threads share this function, so a call changes nothing that another may be reading.
-            configured_for, config = latest
+            configured_for, config = latest  # Replaced and never changed, since threads share it.
             if stream != configured_for:
                 config = _launch_config(*settings, stream)
-                latest = stream, config  # type: ignore[assignment]
-            arguments = array("Q", (0, params.buffer_info()[0], *pick_arrays(addresses)))
-            pointers = arguments.buffer_info()[0]
-            arguments[0] = pointers + 16  # The addresses of the two structs, then the first struct.
-            if driver.cuLaunchKernelEx(config, kernel, pointers, 0)[0]:
-                self.bind_context()
-                checked(driver.cuLaunchKernelEx(config, kernel, pointers, 0))
+                latest = stream, config
+            buffer, pointers = _THREAD.arguments
+            write(buffer, 8, params.buffer_info()[0], *pick_arrays(addresses))
+            if cuLaunchKernelEx(config, function, pointers, 0)[0]:
+                self.bind_context()  # The thread may have none yet, or one of another library's.
+                checked(cuLaunchKernelEx(config, kernel, pointers, 0))
 
         return run
 
-    def _kernel(self, variant: Variant) -> Any:
-        """Loaded as a library, which ties it to no context."""
-        if (kernel := self._kernels.get(variant)) is not None:
-            return kernel
+    def _kernel(self, variant: Variant) -> tuple[Any, Any]:
+        """Its handle in the primary context, and one for any context, which takes 0.4 us longer."""
+        if handles := self._kernels.get(variant):
+            return handles
         image = compiler.cubin(variant, self.architecture)  # Threads may compile side by side.
-        with self._loading:
+        with self._loading, self.context_pushed():
             if variant not in self._kernels:
                 library = checked(driver.cuLibraryLoadData(image, None, None, 0, None, None, 0))
                 kernel = checked(driver.cuLibraryGetKernel(library, variant.kernel.encode()))
-                self._kernels[variant] = driver.CUfunction(int(kernel))
+                function = checked(driver.cuKernelGetFunction(kernel))
+                self._kernels[variant] = function, driver.CUfunction(int(kernel))
         return self._kernels[variant]
 
     def _attributes(self, launch: Launch) -> list[Any]:

@@ -14,7 +14,7 @@ from . import rules, steps
 def plan(problem: Reduce | Expand, gpu: Gpu) -> Program:
     if not isinstance(problem, Reduce):
         raise Declined("cuTENSOR only gets reductions")
-    rules.check_supported(problem)
+    rules.check_supported(problem, gpu)
     real = steps.as_real(problem)
     if problem.backends == "auto":
         rules.check_fast_enough(real, gpu)

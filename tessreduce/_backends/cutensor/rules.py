@@ -14,8 +14,8 @@ _HEAD_START_ON_COLUMNS, _HEAD_START_ON_FULL_SUMS = 5.0, 10.0
 """Microseconds that our kernels gain whatever the size, on an H200."""
 
 
-def check_supported(problem: Reduce) -> None:
-    """Declines what cuTENSOR rejects or would get wrong."""
+def check_supported(problem: Reduce, gpu: Gpu) -> None:
+    """Declines what cuTENSOR rejects or would get wrong, and for "auto" every small problem."""
     grad, out = problem.grad, problem.out
     if grad.dtype.kind == "integer":
         raise Declined("cuTENSOR has no integer reductions")
@@ -27,6 +27,8 @@ def check_supported(problem: Reduce) -> None:
         raise Declined("a cuTENSOR reduction takes no weight")
     if grad.size == 0:
         raise Declined("cuTENSOR rejects empty extents")
+    if problem.backends == "auto":
+        _check_size(problem, gpu, _HEAD_START_ON_COLUMNS)
     axes = problem.axes()
     if any(axis.stride < 0 or axis.small_stride < 0 for axis in axes):
         raise Declined("cuTENSOR rejects negative strides")
@@ -53,14 +55,14 @@ def check_fast_enough(problem: Reduce, gpu: Gpu) -> None:
         and [(a.period, a.shift, a.stride) for a in outer]
         == [(a.extent, 0, inner.extent) for a in outer]
     )
-    if regular and inner.period >= 1024 and inner.period % vector == 0 and inner.tiles >= 64:
-        head_start = _HEAD_START_ON_COLUMNS
-    elif regular and inner.period == 1 and not outer:
-        head_start = _HEAD_START_ON_FULL_SUMS
-    else:
+    if regular and inner.period == 1 and not outer:
+        _check_size(problem, gpu, _HEAD_START_ON_FULL_SUMS)
+    elif not (
+        regular and inner.period >= 1024 and inner.period % vector == 0 and inner.tiles >= 64
+    ):
         raise Declined("more than 10% slower than the kernel on all but wide columns and full sums")
-    least_bytes = 10 * head_start * gpu.bandwidth
-    if problem.grad.nbytes < least_bytes:
-        raise Declined(
-            f"more than 10% slower than the kernel on this shape below {least_bytes / 1e6:.0f} MB"
-        )
+
+
+def _check_size(problem: Reduce, gpu: Gpu, head_start: float) -> None:
+    if problem.grad.nbytes < (least := 10 * head_start * gpu.bandwidth):
+        raise Declined(f"more than 10% slower than the kernel below {least / 1e6:.0f} MB")

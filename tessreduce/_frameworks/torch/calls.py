@@ -30,7 +30,7 @@ class Torch(Tensors):
         a, b, out = arrays
         if out is None and (signatures := plain_signatures(arrays)):
             entry = self.cached_entry(function, function.parse(*options), *signatures)
-            if not is_recorded(a, b):
+            if not (compat.any_requires_grad(a, b) and torch.is_grad_enabled()):
                 return entry.run(a, b, None)
             if not entry.needs_casts:
                 return record(a, b, entry)

@@ -13,7 +13,7 @@ any_requires_grad: Callable[..., bool] = _C._any_requires_grad
 is_alias_of: Callable[[torch.Tensor, torch.Tensor], bool] = _C._is_alias_of
 is_jit_tracing: Callable[[], bool] = _C._is_tracing
 is_functorch_active: Callable[[], bool] = _C._are_functorch_transforms_active
-count_dispatch_modes: Callable[[], int] = _C._len_torch_dispatch_stack
+_count_dispatch_modes: Callable[[], int] = _C._len_torch_dispatch_stack
 below_autograd: Callable[[], Any] = _C._AutoDispatchBelowAutograd
 set_forward_mode_enabled: Callable[[bool], Any] = forward_ad._set_fwd_grad_enabled
 disable_dynamo: Callable[[Any], Any] = _compile._disable_dynamo
@@ -26,11 +26,24 @@ current_device: Any = getattr(_C, "_cuda_getDevice", None)
 current_stream: Any = getattr(_C, "_cuda_getCurrentRawStream", None)
 
 
+def is_traced() -> bool:
+    return _count_dispatch_modes() > 0 or is_jit_tracing()
+
+
+def is_traced_or_transformed() -> bool:
+    """In one function, since every call asks."""
+    in_forward_mode = forward_ad._current_level >= 0
+    return (
+        in_forward_mode or _count_dispatch_modes() > 0 or is_jit_tracing() or is_functorch_active()
+    )
+
+
 def is_forward_mode_active() -> bool:
     return forward_ad._current_level >= 0
 
 
 def direct_apply(function: type[torch.autograd.Function]) -> Callable[..., torch.Tensor]:
-    """`function.apply`, less its support for `torch.func`, which outlasts all the rest."""
+    """`function.apply`, less PyTorch's Python around both passes. Not for `torch.func`."""
+    function._backward_cls.apply = function.backward  # type: ignore[attr-defined]
     apply: Callable[..., torch.Tensor] = super(torch.autograd.Function, function).apply  # type: ignore[misc]
     return apply

@@ -25,7 +25,7 @@ def plain_signatures(tensors: Iterable[Any]) -> list[Signature | None] | None:
 
     This is most of a repeated call's time, so it repeats `is_memory` and `Tensors.signature`.
     """
-    if is_dynamo_compiling() or _is_traced() or is_transformed():
+    if is_dynamo_compiling() or compat.is_traced_or_transformed():
         return None
     signatures: list[Signature | None] = []
     try:
@@ -46,7 +46,12 @@ def is_memory(tensor: Tensor | None) -> bool:
     """Whether a backend may read `tensor` unseen by the dispatcher. True of an absent one."""
     if tensor is None:
         return True
-    if is_dynamo_compiling() or _is_traced() or type(tensor) not in _PLAIN_TYPES or tensor.is_meta:
+    if (
+        is_dynamo_compiling()
+        or compat.is_traced()
+        or type(tensor) not in _PLAIN_TYPES
+        or tensor.is_meta
+    ):
         return False
     try:  # Autograd's lazy zeros have a null address. Sparse and transformed tensors have none.
         return tensor.data_ptr() != 0
@@ -65,7 +70,7 @@ def is_transformed() -> bool:
 
 
 def is_recorded(*tensors: Tensor | None) -> bool:
-    return torch.is_grad_enabled() and compat.any_requires_grad(*tensors)
+    return compat.any_requires_grad(*tensors) and torch.is_grad_enabled()
 
 
 def traced_signature(name: str, tensor: Tensor | None) -> Signature | None:
@@ -156,10 +161,6 @@ class Tensors(Framework, CudaMemory):
 
     def on_device(self, layout: Layout) -> Any:
         return torch.cuda.device(layout.device_index) if layout.on_cuda else nullcontext()
-
-
-def _is_traced() -> bool:
-    return compat.count_dispatch_modes() > 0 or compat.is_jit_tracing()
 
 
 def _check_dense(name: str, tensor: Tensor) -> None:
