@@ -7,7 +7,7 @@ from support.variants import ROLES, specimens
 
 from tessreduce._backends.cuda import params
 from tessreduce._backends.cuda.kernels import source_files
-from tessreduce._backends.cuda.launch import params_layout
+from tessreduce._backends.cuda.launch import _packer
 from tessreduce._backends.cuda.replay import array_names
 
 KERNELS = ("rows", "columns", "direct", "expand")
@@ -47,7 +47,7 @@ def expression(kernel, path):
 def edit_source(monkeypatch):
     def forget():
         params.declarations.cache_clear()
-        params_layout.cache_clear()
+        _packer.cache_clear()
 
     def edit(name, old, new):
         assert old in source_files()[name]
@@ -92,11 +92,12 @@ def test_the_compiler_finds_each_value_under_its_name(kernel, swapped, edit_sour
 def test_every_launch_gives_exactly_what_its_kernel_declares(role):
     for program in specimens(role, "bfloat16").values():
         for launch in program.steps:
+            kernel, _, constants = launch.variant
             given = {path for path, _ in leaves_given(launch.params)}
-            assert given == {leaf.path for leaf in params_layout(launch.variant)}
-            pointers = params.declarations(launch.variant.kernel)["Arrays"]
+            assert given == {leaf.path for leaf in params.leaves(kernel, dict(constants))}
+            pointers = params.declarations(kernel)["Arrays"]
             assert set(launch.arrays) == {field.name for field in pointers}
-            assert set(launch.arrays.values()) <= set(array_names(program))
+            assert set(launch.arrays.values()) <= {None, *array_names(program)}
 
 
 def test_a_field_that_python_does_not_give_is_an_error(edit_source):

@@ -211,7 +211,7 @@ def test_gradient_of_a_broadcast_x_does_not_copy_a_large_source(lowered):
     x, src = random((300,)).requires_grad_(), random((4, 300))
     result = tessreduce.multiply(x, src)
     assert_close(torch.autograd.grad(result.sum(), x)[0], src.sum(0))
-    assert [type(problem) for problem in lowered[1:]] == [Reduce]
+    assert {type(problem) for problem in lowered[1:]} == {Reduce}
 
 
 def test_gradient_of_a_broadcast_x_reads_a_small_weight_in_long_runs(lowered):
@@ -226,8 +226,12 @@ def test_gradient_of_a_broadcast_x_reads_a_small_weight_in_long_runs(lowered):
 
 @every_device
 @every_case
-def test_a_repeated_step_checks_and_lowers_nothing(device, case, lowered, monkeypatch):
+def test_after_one_forward_pass_a_step_checks_and_lowers_nothing(
+    device, case, lowered, monkeypatch
+):
     first = with_gradients(case.ours, case.inputs(device))
+    forget_calls()
+    case.ours(*case.inputs(device))
     assert lowered
     monkeypatch.delattr(_backends, "lower")
     monkeypatch.delattr(Entry, "__init__")

@@ -3,8 +3,10 @@
 import random
 import statistics
 import time
+import timeit
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial, reduce
 
 import cupy
 import torch
@@ -20,21 +22,14 @@ from bench.results import AUTO, NATIVE, Row, progress
 _TINY = Case("tiny", grad=(8, 8, 16), src=(1, 8, 1))
 _CHAIN, _LENGTHS, _TURN, _CHANNELS = 100, 2048, 64, 96
 
+_BOTH = AUTO, NATIVE
+
 Layer = Callable[[Tensor, Tensor], Tensor]
 
 
 def run(options: Namespace) -> Iterator[Row]:
     progress("repeated calls")
-    tensor = fresh_grad(_TINY)
-    array = cupy.from_dlpack(tensor).copy()
-    yield _call("backward", tensor, lambda: tensor.sum((0, 2), keepdim=True))
-    yield _call("backward on CuPy", array, lambda: array.sum((0, 2), keepdims=True))
-    progress("layers")
-    yield _layer("multiply", (1, 8, 1), tessreduce.multiply, lambda x, s: x * s)
-    yield _layer(
-        "multiply, tiled", (1, 4, 1), tessreduce.multiply, lambda x, s: x * s.repeat(1, 2, 1)
-    )
-    yield _layer("add", (1, 8, 1), tessreduce.add, lambda x, s: x + s)
+    yield from _repeated_calls()
     progress("new lengths")
     yield from _new_lengths()
     progress("planning")
@@ -45,56 +40,83 @@ def _row(name: str, microseconds: Mapping[str, float]) -> Row:
     return {"name": name, "results": {key: {"us": us} for key, us in microseconds.items()}}
 
 
-def _call(name: str, grad: object, theirs: Callable[[], object]) -> Row:
-    src = _TINY.src
-    calls = {AUTO: lambda: tessreduce.backward(grad, src), NATIVE: theirs}
-    # Few enough repeats that the launch queue never fills and makes the host wait.
-    return _row(name, wall_times(calls, 60, 200, between=torch.cuda.synchronize, pick=min))
+def _repeated_calls() -> Iterator[Row]:
+    """All take turns for many seconds, and the least is kept: a shared host has slow spells."""
+    tensor, src = fresh_grad(_TINY), _TINY.src
+    array = cupy.from_dlpack(tensor).copy()
+    contests = {
+        "backward": (
+            _repeated(lambda: tessreduce.backward(tensor, src)),
+            _repeated(lambda: tensor.sum((0, 2), keepdim=True)),
+        ),
+        "backward on CuPy": (
+            _repeated(lambda: tessreduce.backward(array, src)),
+            _repeated(lambda: array.sum((0, 2), keepdims=True)),
+        ),
+        "multiply": _chains(src, tessreduce.multiply, lambda x, s: x * s),
+        "multiply, tiled": _chains(
+            (1, 4, 1), tessreduce.multiply, lambda x, s: x * s.repeat(1, 2, 1)
+        ),
+        "add": _chains(src, tessreduce.add, lambda x, s: x + s),
+    }
+    calls = {
+        f"{name}/{key}": call for name, pair in contests.items() for key, call in zip(_BOTH, pair)
+    }
+    times = wall_times(calls, 300, between=torch.cuda.synchronize, pick=min)
+    for name in contests:
+        yield _row(name, {key: times[f"{name}/{key}"] / _CHAIN for key in _BOTH})
 
 
-def _layer(name: str, src_shape: tuple[int, ...], ours: Layer, theirs: Layer) -> Row:
-    """Forward plus backward, for each layer of a chain."""
+def _repeated(call: Callable[[], object]) -> Callable[[], object]:
+    return partial(timeit.Timer(call).timeit, _CHAIN)
+
+
+def _chains(src_shape: tuple[int, ...], ours: Layer, theirs: Layer) -> tuple[Callable, Callable]:
+    """Forward plus backward through a chain of layers, each with a parameter of its own."""
     x, cotangent = (torch.randn(_TINY.grad, device=DEVICE) for _ in range(2))
     sources = [torch.ones(src_shape, device=DEVICE, requires_grad=True) for _ in range(_CHAIN)]
     x.requires_grad_()
 
     def step(layer: Layer) -> tuple[Tensor, ...]:
-        y = x
-        for src in sources:
-            y = layer(y, src)
-        return torch.autograd.grad(y, [x, *sources], cotangent)
+        return torch.autograd.grad(reduce(layer, sources, x), [x, *sources], cotangent)
 
     torch.testing.assert_close(step(ours), step(theirs), rtol=1e-4, atol=1e-4)
-    calls = {AUTO: lambda: step(ours), NATIVE: lambda: step(theirs)}
-    times = wall_times(calls, 60, between=torch.cuda.synchronize, pick=min)
-    return _row(name, {contender: us / _CHAIN for contender, us in times.items()})
+    return partial(step, ours), partial(step, theirs)
 
 
 def _new_lengths() -> Iterator[Row]:
     """A bias, forward plus backward, at each of many lengths in turn and then at all again.
 
-    The median leaves out the few lengths at which a kernel compiles.
+    The median leaves out the few lengths at which a kernel compiles. Of three such pairs of
+    passes, the least figures are kept.
     """
-    memory = torch.randn(2, 8 * _LENGTHS * _CHANNELS, device=DEVICE)
+    memory = torch.randn(2, 9 * _LENGTHS * _CHANNELS, device=DEVICE)
     bias = torch.ones(_CHANNELS, device=DEVICE, requires_grad=True)
-    lengths = random.Random(0).sample(range(1, _LENGTHS + 1), _LENGTHS)
     layers = {AUTO: tessreduce.add, NATIVE: torch.add}
+    lengths = random.Random(0).sample(range(1, _LENGTHS + 1), _LENGTHS)
 
-    def tensors(length: int) -> tuple[Tensor, Tensor]:
-        x, cotangent = memory[:, : 8 * length * _CHANNELS].unflatten(1, (8, length, _CHANNELS))
+    def tensors(batch: int, length: int) -> tuple[Tensor, Tensor]:
+        x, cotangent = memory[:, : batch * length * _CHANNELS].unflatten(1, (batch, length, -1))
         return x.detach().requires_grad_(), cotangent
 
-    for name, pick in ("a new length", statistics.median), ("a length seen", statistics.mean):
+    def one_pass(batch: int, pick: Callable[..., float]) -> dict[str, float]:
         samples: dict[str, list[float]] = {contender: [] for contender in layers}
         for turn in range(0, _LENGTHS, _TURN):
-            inputs = list(map(tensors, lengths[turn : turn + _TURN]))
+            inputs = [tensors(batch, length) for length in lengths[turn : turn + _TURN]]
             for contender, layer in layers.items():
                 torch.cuda.synchronize()
                 for x, cotangent in inputs:
                     start = time.perf_counter()
                     torch.autograd.grad(layer(x, bias), (x, bias), cotangent)
                     samples[contender].append((time.perf_counter() - start) * 1e6)
-        yield _row(f"a bias at {name}", {key: pick(times) for key, times in samples.items()})
+        return {contender: pick(times) for contender, times in samples.items()}
+
+    new, seen = [], []
+    for batch in 8, 7, 9:  # Each batch size makes every shape new again.
+        new.append(one_pass(batch, statistics.median))
+        seen.append(one_pass(batch, statistics.mean))
+    for name, passes in ("a new length", new), ("a length seen", seen):
+        yield _row(f"a bias at {name}", {key: min(each[key] for each in passes) for key in layers})
 
 
 def _planning() -> Iterator[Row]:

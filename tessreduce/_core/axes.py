@@ -96,9 +96,9 @@ def most_terms(axes: Axes) -> int:
 
 
 def _without_unused_strides(axis: Axis) -> Axis:
-    extent, period, shift, strides, small_stride = axis
-    strides = strides if extent > 1 else (0,) * len(strides)
-    return Axis(extent, period, shift, strides, 0 if period == 1 else small_stride)
+    if axis.extent <= 1:
+        axis = axis._replace(strides=(0,) * len(axis.strides))
+    return Axis(*axis[:4], 0) if axis.period == 1 and axis.small_stride else axis
 
 
 def _outwardness(axis: Axis) -> float:

@@ -40,21 +40,23 @@ class Entry:
         self.needs_casts = isinstance(problem, Expand) and any(problem.casts)
         self.is_product = function is not ADD and all(self.layouts[:2])
         """Whether each operand's gradient depends on the other operand."""
-        self.run: Runner = partial(self._run_first, framework)
-        """Takes the function's arrays. It lowers on first use: a call may be only traced."""
-        if self.needs_casts:
-            self.run = partial(self._run_after_casts, framework, function, options)
+        self.run: Runner = self._lower_and_run
+        """Takes the function's arrays. A call that is only traced is never lowered."""
         self.gradients: dict[Hashable, Runner] = {}
         """The backward passes of a recorded call, by the signatures of their own arrays."""
+        self._call = framework, function, options
 
-    def _run_first(self, framework: "Framework", *arrays: Array) -> Any:
-        self.run = framework.lower(self.problem)
-        return self.run(*arrays)
+    def lower(self) -> Runner:
+        if self.run == self._lower_and_run:
+            self.run = self._cast_and_run if self.needs_casts else self._call[0].lower(self.problem)
+        return self.run
 
-    def _run_after_casts(
-        self, framework: "Framework", function: Function, options: tuple[Any, ...], *arrays: Array
-    ) -> Any:
+    def _lower_and_run(self, *arrays: Array) -> Any:
+        return self.lower()(*arrays)
+
+    def _cast_and_run(self, *arrays: Array) -> Any:
         assert isinstance(self.problem, Expand)
+        framework, function, options = self._call
         dtype, pairs = self.problem.out.dtype, zip(arrays, (*self.problem.casts, False))
         cast = [framework.cast(array, dtype) if must else array for array, must in pairs]
         return framework.entry(function, options, cast).run(*cast)

@@ -11,6 +11,7 @@ Only `compiler` and `runtime` import a CUDA library.
 
 import importlib
 from functools import cache
+from typing import TYPE_CHECKING
 
 from ..._core.errors import INSTALL_CUDA, Declined, brief
 from ..._core.problem import Expand, Reduce
@@ -21,6 +22,9 @@ from .kernels import expand
 from .kernels.problem import KernelProblem
 from .replay import array_names, runner
 
+if TYPE_CHECKING:
+    from .runtime import Device
+
 
 def plan(problem: Reduce | Expand, gpu: Gpu) -> Program:
     if problem.out.size == 0:
@@ -29,7 +33,7 @@ def plan(problem: Reduce | Expand, gpu: Gpu) -> Program:
         return Program(problem, (expand.launch(problem, gpu),), {})
     scratch_bytes = problem.grad.nbytes // 8 + 2_000_000
     launches = tuning.launches(KernelProblem.of(problem), gpu, scratch_bytes)
-    scratch = {launch.arrays["out"]: launch.bytes_written for launch in launches[:-1]}
+    scratch = {str(launch.arrays["out"]): launch.bytes_written for launch in launches[:-1]}
     return Program(problem, launches, scratch)
 
 
@@ -39,18 +43,20 @@ def probe(program: Program) -> None:
 
 
 def load(program: Program, memory: CudaMemory) -> Runner:
-    from .runtime import get_device
-
-    device, names = get_device(program.problem.out.device_index), array_names(program)
-    return runner(program, [device.load(launch, names) for launch in program.steps], memory)
+    device, names = _device(program.problem.out.device_index), array_names(program)
+    steps = [device.load(launch, names, memory.address) for launch in program.steps]
+    return runner(program, steps, memory)
 
 
 def describe_gpu(index: int) -> Gpu:
-    if why_no_gpu():
-        return H200._replace(name="cuda")
+    return H200._replace(name="cuda") if why_no_gpu() else _device(index).gpu
+
+
+@cache
+def _device(index: int) -> "Device":
     from .runtime import get_device
 
-    return get_device(index).gpu
+    return get_device(index)
 
 
 # A broken install can fail in any way while it loads, hence the wide `except` clauses.

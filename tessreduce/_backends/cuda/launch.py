@@ -1,14 +1,14 @@
 """One kernel launch as plain data: which variant to compile, and its arguments by name."""
 
 from array import array
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from enum import StrEnum
 from functools import cache
 from typing import Any, NamedTuple
 
 from ..._core.dtypes import DType
 from ..._core.program import Summary
-from .params import Leaf, Struct, declarations, leaves, words
+from .params import Struct, declarations, leaves, packer
 
 _C_TYPES = {
     "bool": "bool",
@@ -39,7 +39,9 @@ class Variant(NamedTuple):
     """C++ names, each with its dtype, enumerator, bool or int."""
 
     def source(self) -> str:
-        count = sum(3 if leaf.is_divisor else 1 for leaf in params_layout(self))
+        count = sum(
+            3 if leaf.is_divisor else 1 for leaf in leaves(self.kernel, dict(self.constants))
+        )
         pointers = len(declarations(self.kernel)["Arrays"])
         lines = [
             '#include "types.cuh"',
@@ -58,8 +60,8 @@ class Launch(NamedTuple):
     variant: Variant
     grid: tuple[int, int]
     threads: int
-    arrays: Mapping[str, str]
-    """For each pointer of the kernel's `Arrays`, the program's name for what it points to."""
+    arrays: Mapping[str, str | None]
+    """For each pointer in the kernel's `Arrays`, the program's name for its array, if any."""
     params: Struct
     """The kernel's `Params`."""
     bytes_read: int
@@ -70,13 +72,11 @@ class Launch(NamedTuple):
     is_dependent: bool = False
     """Whether it may start before the last launch has ended: a programmatic dependent launch."""
 
-    def packed_arrays(self) -> list[str]:
+    def packed_arrays(self) -> list[str | None]:
         return [self.arrays[field.name] for field in declarations(self.variant.kernel)["Arrays"]]
 
     def packed_params(self) -> "array[int]":
-        kernel, bits, _ = self.variant
-        packed = words(kernel, params_layout(self.variant), self.params, bits)
-        return array("I" if bits == 32 else "Q", packed)
+        return _packer(self.variant)(self.params)
 
     def summary(self) -> Summary:
         constants, (blocks, sharers) = dict(self.variant.constants), self.grid
@@ -88,8 +88,8 @@ class Launch(NamedTuple):
 
 
 @cache
-def params_layout(variant: Variant) -> list[Leaf]:
-    return list(leaves(variant.kernel, dict(variant.constants)))
+def _packer(variant: Variant) -> Callable[[Struct], "array[int]"]:
+    return packer(variant.kernel, dict(variant.constants), variant.index_bits)
 
 
 def _declaration(name: str, value: Any) -> str:

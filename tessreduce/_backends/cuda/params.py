@@ -6,7 +6,8 @@ that this file failed to read is one when the kernel compiles.
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from array import array
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache, reduce
 from operator import getitem, itemgetter
 from typing import Any, NamedTuple
@@ -64,17 +65,20 @@ def leaves(kernel: str, constants: Mapping[str, Any], kind: str = "Params") -> I
                 yield Leaf((*path, *leaf.path), leaf.is_divisor)
 
 
-def words(kernel: str, layout: Sequence[Leaf], params: Struct, bits: int) -> list[int]:
-    """One for each `Index` of the kernel's `Params`, whose leaves `layout` holds."""
+def packer(kernel: str, constants: Mapping[str, Any], bits: int) -> Callable[[Any], "array[int]"]:
+    """Turns a `Struct` into the bytes of the kernel's `Params`."""
+    paths, is_divisor = zip(*leaves(kernel, constants))
+    divisors = [index for index, divides in enumerate(is_divisor) if divides][::-1]
     in_order = itemgetter(*[field.name for field in declarations(kernel)["FastDivmod"]])
-    found: list[int] = []
-    for path, is_divisor in layout:
-        value: Any = reduce(getitem, path, params)  # type: ignore[arg-type]
-        if is_divisor:
-            found += in_order(fast_divmod(value, bits))
-        else:
-            found.append(value % (1 << bits))
-    return found
+    mask = (1 << bits) - 1
+
+    def pack(params: Any) -> "array[int]":
+        words = [reduce(getitem, path, params) & mask for path in paths]
+        for index in divisors:
+            words[index : index + 1] = in_order(fast_divmod(words[index], bits))
+        return array("I" if bits == 32 else "Q", words)
+
+    return pack
 
 
 def fast_divmod(divisor: int, bits: int) -> dict[str, int]:

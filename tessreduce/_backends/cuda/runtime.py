@@ -3,7 +3,7 @@
 import struct
 import threading
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from operator import itemgetter
@@ -86,22 +86,23 @@ class Device:
         finally:
             checked(driver.cuCtxPopCurrent())
 
-    def load(self, launch: Launch, names: Sequence[str]) -> Loaded:
+    def load(self, launch: Launch, names: Sequence[str], address: Callable[[Any], int]) -> Loaded:
         """A kernel takes two structs: its `Arrays`, filled in on each call, and its `Params`."""
         function, kernel = self._kernel(launch.variant)
-        params, arrays = launch.packed_params(), [*map(names.index, launch.packed_arrays())]
-        pick_arrays, write = itemgetter(*arrays), struct.Struct(f"{1 + len(arrays)}Q").pack_into
+        params, pointees = launch.packed_params(), launch.packed_arrays()
+        pick_arrays = itemgetter(*[names.index(name) for name in pointees if name])
+        write = _writer("Q" + "".join(["Q" if name else "8x" for name in pointees]))
         settings = launch.grid, launch.threads, launch.shared_bytes, self._attributes(launch)
         latest: tuple[Any, Any] = None, None
 
-        def run(addresses: Sequence[int], stream: int) -> None:
+        def run(arrays: Sequence[Any], stream: int) -> None:
             nonlocal latest
             configured_for, config = latest  # Replaced and never changed, since threads share it.
             if stream != configured_for:
                 config = _launch_config(*settings, stream)
                 latest = stream, config
             buffer, pointers = _THREAD.arguments
-            write(buffer, 8, params.buffer_info()[0], *pick_arrays(addresses))
+            write(buffer, 8, params.buffer_info()[0], *map(address, pick_arrays(arrays)))
             if cuLaunchKernelEx(config, function, pointers, 0)[0]:
                 self.bind_context()  # The thread may have none yet, or one of another library's.
                 checked(cuLaunchKernelEx(config, kernel, pointers, 0))
@@ -127,6 +128,11 @@ class Device:
 
 
 get_device = cache(Device)
+
+
+@cache
+def _writer(layout: str) -> Callable[..., None]:
+    return struct.Struct(layout).pack_into
 
 
 @cache

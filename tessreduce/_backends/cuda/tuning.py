@@ -72,7 +72,7 @@ def launches(problem: KernelProblem, gpu: Gpu, scratch_bytes: int) -> tuple[Laun
     aligns = is_narrow and not problem.number and _halfway(problem, kind)[0] > problem.inner.period
     depth = most_terms(loop.window.axes)
     is_shallow = depth < LEAST_DEPTH or depth * loop.window.vectors * len(problem.big) < LEAST_LOADS
-    if is_shallow and kind is not Kind.ROW:
+    if (is_shallow or loop.window.vectors == 1) and kind is not Kind.ROW:
         loop = tile_loop(problem, _window(problem, Kind.ROW))
     if not aligns and (config := _in_one_launch(loop, gpu, size)):
         lanes, split = config

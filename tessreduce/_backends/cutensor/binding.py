@@ -11,7 +11,7 @@ from nvmath.bindings import cutensor as lib
 
 from ..._core.dtypes import DType
 from ..._core.errors import Declined
-from ..._core.program import Program, Runner
+from ..._core.program import Array, Program, Runner
 from ..cuda.replay import Loaded, array_names, runner
 from ..cuda.runtime import Device, checked, get_device
 from ..memory import CudaMemory
@@ -89,32 +89,37 @@ def load(program: Program, memory: CudaMemory) -> Runner:
     program = program._replace(scratch={**program.scratch, "workspace": workspace_bytes})
     names = array_names(program)
     loaded = [
-        _load_memset(step, names) if isinstance(step, Memset) else _load(step, plans[step], names)
+        _load_memset(step, names, memory)
+        if isinstance(step, Memset)
+        else _load(step, plans[step], names, memory)
         for step in program.steps
     ]
-    return runner(program, [lambda addresses, stream: device.bind_context(), *loaded], memory)
+    return runner(program, [lambda arrays, stream: device.bind_context(), *loaded], memory)
 
 
-def _load(step: Reduction, plan: Plan, names: Sequence[str]) -> Loaded:
+def _load(step: Reduction, plan: Plan, names: Sequence[str], memory: CudaMemory) -> Loaded:
     source, target, workspace = map(
         names.index, (step.source.array, step.target.array, "workspace")
     )
     size, zero = step.dtype.size, plan.scalars.ctypes.data
     alpha, beta = zero + size, zero + size * step.adds
 
-    def reduce(addresses: Sequence[int], stream: int) -> None:
-        a = addresses[source] + step.source.start * size
-        c = addresses[target] + step.target.start * size
-        room = addresses[workspace] if plan.workspace_bytes else 0, plan.workspace_bytes
+    def reduce(arrays: Sequence[Array], stream: int) -> None:
+        a = memory.address(arrays[source]) + step.source.start * size
+        c = memory.address(arrays[target]) + step.target.start * size
+        room = (
+            memory.address(arrays[workspace]) if plan.workspace_bytes else 0,
+            plan.workspace_bytes,
+        )
         lib.reduce(plan.handle, plan.plan, alpha, a, beta, c, c, *room, stream)
 
     return reduce
 
 
-def _load_memset(step: Memset, names: Sequence[str]) -> Loaded:
+def _load_memset(step: Memset, names: Sequence[str], memory: CudaMemory) -> Loaded:
     array = names.index(step.array)
-    return lambda addresses, stream: checked(
-        driver.cuMemsetD8Async(addresses[array], 0, step.nbytes, stream)
+    return lambda arrays, stream: checked(
+        driver.cuMemsetD8Async(memory.address(arrays[array]), 0, step.nbytes, stream)
     )
 
 

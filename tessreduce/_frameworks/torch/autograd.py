@@ -47,10 +47,12 @@ def gradients(
     return [each and gradient(*each, placed) for each, placed in zip(calls, placements)]
 
 
-def save_operands(ctx: Any, a: Tensor | None, b: Tensor | None) -> None:
+def save_operands(ctx: Any, a: Tensor | None, b: Tensor | None) -> tuple[Any, Any]:
     """Each factor of a product is needed only for the other's gradient."""
     for_a, for_b, _ = ctx.needs_input_grad
-    ctx.save_for_backward(a if for_b else None, b if for_a else None)
+    saved = a if for_b else None, b if for_a else None
+    ctx.save_for_backward(*saved)
+    return saved
 
 
 class Differentiable(torch.autograd.Function):

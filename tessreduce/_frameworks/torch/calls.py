@@ -20,7 +20,7 @@ from .tensors import (
     is_recorded,
     is_sharded,
     is_transformed,
-    plain_signatures,
+    plain_signature,
     traced_signature,
 )
 
@@ -28,12 +28,15 @@ from .tensors import (
 class Torch(Tensors):
     def call(self, function: Function, arrays: Sequence[Any], options: Sequence[Any]) -> Any:
         a, b, out = arrays
-        if out is None and (signatures := plain_signatures(arrays)):
-            entry = self.cached_entry(function, function.parse(*options), *signatures)
-            if not (compat.any_requires_grad(a, b) and torch.is_grad_enabled()):
-                return entry.run(a, b, None)
-            if not entry.needs_casts:
-                return record(a, b, entry)
+        if out is None and compat.is_eager():
+            of_a, of_b = plain_signature(a), plain_signature(b)
+            if of_a is not False and of_b is not False:
+                entry = self.cached_entry(function, function.parse(*options), of_a, of_b, None)
+                learns = (of_a and a.requires_grad) or (of_b and b.requires_grad)
+                if not (learns and torch.is_grad_enabled()):
+                    return entry.run(a, b, None)
+                if not entry.needs_casts:
+                    return record(a, b, entry)
         if is_dynamo_compiling():
             from .compiled import tessreduce_call
 

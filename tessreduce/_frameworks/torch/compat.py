@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import _compile
 from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
 
 _C: Any = torch._C
 
-any_requires_grad: Callable[..., bool] = _C._any_requires_grad
 is_alias_of: Callable[[torch.Tensor, torch.Tensor], bool] = _C._is_alias_of
 is_jit_tracing: Callable[[], bool] = _C._is_tracing
 is_functorch_active: Callable[[], bool] = _C._are_functorch_transforms_active
@@ -27,15 +27,14 @@ current_stream: Any = getattr(_C, "_cuda_getCurrentRawStream", None)
 
 
 def is_traced() -> bool:
-    return _count_dispatch_modes() > 0 or is_jit_tracing()
+    return is_dynamo_compiling() or _count_dispatch_modes() > 0 or is_jit_tracing()
 
 
-def is_traced_or_transformed() -> bool:
-    """In one function, since every call asks."""
-    in_forward_mode = forward_ad._current_level >= 0
-    return (
-        in_forward_mode or _count_dispatch_modes() > 0 or is_jit_tracing() or is_functorch_active()
-    )
+def is_eager() -> bool:
+    """Whether nothing traces or transforms a call. Every call asks, so this is one function."""
+    if is_dynamo_compiling() or forward_ad._current_level >= 0:
+        return False
+    return not (_count_dispatch_modes() or is_jit_tracing() or is_functorch_active())
 
 
 def is_forward_mode_active() -> bool:

@@ -1,6 +1,7 @@
 """Autograd for tensors in plain memory: both passes replay programs that a call's entry holds."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
@@ -12,7 +13,7 @@ from ..base import Entry
 from . import autograd, compat
 from .gradients import GradientCall, fused, gradient_calls
 from .operators import Request
-from .tensors import plain_signatures
+from .tensors import plain_signature
 
 _MOST_BACKWARD_PASSES = 8
 """For one entry. Each layout of the incoming gradient takes one, and a layer seldom sees two."""
@@ -23,51 +24,58 @@ class Tessreduce(torch.autograd.Function):
     def forward(ctx: Any, a: Tensor | None, b: Tensor | None, entry: Entry) -> Any:
         ctx.entry = entry
         ctx.set_materialize_grads(False)
-        if entry.is_product:
-            autograd.save_operands(ctx, a, b)
-        return entry.run(a, b, None)
+        saved_a, saved_b = autograd.save_operands(ctx, a, b) if entry.is_product else (None, None)
+        result = entry.run(a, b, None)
+        if not entry.gradients:  # The incoming gradient nearly always has the result's layout.
+            _backward_pass(entry, ctx.needs_input_grad, saved_a, saved_b, result)
+        return result
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None) -> Any:
         if grad is None:
             return None, None, None
-        entry, needed = ctx.entry, ctx.needs_input_grad
+        entry = ctx.entry
         a, b = ctx.saved_tensors if entry.is_product else (None, None)
-        # The saved tensors count too: hooks may hand them back in another layout.
-        signatures = plain_signatures((a, b, grad))
-        if signatures is None or torch.is_grad_enabled():
-            return *autograd.gradients(_gradient_calls(entry, needed), a, b, grad), None
-        key = needed, *signatures
-        if (replay := entry.gradients.get(key)) is None:
-            if len(entry.gradients) >= _MOST_BACKWARD_PASSES:
-                entry.gradients.clear()
-            replay = entry.gradients[key] = _lower(_gradient_calls(entry, needed), a, b, grad)
-        return *replay(a, b, grad), None
+        return *_backward_pass(entry, ctx.needs_input_grad, a, b, grad)(a, b, grad), None
 
 
 record = compat.direct_apply(Tessreduce)
 
 
-def _gradient_calls(entry: Entry, needed: Sequence[bool]) -> list[GradientCall | None]:
-    return gradient_calls(Request.of(entry.problem), entry.layouts, needed)
+def _backward_pass(entry: Entry, needed: Sequence[bool], a: Any, b: Any, grad: Tensor) -> Runner:
+    """It takes the saved operands and the incoming gradient, and gives the operands' gradients."""
+    key = None
+    if compat.is_eager() and not torch.is_grad_enabled():
+        # The saved tensors count too: hooks may hand them back in another layout.
+        key = plain_signature(a), plain_signature(b), plain_signature(grad), needed
+        if replay := entry.gradients.get(key):
+            return replay
+    calls = gradient_calls(Request.of(entry.problem), entry.layouts, needed)
+    if key is None or False in key:
+        return partial(autograd.gradients, calls)
+    if len(entry.gradients) >= _MOST_BACKWARD_PASSES:
+        entry.gradients.clear()
+    replay = entry.gradients[key] = _lower(calls, (a, b, grad))
+    return replay
 
 
-def _lower(calls: Sequence[GradientCall | None], a: Any, b: Any, grad: Tensor) -> Runner:
+def _lower(calls: Sequence[GradientCall | None], tensors: tuple[Any, Any, Tensor]) -> Runner:
     """`autograd.gradients` for tensors with these signatures, with every choice made."""
+    a, b, grad = tensors
     if both := fused(calls, a, b, grad):
-        entry = both.entry(grad, a, b)
-        return lambda a, b, grad: entry.run(grad, a, b, None)
+        run = both.entry(grad, a, b).lower()
+        return lambda a, b, grad: run(grad, a, b, None)
     if grad.is_complex():  # Conjugating an operand makes a copy, with a signature of its own.
-        return lambda a, b, grad: autograd.gradients(calls, a, b, grad)
-    for_a, for_b = (_lower_one(call, (a, b, grad)) for call in calls)
+        return partial(autograd.gradients, calls)
+    for_a, for_b = (_lower_one(call, tensors) for call in calls)
     return lambda *tensors: (for_a(tensors), for_b(tensors))
 
 
-def _lower_one(call: GradientCall | None, tensors: Sequence[Any]) -> Callable[[Any], Any]:
+def _lower_one(call: GradientCall | None, tensors: Sequence[Any]) -> Runner:
     if call is None:
         return lambda tensors: None
     if call.request is None:
         return itemgetter(2)
     first, second = call.operands
-    entry = call.request.entry(tensors[first], tensors[second])
-    return lambda tensors: entry.run(tensors[first], tensors[second], None)
+    run = call.request.entry(tensors[first], tensors[second]).lower()
+    return lambda tensors: run(tensors[first], tensors[second], None)

@@ -1,14 +1,13 @@
 """Tensors as plain memory, and the questions that tell them from fake, wrapped or sharded ones."""
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
 
 from ..._backends.memory import CudaMemory
 from ..._core.arguments import as_dtype
@@ -20,38 +19,27 @@ from . import compat
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
-def plain_signatures(tensors: Iterable[Any]) -> list[Signature | None] | None:
-    """Each one's, if a backend may read them all as they are, with nothing watching but autograd.
+def plain_signature(t: Any) -> Signature | Literal[False] | None:
+    """None for an absent tensor, and False unless a backend may read it as it is.
 
-    This is most of a repeated call's time, so it repeats `is_memory` and `Tensors.signature`.
+    Every call takes these, so it does the work of `is_memory` and `Tensors.signature` at once.
     """
-    if is_dynamo_compiling() or compat.is_traced_or_transformed():
+    if t is None:
         return None
-    signatures: list[Signature | None] = []
     try:
-        for t in tensors:
-            if t is None:
-                signatures.append(None)
-                continue
-            address = type(t) in _PLAIN_TYPES and not t.is_meta and t.data_ptr()
-            if not address or t.is_neg() or t.is_conj():
-                return None
-            signatures.append((t.shape, t.stride(), t.dtype, t.device, address % VECTOR_BYTES))
+        address = type(t) in _PLAIN_TYPES and not t.is_meta and t.data_ptr()
+        if not address or t.is_neg() or t.is_conj():
+            return False
+        return t.shape, t.stride(), t.dtype, t.device, address % VECTOR_BYTES
     except RuntimeError:  # A sparse tensor has no address, and a nested one no shape.
-        return None
-    return signatures
+        return False
 
 
 def is_memory(tensor: Tensor | None) -> bool:
     """Whether a backend may read `tensor` unseen by the dispatcher. True of an absent one."""
     if tensor is None:
         return True
-    if (
-        is_dynamo_compiling()
-        or compat.is_traced()
-        or type(tensor) not in _PLAIN_TYPES
-        or tensor.is_meta
-    ):
+    if compat.is_traced() or type(tensor) not in _PLAIN_TYPES or tensor.is_meta:
         return False
     try:  # Autograd's lazy zeros have a null address. Sparse and transformed tensors have none.
         return tensor.data_ptr() != 0
@@ -70,7 +58,7 @@ def is_transformed() -> bool:
 
 
 def is_recorded(*tensors: Tensor | None) -> bool:
-    return compat.any_requires_grad(*tensors) and torch.is_grad_enabled()
+    return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
 
 
 def traced_signature(name: str, tensor: Tensor | None) -> Signature | None:

@@ -77,7 +77,7 @@ def launch(problem: Expand, gpu: Gpu) -> Launch:
         Variant("expand", bits, tuple(constants.items())),
         grid=(ceil_div(min(slab, size), width * _THREADS), 1),
         threads=_THREADS,
-        arrays={"src": "src", "out": "out", "x": "x"},
+        arrays={"src": "src", "out": "out", "x": "x" if problem.x else None},
         params=Struct(
             index_map=index_map_struct(padded),
             strides=[axis.strides for axis in padded],

@@ -33,6 +33,8 @@ class KernelProblem(NamedTuple):
     """The terms, then the weight and `grad_x`, if there are any."""
     out: Operand
     sum: DType
+    width: int
+    """The elements of a full vector."""
     accumulate: bool = False
     src: DType | None = None
     src_axes: Axes = ()
@@ -55,17 +57,13 @@ class KernelProblem(NamedTuple):
                 axes, big, out = _ascending(axes, big, out)
             axes = simplify(axes, len(big))
         src_axes = simplify(axes_of(index_map, src, grad_x)) if src and grad_x else ()
-        dtypes = problem.accumulator, src.dtype if src else None
-        return cls(axes, big, out, dtypes[0], problem.accumulate, dtypes[1], src_axes)
+        wide = problem.accumulator
+        width = _width(problem.grad.dtype, wide)
+        return cls(axes, big, out, wide, width, problem.accumulate, src and src.dtype, src_axes)
 
     @property
     def inner(self) -> Axis:
         return self.axes[0]
-
-    @property
-    def width(self) -> int:
-        """The elements of a full vector."""
-        return min(VECTOR_BYTES // self.big[0].dtype.size, _MOST_SUM_BYTES // self.sum.size)
 
     @property
     def is_long(self) -> bool:
@@ -91,13 +89,13 @@ class KernelProblem(NamedTuple):
         extents = [axis.extent for axis in self.axes if axis.strides[array]]
         return self.big[array].dtype.size * math.prod(extents)
 
-    def arrays(self) -> dict[str, str]:
+    def arrays(self) -> dict[str, str | None]:
         """The program's names for what the kernel's `Arrays` point to."""
-        present = ("weight", "grad_x", "src")[: len(self.big) - 1 + bool(self.src)]
         return {
             "grad": f"partials{self.number}" if self.number else "grad",
             "out": f"partials{self.number + 1}" if self.writes_partials else "out",
-            **{name: name if name in present else "null" for name in ("weight", "grad_x", "src")},
+            "weight": "weight" if len(self.big) > 1 else None,
+            **{name: name if self.src else None for name in ("src", "grad_x")},
         }
 
     def first_pass(self, periods: Sequence[int]) -> Self:
@@ -114,8 +112,12 @@ class KernelProblem(NamedTuple):
         wide = self.sum
         if self.is_long:
             wide = {"float": FLOAT64, "complex": COMPLEX128}.get(wide.kind, wide)
-        terms = (Operand(self.sum),)
-        return KernelProblem(axes, terms, self.out, wide, self.accumulate, number=self.number + 1)
+        terms, width, number = (Operand(self.sum),), _width(self.sum, wide), self.number + 1
+        return KernelProblem(axes, terms, self.out, wide, width, self.accumulate, number=number)
+
+
+def _width(terms: DType, sums: DType) -> int:
+    return min(VECTOR_BYTES // terms.size, _MOST_SUM_BYTES // sums.size)
 
 
 def _without_terms(axes: Axes) -> Axes:

@@ -2,7 +2,7 @@
 
 import math
 from enum import Enum
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from ...._core.axes import Axes, Axis, small_size, unit_axis
 from ...._core.layout import ceil_div, round_up
@@ -20,29 +20,19 @@ class Kind(Enum):
     RUNS = "all of a short inner axis, at several positions of the next one, which continues it"
 
 
-class Window(NamedTuple):
+class Window:
     """`runs` runs of the inner axis, side by side along `across`, each summed as `run` is."""
 
-    kernel: Literal["rows", "columns"]
-    axes: Axes
-    """The problem's, as the kernel is given them."""
-    width: int
-    run: Axis
-    runs: int
-    across: Axis
-
-    @property
-    def vectors(self) -> int:
-        return ceil_div(self.runs * self.run.extent, self.width)
-
-    @property
-    def outputs(self) -> int:
-        return self.runs * self.run.period
-
-    @property
-    def number(self) -> int:
+    def __init__(
+        self, kernel: str, axes: Axes, width: int, run: Axis, runs: int, across: Axis
+    ) -> None:
+        self.kernel, self.width, self.run, self.runs, self.across = kernel, width, run, runs, across
+        self.axes = axes
+        """The problem's, as the kernel is given them."""
+        self.vectors = ceil_div(runs * run.extent, width)
+        self.outputs = runs * run.period
+        self.number = ceil_div(across.period, runs) * small_size(axes[1:])
         """How many such windows cover the result."""
-        return ceil_div(self.across.period, self.runs) * small_size(self.axes[1:])
 
 
 class TileLoop(NamedTuple):
