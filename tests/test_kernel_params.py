@@ -8,7 +8,6 @@ from support.variants import ROLES, specimens
 from tessreduce._backends.cuda import params
 from tessreduce._backends.cuda.kernels import source_files
 from tessreduce._backends.cuda.launch import _packer
-from tessreduce._backends.cuda.replay import array_names
 
 KERNELS = ("rows", "columns", "direct", "expand")
 every_kernel = pytest.mark.parametrize("kernel", KERNELS)
@@ -91,13 +90,14 @@ def test_the_compiler_finds_each_value_under_its_name(kernel, swapped, edit_sour
 @pytest.mark.parametrize("role", ROLES)
 def test_every_launch_gives_exactly_what_its_kernel_declares(role):
     for program in specimens(role, "bfloat16").values():
+        names = *program.problem.operands, *program.problem.results, *program.scratch
         for launch in program.steps:
             kernel, _, constants = launch.variant
             given = {path for path, _ in leaves_given(launch.params)}
             assert given == {leaf.path for leaf in params.leaves(kernel, dict(constants))}
             pointers = params.declarations(kernel)["Arrays"]
             assert set(launch.arrays) == {field.name for field in pointers}
-            assert set(launch.arrays.values()) <= {None, *array_names(program)}
+            assert set(launch.arrays.values()) <= {None, *names}
 
 
 def test_a_field_that_python_does_not_give_is_an_error(edit_source):

@@ -22,7 +22,7 @@ class IndexMap(NamedTuple):
     def of(cls, extents: Shape, src_shape: Shape, offsets: Shape) -> Self:
         """`src_shape` and `offsets` line up with the last of `extents`."""
         periods = pad_rank(src_shape, len(extents))
-        pairs = zip(pad_rank(offsets, len(extents), fill=0), periods, strict=True)
+        pairs = zip(pad_rank(offsets, len(extents), fill=0), periods)
         # A plain 0 stays one, even against a period that a compiler keeps symbolic.
         shifts = [0 if _is_zero(shift) or not period else shift % period for shift, period in pairs]
         return cls(extents, periods, tuple(shifts), src_shape)

@@ -20,7 +20,7 @@ from ..memory import CudaMemory
 from . import tuning
 from .kernels import expand
 from .kernels.problem import KernelProblem
-from .replay import array_names, runner
+from .replay import runner
 
 if TYPE_CHECKING:
     from .runtime import Device
@@ -43,9 +43,8 @@ def probe(program: Program) -> None:
 
 
 def load(program: Program, memory: CudaMemory) -> Runner:
-    device, names = _device(program.problem.out.device_index), array_names(program)
-    steps = [device.load(launch, names, memory.address) for launch in program.steps]
-    return runner(program, steps, memory)
+    device = _device(program.problem.out.device_index)
+    return runner(program, [*map(device.load, program.steps)], memory)
 
 
 def describe_gpu(index: int) -> Gpu:

@@ -72,8 +72,9 @@ class Launch(NamedTuple):
     is_dependent: bool = False
     """Whether it may start before the last launch has ended: a programmatic dependent launch."""
 
-    def packed_arrays(self) -> list[str | None]:
-        return [self.arrays[field.name] for field in declarations(self.variant.kernel)["Arrays"]]
+    def packed_arrays(self) -> tuple[str | None, ...]:
+        fields = declarations(self.variant.kernel)["Arrays"]
+        return tuple([self.arrays[field.name] for field in fields])
 
     def packed_params(self) -> "array[int]":
         return _packer(self.variant)(self.params)

@@ -8,8 +8,8 @@ that this file failed to read is one when the kernel compiles.
 import re
 from array import array
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache, reduce
-from operator import getitem, itemgetter
+from functools import cache, lru_cache
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from .kernels import source_files
@@ -66,21 +66,21 @@ def leaves(kernel: str, constants: Mapping[str, Any], kind: str = "Params") -> I
 
 
 def packer(kernel: str, constants: Mapping[str, Any], bits: int) -> Callable[[Any], "array[int]"]:
-    """Turns a `Struct` into the bytes of the kernel's `Params`."""
-    paths, is_divisor = zip(*leaves(kernel, constants))
-    divisors = [index for index, divides in enumerate(is_divisor) if divides][::-1]
+    """Turns a `Struct` into the bytes of the kernel's `Params`.
+
+    It is compiled to one expression. A loop over the leaves would be a tenth of a new shape's time.
+    """
     in_order = itemgetter(*[field.name for field in declarations(kernel)["FastDivmod"]])
-    mask = (1 << bits) - 1
-
-    def pack(params: Any) -> "array[int]":
-        words = [reduce(getitem, path, params) & mask for path in paths]
-        for index in divisors:
-            words[index : index + 1] = in_order(fast_divmod(words[index], bits))
-        return array("I" if bits == 32 else "Q", words)
-
-    return pack
+    words = []
+    for path, is_divisor in leaves(kernel, constants):
+        value = "params" + "".join(f"[{key!r}]" for key in path)
+        words.append(f"*divisor({value})" if is_divisor else f"{value} & {2**bits - 1}")
+    names = {"array": array, "divisor": lambda value: in_order(fast_divmod(value, bits))}
+    code = "I" if bits == 32 else "Q"
+    return eval(f"lambda params: array({code!r}, [{', '.join(words)}])", names)  # type: ignore[no-any-return]
 
 
+@lru_cache(256)
 def fast_divmod(divisor: int, bits: int) -> dict[str, int]:
     """Exact for numerators below `2 ** (bits - 1)`. A kernel never divides by a divisor of 0."""
     divisor = divisor or 1

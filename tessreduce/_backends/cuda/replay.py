@@ -1,51 +1,57 @@
 """Runs a loaded program on CUDA arrays: allocates its results and scratch, and launches."""
 
 from collections.abc import Callable, Sequence
-from operator import itemgetter
-from typing import Any, TypeAlias
+from functools import cache
+from typing import Any, NamedTuple
 
-from ..._core.program import Array, Program, Runner
+from ..._core.program import Program, Runner
 from ..memory import CudaMemory
 
-Loaded: TypeAlias = Callable[[Sequence[Array], int], None]
-"""A step that is ready to run. It takes the arrays of `array_names`, and a stream."""
+_RUNNER = """
+def bind(memory, layout, device, allocate, launch):
+    address, current_device = memory.address, memory.current_device
+    current_stream = memory.current_stream
 
-
-def array_names(program: Program) -> list[str]:
-    """A runner's arguments, then what it always allocates."""
-    others = [name for name in program.problem.results if name != "out"]
-    return [*program.problem.operands, "out", *others, *program.scratch]
-
-
-def runner(program: Program, steps: Sequence[Loaded], memory: CudaMemory) -> Runner:
-    results, layout = program.problem.results, program.problem.out
-    device = layout.device_index
-    allocate_out = memory.allocator(layout)
-    allocators = [memory.allocator(each) for name, each in results.items() if name != "out"]
-    allocators += [memory.scratch_allocator(nbytes, device) for nbytes in program.scratch.values()]
-    pick_results = itemgetter(*map(array_names(program).index, results))
-    current_device, current_stream = memory.current_device, memory.current_stream
-
-    def run(*given: Array) -> Any:
+    def run({operands}, out):
         if current_device() != device:
             with memory.on_device(layout):
-                return run(*given)
-        arrays = [*given]
-        if arrays[-1] is None:
-            arrays[-1] = allocate_out()
-        for allocate in allocators:
-            arrays.append(allocate())
+                return run({operands}, out)
+        if out is None:
+            out = allocate[0]()
         stream = current_stream(device)
-        for step in steps:
-            step(arrays, stream)
-        return pick_results(arrays)
+        {body}
+        return {results}
 
-    def run_one_step(a: Array, b: Array, out: Array) -> Array:
-        """What `run` comes to for most programs, and a twentieth faster."""
-        if out is not None or current_device() != device:
-            return run(a, b, out)
-        out = allocate_out()
-        steps[0]((a, b, out), current_stream(device))
-        return out
+    return run
+"""
+"""Straight-line code for each pattern of steps. Loops over them would make a call a tenth slower."""
 
-    return run_one_step if len(steps) == 1 and not allocators else run
+
+class LoadedStep(NamedTuple):
+    launch: Callable[..., object]
+    """Takes a stream, then the address of each of `arrays`."""
+    arrays: tuple[str | None, ...]
+    """By the program's names. None stands for a null pointer."""
+
+
+def runner(program: Program, steps: Sequence[LoadedStep], memory: CudaMemory) -> Runner:
+    problem, device = program.problem, program.problem.out.device_index
+    results = problem.results
+    allocate = {name: memory.allocator(results[name]) for name in reversed(results)}  # "out" first
+    for name, nbytes in program.scratch.items():
+        allocate[name] = memory.scratch_allocator(nbytes, device)
+    bind = _compile(problem.operands, (*results,), (*allocate,), *[step.arrays for step in steps])
+    launches = [step.launch for step in steps]
+    run: Runner = bind(memory, problem.out, device, [*allocate.values()], launches)
+    return run
+
+
+@cache
+def _compile(operands: Any, results: Any, allocated: Any, *steps: Any) -> Any:
+    body = [f"{name} = allocate[{index}]()" for index, name in enumerate(allocated) if index]
+    for index, arrays in enumerate(steps):
+        addresses = [f"address({name})" if name else "0" for name in arrays]
+        body.append(f"launch[{index}]({', '.join(['stream', *addresses])})")
+    lists = {"operands": ", ".join(operands), "results": ", ".join(results)}
+    exec(_RUNNER.format(body="\n        ".join(body), **lists), names := dict[str, Any]())
+    return names["bind"]

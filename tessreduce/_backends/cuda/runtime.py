@@ -3,10 +3,9 @@
 import struct
 import threading
 from array import array
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from operator import itemgetter
 from typing import Any
 
 from cuda.bindings import driver
@@ -15,7 +14,7 @@ from cuda.bindings.driver import cuLaunchKernelEx
 from ..._core.program import H200, Gpu
 from . import compiler
 from .launch import Launch, Variant
-from .replay import Loaded
+from .replay import LoadedStep
 
 _LEAST_MULTIPROCESSORS_FOR_CLUSTERS = 64
 """A cluster must fit one group of them, and the groups of a small GPU may hold fewer than 8."""
@@ -86,28 +85,27 @@ class Device:
         finally:
             checked(driver.cuCtxPopCurrent())
 
-    def load(self, launch: Launch, names: Sequence[str], address: Callable[[Any], int]) -> Loaded:
+    def load(self, launch: Launch) -> LoadedStep:
         """A kernel takes two structs: its `Arrays`, filled in on each call, and its `Params`."""
         function, kernel = self._kernel(launch.variant)
-        params, pointees = launch.packed_params(), launch.packed_arrays()
-        pick_arrays = itemgetter(*[names.index(name) for name in pointees if name])
-        write = _writer("Q" + "".join(["Q" if name else "8x" for name in pointees]))
+        params, arrays = launch.packed_params(), launch.packed_arrays()
+        write = _writer(1 + len(arrays))
         settings = launch.grid, launch.threads, launch.shared_bytes, self._attributes(launch)
-        latest: tuple[Any, Any] = None, None
+        latest: tuple[Any, ...] = None, None, None
 
-        def run(arrays: Sequence[Any], stream: int) -> None:
+        def run(stream: int, *addresses: int) -> None:
             nonlocal latest
-            configured_for, config = latest  # Replaced and never changed, since threads share it.
-            if stream != configured_for:
-                config = _launch_config(*settings, stream)
-                latest = stream, config
+            known_stream, config, params_address = latest  # Threads share it: it is only replaced.
+            if stream != known_stream:
+                config, params_address = _launch_config(*settings, stream), params.buffer_info()[0]
+                latest = stream, config, params_address
             buffer, pointers = _THREAD.arguments
-            write(buffer, 8, params.buffer_info()[0], *map(address, pick_arrays(arrays)))
+            write(buffer, 8, params_address, *addresses)
             if cuLaunchKernelEx(config, function, pointers, 0)[0]:
                 self.bind_context()  # The thread may have none yet, or one of another library's.
                 checked(cuLaunchKernelEx(config, kernel, pointers, 0))
 
-        return run
+        return LoadedStep(run, arrays)
 
     def _kernel(self, variant: Variant) -> tuple[Any, Any]:
         """Its handle in the primary context, and one for any context, which takes 0.4 us longer."""
@@ -131,8 +129,8 @@ get_device = cache(Device)
 
 
 @cache
-def _writer(layout: str) -> Callable[..., None]:
-    return struct.Struct(layout).pack_into
+def _writer(pointers: int) -> Callable[..., None]:
+    return struct.Struct(f"{pointers}Q").pack_into
 
 
 @cache

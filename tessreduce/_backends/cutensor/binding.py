@@ -11,8 +11,8 @@ from nvmath.bindings import cutensor as lib
 
 from ..._core.dtypes import DType
 from ..._core.errors import Declined
-from ..._core.program import Array, Program, Runner
-from ..cuda.replay import Loaded, array_names, runner
+from ..._core.program import Program, Runner
+from ..cuda.replay import LoadedStep, runner
 from ..cuda.runtime import Device, checked, get_device
 from ..memory import CudaMemory
 from .reductions import Mode, Reduction
@@ -87,40 +87,31 @@ def load(program: Program, memory: CudaMemory) -> Runner:
     device, plans = get_device(program.problem.out.device_index), plan_all(program)
     workspace_bytes = max(plan.workspace_bytes for plan in plans.values())
     program = program._replace(scratch={**program.scratch, "workspace": workspace_bytes})
-    names = array_names(program)
-    loaded = [
-        _load_memset(step, names, memory)
-        if isinstance(step, Memset)
-        else _load(step, plans[step], names, memory)
-        for step in program.steps
+    steps = [
+        _load(step, plans[step]) if step in plans else _load_memset(step) for step in program.steps
     ]
-    return runner(program, [lambda arrays, stream: device.bind_context(), *loaded], memory)
+    return runner(program, [LoadedStep(lambda stream: device.bind_context(), ()), *steps], memory)
 
 
-def _load(step: Reduction, plan: Plan, names: Sequence[str], memory: CudaMemory) -> Loaded:
-    source, target, workspace = map(
-        names.index, (step.source.array, step.target.array, "workspace")
-    )
+def _load(step: Reduction, plan: Plan) -> LoadedStep:
     size, zero = step.dtype.size, plan.scalars.ctypes.data
     alpha, beta = zero + size, zero + size * step.adds
 
-    def reduce(arrays: Sequence[Array], stream: int) -> None:
-        a = memory.address(arrays[source]) + step.source.start * size
-        c = memory.address(arrays[target]) + step.target.start * size
-        room = (
-            memory.address(arrays[workspace]) if plan.workspace_bytes else 0,
-            plan.workspace_bytes,
+    def reduce(stream: int, source: int, target: int, workspace: int) -> None:
+        a, c = source + step.source.start * size, target + step.target.start * size
+        lib.reduce(
+            plan.handle, plan.plan, alpha, a, beta, c, c, workspace, plan.workspace_bytes, stream
         )
-        lib.reduce(plan.handle, plan.plan, alpha, a, beta, c, c, *room, stream)
 
-    return reduce
+    workspace = "workspace" if plan.workspace_bytes else None
+    return LoadedStep(reduce, (step.source.array, step.target.array, workspace))
 
 
-def _load_memset(step: Memset, names: Sequence[str], memory: CudaMemory) -> Loaded:
-    array = names.index(step.array)
-    return lambda arrays, stream: checked(
-        driver.cuMemsetD8Async(memory.address(arrays[array]), 0, step.nbytes, stream)
-    )
+def _load_memset(step: Memset) -> LoadedStep:
+    def clear(stream: int, address: int) -> None:
+        checked(driver.cuMemsetD8Async(address, 0, step.nbytes, stream))
+
+    return LoadedStep(clear, (step.array,))
 
 
 @cache
