@@ -4,25 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from string import ascii_letters
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any
 
 from ._backends import choose
 from ._core.checks import BACKWARD
 from ._core.layout import Layout
 from ._core.problem import Reduce
-from ._core.program import Gpu, Step
+from ._core.program import Gpu
 from ._core.spec import ArraySpec, layout_of_spec
 from ._frameworks import framework_of, numpy
 from ._frameworks.base import Framework
-
-
-class _Mode(NamedTuple):
-    """An index of the einsum: the tiles of an axis, which are summed, or its period."""
-
-    letter: str
-    extent: int
-    stride: int
-    role: str
 
 
 @dataclass(frozen=True, repr=False)
@@ -39,7 +30,7 @@ class Plan:
     _reasons: tuple[tuple[str, str], ...]
     _problem: Reduce
     _gpu: Gpu
-    _steps: tuple[Step, ...] = field(compare=False)
+    _steps: tuple[Any, ...] = field(compare=False)
 
     @property
     def reasons(self) -> Mapping[str, str]:
@@ -49,9 +40,8 @@ class Plan:
     @property
     def einsum(self) -> str:
         """The sum over merged modes, in the order of `grad`'s memory."""
-        modes = self._modes()
-        kept = [mode for mode in modes if mode.role.startswith("kept")]
-        return "->".join("".join(mode.letter for mode in each) for each in (modes, kept))
+        kept = [letter for letter, _, _, role in self._modes() if role.startswith("kept")]
+        return "".join(mode[0] for mode in self._modes()) + "->" + "".join(kept)
 
     def __repr__(self) -> str:
         return f"<Plan {self.einsum} on {self.backend}>"
@@ -59,7 +49,6 @@ class Plan:
     def __str__(self) -> str:
         grad, out = self._problem.grad, self._problem.out
         where = self._gpu.name if grad.on_cuda else grad.device
-        modes = [(m.letter, f"{m.extent:,}", f"{m.stride:,}", m.role) for m in self._modes()]
         summaries = [step.summary() for step in self._steps]
         steps = [(s.method, f"{s.bytes_moved:,}", s.detail) for s in summaries]
         return "\n".join(
@@ -68,13 +57,13 @@ class Plan:
                 f"einsum   {self.einsum}",
                 f"backend  {self.backend}",
                 *(f"  not {name}: {reason}" for name, reason in self._reasons),
-                *_table(("mode", "extent", "stride", "role"), modes),
+                *_table(("mode", "extent", "stride", "role"), self._modes()),
                 *_table(("step", "bytes moved", "how"), steps),
             ]
         )
 
-    def _modes(self) -> list[_Mode]:
-        """Outermost first."""
+    def _modes(self) -> list[tuple[str, str, str, str]]:
+        """The einsum's indices, outermost first: each axis's tiles, then its period."""
         modes = []
         for axis in reversed(self._problem.axes() if self._problem.out.size else ()):
             if axis.tiles != 1:
@@ -84,16 +73,15 @@ class Plan:
                 role = f"kept, cropped to {axis.extent}" if axis.extent < axis.period else "kept"
                 modes.append((axis.period, axis.stride, role))
         letters = ascii_letters + "αβγδεζηθικλμ"  # two modes for each of 32 axes
-        return [_Mode(letter, *mode) for letter, mode in zip(letters, modes)]
+        return [(a, f"{n:,}", f"{stride:,}", role) for a, (n, stride, role) in zip(letters, modes)]
 
 
 def plan_backward(arrays: Sequence[Any], options: Sequence[Any]) -> Plan:
     pairs = zip(BACKWARD.arrays, arrays)
     given = {name: each for name, each in pairs if each is not None or name in BACKWARD.required}
     framework, layouts = _describe(given)
-    problem = BACKWARD.check(
-        framework, *map(layouts.get, BACKWARD.arrays), *BACKWARD.parse(*options)
-    )
+    described = map(layouts.get, BACKWARD.arrays)
+    problem = BACKWARD.check(framework, *described, *BACKWARD.parse(*options))
     assert isinstance(problem, Reduce)
     name, _, program, reasons, gpu = choose(problem, here=not isinstance(arrays[0], ArraySpec))
     # Plans that do the same are equal, whichever backends they were offered.

@@ -17,9 +17,30 @@ BACKENDS = ("cutensor", "kernel", "array-api")
 _ONLY_INT = frozenset([int])
 
 
+def parse_backward(
+    src_dims: Any, batch_dims: Any, offset: Any, dtype: Any, accumulate: Any, backend: Any
+) -> tuple[Any, ...]:
+    """The defaults are spared a function call each."""
+    return (
+        as_integers("src_dims", src_dims),
+        batch_dims if type(batch_dims) is int else as_integer("batch_dims", batch_dims),
+        0 if offset is None else as_offset(offset),
+        None if dtype is None else as_dtype("dtype", dtype),
+        False if accumulate is False else as_flag("accumulate", accumulate),
+        backend if backend is AUTO else as_backends(backend),
+    )
+
+
+def parse_forward(dims: Any, batch_dims: Any, offset: Any) -> tuple[Any, ...]:
+    batch_dims = batch_dims if type(batch_dims) is int else as_integer("batch_dims", batch_dims)
+    return as_integers("dims", dims), batch_dims, as_offset(offset)
+
+
+def parse_layer(offset: Any) -> tuple[Any, ...]:
+    return (0 if offset is None else as_offset(offset),)
+
+
 def as_integer(name: str, value: Any) -> int:
-    if type(value) is int:
-        return value
     if not _is_integer(value):
         raise TypeError(f"{name} is {value!r}, which is not an integer; pass an int")
     return _index(value)

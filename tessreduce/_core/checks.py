@@ -9,17 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
-from .arguments import (
-    AUTO,
-    Backends,
-    Offset,
-    as_backends,
-    as_dtype,
-    as_flag,
-    as_integer,
-    as_integers,
-    as_offset,
-)
+from .arguments import Backends, Offset, parse_backward, parse_forward, parse_layer
 from .dtypes import DType, mixes_half_and_float32
 from .index_map import IndexMap, map_for_backward, map_for_forward, map_for_layer
 from .layout import Layout, Shape
@@ -51,20 +41,6 @@ class Promotion(Protocol):
         """The dtype of `x * src`."""
 
 
-def _parse_backward(
-    src_dims: Any, batch_dims: Any, offset: Any, dtype: Any, accumulate: Any, backend: Any
-) -> tuple[Any, ...]:
-    """The defaults are spared a function call each."""
-    return (
-        as_integers("src_dims", src_dims),
-        batch_dims if type(batch_dims) is int else as_integer("batch_dims", batch_dims),
-        0 if offset is None else as_offset(offset),
-        None if dtype is None else as_dtype("dtype", dtype),
-        False if accumulate is False else as_flag("accumulate", accumulate),
-        backend if backend is AUTO else as_backends(backend),
-    )
-
-
 def _check_backward(
     promotion: Promotion,
     grad: Layout,
@@ -93,10 +69,6 @@ def _check_backward(
     return Reduce(index_map, grad, weight, out, accumulate, backends)
 
 
-def _parse_forward(dims: Any, batch_dims: Any, offset: Any) -> tuple[Any, ...]:
-    return as_integers("dims", dims), as_integer("batch_dims", batch_dims), as_offset(offset)
-
-
 def _check_forward(
     promotion: Promotion,
     x: None,
@@ -112,10 +84,6 @@ def _check_forward(
     return Expand(index_map, "copy", None, src, out)
 
 
-def _parse_layer(offset: Any) -> tuple[Any, ...]:
-    return (0 if offset is None else as_offset(offset),)
-
-
 def _check_layer(
     operation: Operation, promotion: Promotion, x: Layout, src: Layout, out: None, offset: Offset
 ) -> Expand:
@@ -124,11 +92,11 @@ def _check_layer(
 
 
 BACKWARD = Function(
-    "backward", ("grad", "weight", "out"), ("grad",), _parse_backward, _check_backward
+    "backward", ("grad", "weight", "out"), ("grad",), parse_backward, _check_backward
 )
-FORWARD = Function("forward", ("x", "src", "out"), ("src",), _parse_forward, _check_forward)
+FORWARD = Function("forward", ("x", "src", "out"), ("src",), parse_forward, _check_forward)
 ADD, MULTIPLY = (
-    Function(name, ("x", "src", "out"), ("x", "src"), _parse_layer, partial(_check_layer, name))
+    Function(name, ("x", "src", "out"), ("x", "src"), parse_layer, partial(_check_layer, name))
     for name in ("add", "multiply")
 )
 FUNCTIONS = {function.name: function for function in (BACKWARD, FORWARD, ADD, MULTIPLY)}

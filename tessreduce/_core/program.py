@@ -1,7 +1,7 @@
 """What a backend makes of a problem: plain data, which it loads once and then only replays."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from .problem import Expand, Reduce
 
@@ -36,16 +36,20 @@ class Summary(NamedTuple):
     bytes_moved: int
 
 
-class Step(Protocol):
-    """One piece of work, such as a kernel launch. Each backend has its own kinds."""
+class Clear(NamedTuple):
+    """A step that zeroes an array, for the outputs that a crop leaves without terms."""
 
-    def summary(self) -> Summary: ...
+    array: str
+    nbytes: int
+
+    def summary(self) -> Summary:
+        return Summary("clear", "zeros for what is cropped away", self.nbytes)
 
 
 class Program(NamedTuple):
     problem: Reduce | Expand
     """It holds the layouts of the results."""
     steps: tuple[Any, ...]
-    """The backend's own `Step`s, which name the arrays that they read and write."""
+    """Such as launches. Each backend has its own kinds, which give a `summary()` for `plan`."""
     scratch: Mapping[str, int]
     """The name and the size in bytes of each temporary that the steps pass on to each other."""

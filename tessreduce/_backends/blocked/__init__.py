@@ -1,27 +1,12 @@
 """The `array-api` backend for NumPy, CuPy and PyTorch: their own operations, block by block."""
 
-from typing import NamedTuple
-
-from ..._core.layout import Layout
 from ..._core.problem import Expand, Reduce
-from ..._core.program import Array, Gpu, Program, Runner, Summary
+from ..._core.program import Array, Clear, Gpu, Program, Runner
 from ..memory import Memory
-from .expand import Expander, ExpandStep, plan_expand
+from .expand import Expander, plan_expand
 from .library import Library
 from .reduce import Reducer
-from .sums import ReduceStep, plan_reduce
-
-
-class Clear(NamedTuple):
-    """Zeroes `out` first, for the outputs that a crop leaves without terms."""
-
-    out: Layout
-
-    def summary(self) -> Summary:
-        return Summary("clear", "zeros for what is cropped away", self.out.nbytes)
-
-    def __call__(self, grad: Array, weight: Array, out: Array) -> None:
-        out[...] = 0
+from .sums import plan_reduce
 
 
 def plan(problem: Reduce | Expand, gpu: Gpu) -> Program:
@@ -31,7 +16,7 @@ def plan(problem: Reduce | Expand, gpu: Gpu) -> Program:
         return Program(problem, (plan_expand(problem),), {})
     extents, periods, *_ = problem.index_map
     crops = any(extent < period for extent, period in zip(extents, periods))
-    clear = [Clear(problem.out)] if crops and not problem.accumulate else []
+    clear = [Clear("out", problem.out.nbytes)] if crops and not problem.accumulate else []
     return Program(problem, (*clear, plan_reduce(problem)) if problem.grad.size else (*clear,), {})
 
 
@@ -42,15 +27,15 @@ def probe(program: Program) -> None:
 def load(program: Program, memory: Memory) -> Runner:
     problem, layout = program.problem, program.problem.out
     allocate, library = memory.allocator(layout), Library(memory, layout)
-    runners: dict[type, Runner] = {ReduceStep: Reducer, ExpandStep: Expander}
-    writers = [
-        step if isinstance(step, Clear) else runners[type(step)](problem, step, library)
-        for step in program.steps
-    ]
+    clears = any(isinstance(step, Clear) for step in program.steps)
+    writer: Runner = Expander if isinstance(problem, Expand) else Reducer
+    writers = [writer(problem, s, library) for s in program.steps if not isinstance(s, Clear)]
 
     def run(first: Array, second: Array, out: Array) -> Array:
         with memory.on_device(layout):
             out = allocate() if out is None else out
+            if clears:
+                out[...] = 0
             for write in writers:
                 write(first, second, out)
         return out

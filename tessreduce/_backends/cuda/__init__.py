@@ -1,17 +1,8 @@
-"""The `kernel` backend: our own CUDA kernels, compiled by NVRTC and launched through the driver.
-
-    tuning     chooses a reduction's kernel and its launch settings
-    kernels/   each kernel's .cu, beside the .py that fills in its parameters
-    launch     a launch as plain data, and `params`, which packs it as the .cu declares
-    compiler   NVRTC and the disk cache
-    runtime    devices and launches, and `replay`, which runs them on a framework's arrays
-
-Only `compiler` and `runtime` import a CUDA library.
-"""
+"""The `kernel` backend: our own CUDA kernels, compiled by NVRTC and launched by the driver."""
 
 import importlib
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import Any
 
 from ..._core.errors import INSTALL_CUDA, Declined, brief
 from ..._core.problem import Expand, Reduce
@@ -21,9 +12,6 @@ from . import tuning
 from .kernels import expand
 from .kernels.problem import KernelProblem
 from .replay import runner
-
-if TYPE_CHECKING:
-    from .runtime import Device
 
 
 def plan(problem: Reduce | Expand, gpu: Gpu) -> Program:
@@ -43,19 +31,18 @@ def probe(program: Program) -> None:
 
 
 def load(program: Program, memory: CudaMemory) -> Runner:
-    device = _device(program.problem.out.device_index)
+    device = _runtime().get_device(program.problem.out.device_index)
     return runner(program, [*map(device.load, program.steps)], memory)
 
 
 def describe_gpu(index: int) -> Gpu:
-    return H200._replace(name="cuda") if why_no_gpu() else _device(index).gpu
+    gpu: Gpu = H200._replace(name="cuda") if why_no_gpu() else _runtime().get_device(index).gpu
+    return gpu
 
 
 @cache
-def _device(index: int) -> "Device":
-    from .runtime import get_device
-
-    return get_device(index)
+def _runtime() -> Any:
+    return importlib.import_module(".runtime", __name__)
 
 
 # A broken install can fail in any way while it loads, hence the wide `except` clauses.
@@ -64,11 +51,11 @@ def _device(index: int) -> "Device":
 @cache
 def why_no_gpu() -> str | None:
     try:
-        runtime = importlib.import_module(".runtime", __name__)
+        runtime = _runtime()
     except Exception as error:
         return f"cuda-bindings could not be loaded ({brief(error)}); {INSTALL_CUDA}"
     try:
-        runtime.initialise()
+        runtime.checked(runtime.driver.cuInit(0))
     except Exception as error:
         return f"CUDA finds no GPU ({brief(error)}); install or update the NVIDIA driver"
     return None

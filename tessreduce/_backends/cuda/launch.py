@@ -2,31 +2,12 @@
 
 from array import array
 from collections.abc import Callable, Mapping
-from enum import StrEnum
 from functools import cache
 from typing import Any, NamedTuple
 
 from ..._core.dtypes import DType
 from ..._core.program import Summary
 from .params import Struct, declarations, leaves, packer
-
-_C_TYPES = {
-    "bool": "bool",
-    "int8": "signed char",
-    "uint8": "unsigned char",
-    "int16": "short",
-    "uint16": "unsigned short",
-    "int32": "int",
-    "uint32": "unsigned",
-    "int64": "unsigned long long",  # the same bits, and overflow wraps
-    "uint64": "unsigned long long",
-    "float16": "Half",
-    "bfloat16": "BFloat16",
-    "float32": "float",
-    "float64": "double",
-    "complex64": "Complex<float>",
-    "complex128": "Complex<double>",
-}
 
 
 class Variant(NamedTuple):
@@ -95,7 +76,5 @@ def _packer(variant: Variant) -> Callable[[Struct], "array[int]"]:
 
 def _declaration(name: str, value: Any) -> str:
     if isinstance(value, DType):
-        return f"using {name} = {_C_TYPES[value.name]};"
-    if isinstance(value, StrEnum):
-        return f"constexpr auto {name} = {type(value).__name__}::{value};"
-    return f"constexpr auto {name} = {str(value).lower()};"
+        return f"using {name} = {value};"
+    return f"constexpr auto {name} = {value if isinstance(value, str) else str(value).lower()};"

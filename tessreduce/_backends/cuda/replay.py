@@ -24,7 +24,7 @@ def bind(memory, layout, device, allocate, launch):
 
     return run
 """
-"""Straight-line code for each pattern of steps. Loops over them would make a call a tenth slower."""
+"""Straight-line code for each pattern of steps. With loops, a call takes a tenth longer."""
 
 
 class LoadedStep(NamedTuple):

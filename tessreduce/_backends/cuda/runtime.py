@@ -30,10 +30,6 @@ def checked(answer: tuple[Any, ...]) -> Any:
     return values[0] if values else None
 
 
-def initialise() -> None:
-    checked(driver.cuInit(0))
-
-
 class _Thread(threading.local):
     def __init__(self) -> None:
         buffer = array("Q", [0] * 32)

@@ -89,6 +89,7 @@ def launches(problem: KernelProblem, gpu: Gpu, scratch_bytes: int) -> tuple[Laun
 
 
 def _direct(problem: KernelProblem, gpu: Gpu, size: float) -> Launch | None:
+    """For outputs of few terms, in the widest aligned vectors that the period holds."""
     axes, inner, width = problem.axes, problem.inner, problem.width
     terms, outputs = most_terms(axes), small_size(axes)
     if terms > (DIRECT_TERMS if outputs >= DIRECT_SHARE * gpu.threads * width else FEW_TERMS):
@@ -111,6 +112,7 @@ def _direct(problem: KernelProblem, gpu: Gpu, size: float) -> Launch | None:
 
 
 def _kind(problem: KernelProblem, size: float) -> Kind:
+    """Of the window. `ROW` stands for both of the rows kernel's."""
     (inner, *outer), width = problem.axes, problem.width
     is_small = size < TINY_US or (size < SMALL_US and most_terms(problem.axes) <= SMALL_TERMS)
     if is_small or small_size(problem.axes) > MOST_BLOCKS or _is_row(problem, ROW_VECTORS):
@@ -133,8 +135,8 @@ def _is_row(problem: KernelProblem, aligned_vectors: int) -> bool:
 
 
 def _window(problem: KernelProblem, kind: Kind, vectors: int = 0) -> Window:
-    if kind is Kind.ROW:
-        vectors = not problem.number and _is_row(problem, 1)
+    if kind is Kind.ROW and (problem.number or not _is_row(problem, 1)):
+        kind = Kind.SCALARS
     return window_of(problem, kind, PERIODS_VECTORS if kind is Kind.PERIODS else vectors)
 
 
@@ -142,16 +144,14 @@ def _best_window(problem: KernelProblem, gpu: Gpu, kind: Kind) -> Window:
     """Wide windows read long bursts, and narrow ones give every multiprocessor the same work."""
     if kind in (Kind.ROW, Kind.PERIODS):
         return _window(problem, kind)
-    outputs, merits = small_size(problem.axes), []
+    outputs, merits = small_size(problem.axes), {}
     for vectors in (32, 16, 8) if kind is Kind.SLICE else (256, 64, 32, 16, 8):
         window = _window(problem, kind, vectors)
         balance = outputs / (round_up(window.number, gpu.multiprocessors) * window.outputs)
-        merits.append(
-            (min(balance, ENOUGH_BALANCE) / (1 + WINDOW_OVERHEAD / window.vectors), window)
-        )
+        merits[window] = min(balance, ENOUGH_BALANCE) / (1 + WINDOW_OVERHEAD / window.vectors)
         if balance >= ENOUGH_BALANCE:
             break
-    _, best = max(merits, key=lambda pair: pair[0])
+    best = max(merits, key=merits.__getitem__)
     return _window(problem, kind, 4) if best.number < LEAST_BLOCKS * gpu.multiprocessors else best
 
 
@@ -180,10 +180,8 @@ def _into_partials(problem: KernelProblem, gpu: Gpu, size: float, most: int) -> 
     """A launch that fills the GPU, and writes at most so many arrays of partial sums."""
     loop = tile_loop(problem, _window(problem, _kind(problem, size), PARTIALS_VECTORS))
     lanes = _lanes(loop, THREADS)
-    blocks = max(
-        _blocks_to_fill(loop, lanes, SHARE * gpu.threads, most), _least_blocks(loop, lanes)
-    )
-    return _launch(loop, lanes, Split(min(blocks, most)))
+    blocks = _blocks_to_fill(loop, lanes, SHARE * gpu.threads, most)
+    return _launch(loop, lanes, Split(min(max(blocks, _least_blocks(loop, lanes)), most)))
 
 
 def _halfway(problem: KernelProblem, kind: Kind) -> list[int]:

@@ -1,13 +1,11 @@
 """Writes a reduction as the one or two einsums that suit cuTENSOR."""
 
-from typing import NamedTuple
-
 from ..._core.axes import Axes, big_size, most_terms, simplify, small_size, two_passes
 from ..._core.dtypes import DTYPES, DType
 from ..._core.index_map import IndexMap
 from ..._core.layout import VECTOR_BYTES, Layout, reach
 from ..._core.problem import Reduce
-from ..._core.program import Summary
+from ..._core.program import Clear
 from .reductions import Mode, Pointer, Reduction
 
 _WIDE_MODE = 1024
@@ -15,14 +13,6 @@ _LEAST_BYTES_FOR_TWO_PASSES = 8_000_000
 _LEAST_SHRINK = 24
 """On smaller inputs, or after a first pass that shrinks them less, the second costs more than it
 saves. It also keeps scratch under a twentieth of the input."""
-
-
-class Memset(NamedTuple):
-    array: str
-    nbytes: int
-
-    def summary(self) -> Summary:
-        return Summary("clear", "zeros for what is cropped away", self.nbytes)
 
 
 def as_real(problem: Reduce) -> Reduce:
@@ -39,20 +29,20 @@ def as_real(problem: Reduce) -> Reduce:
     return problem._replace(index_map=index_map, grad=pairs(problem.grad), out=pairs(problem.out))
 
 
-def plan_reduce(problem: Reduce) -> tuple[tuple[Memset | Reduction, ...], dict[str, int]]:
+def plan_reduce(problem: Reduce) -> tuple[tuple[Clear | Reduction, ...], dict[str, int]]:
     """The steps for a real problem, and the scratch that they need."""
     axes, dtype = problem.axes(), problem.grad.dtype
     source = Pointer("grad", problem.grad.misalignment)
     out = Pointer("out", problem.out.misalignment)
-    steps: list[Memset | Reduction] = []
+    steps: list[Clear | Reduction] = []
     scratch = {}
     if any(axis.extent < axis.period for axis in axes) and not problem.accumulate:
         if reach(problem.out.shape, problem.out.strides)[1] < problem.out.size:
-            steps.append(Memset("out", problem.out.nbytes))
+            steps.append(Clear("out", problem.out.nbytes))
         else:  # A memset would fill the gaps in `out` too, so one zero is copied to each element.
             scratch["zero"] = VECTOR_BYTES
             modes = tuple(Mode(axis.period, 0, axis.small_stride) for axis in axes)
-            steps.append(Memset("zero", VECTOR_BYTES))
+            steps.append(Clear("zero", VECTOR_BYTES))
             steps += Reduction(dtype, Pointer("zero"), out, False, modes).runnable()
     if periods := _halfway_periods(axes, dtype):
         first, axes = map(simplify, two_passes(axes, periods))

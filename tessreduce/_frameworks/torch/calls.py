@@ -11,21 +11,13 @@ from ..._core.checks import Function
 from ..._core.dtypes import round_to_odd
 from ..._core.problem import Expand, Reduce
 from ..base import Entry
-from . import autograd, compat
+from . import autograd, compat, tensors
 from .operators import Request
 from .recorded import record
-from .tensors import (
-    Tensors,
-    is_memory,
-    is_recorded,
-    is_sharded,
-    is_transformed,
-    plain_signature,
-    traced_signature,
-)
+from .tensors import is_recorded, is_sharded, is_transformed, plain_signature
 
 
-class Torch(Tensors):
+class Torch(tensors.Tensors):
     def call(self, function: Function, arrays: Sequence[Any], options: Sequence[Any]) -> Any:
         a, b, out = arrays
         if out is None and compat.is_eager():
@@ -42,7 +34,7 @@ class Torch(Tensors):
 
             return tessreduce_call(function.name, arrays, options)
         self.check_kinds(function, arrays)
-        if all(map(is_memory, arrays)) and not is_recorded(*arrays) and not is_transformed():
+        if all(map(tensors.is_memory, arrays)) and not (is_recorded(*arrays) or is_transformed()):
             return super().call(function, arrays, options)
         return self._call_operator(function, arrays, options)
 
@@ -57,7 +49,11 @@ class Torch(Tensors):
             )
         if out is not None:
             self._check_traced_out(dict(zip(function.arrays, arrays)))
-        problem = self._traced_entry(function, arrays, function.parse(*options)).problem
+        key: Any = function.parse(*options), *map(tensors.traced_signature, arrays)
+        entry = None
+        with suppress(TypeError):  # A SymInt has no hash. An error of our own comes again below.
+            entry = self.cached_entry(function, *key)
+        problem = (entry or Entry(self, function, *key)).problem
         request = Request.of(problem)
         if isinstance(problem, Expand) and problem.x:
             # Within its kind, `src` is cast by the operator, so that its gradient stays wide.
@@ -77,16 +73,8 @@ class Torch(Tensors):
             total = round_to_odd(total.view(torch.int64)).view(torch.float64)
         return out.copy_(total)
 
-    def _traced_entry(
-        self, function: Function, arrays: Sequence[Any], options: tuple[Any, ...]
-    ) -> Entry:
-        signatures = list(map(traced_signature, function.arrays, arrays))
-        with suppress(TypeError):  # A SymInt has no hash. An error of our own comes again below.
-            return self.cached_entry(function, options, *signatures)
-        return Entry(self, function, options, *signatures)
-
-    def _check_traced_out(self, tensors: dict[str, Any]) -> None:
-        for name, tensor in tensors.items():
+    def _check_traced_out(self, named: dict[str, Any]) -> None:
+        for name, tensor in named.items():
             if is_recorded(tensor):
                 raise ValueError(
                     f"out can't be used while autograd records, and {name} requires grad; "
@@ -101,7 +89,7 @@ class Torch(Tensors):
                 "out can't be used in forward mode or under a torch.func transform; "
                 "use the returned tensor"
             )
-        self.check_out(**tensors)
+        self.check_out(**named)
 
 
 FRAMEWORK = Torch()

@@ -61,16 +61,13 @@ def is_recorded(*tensors: Tensor | None) -> bool:
     return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
 
 
-def traced_signature(name: str, tensor: Tensor | None) -> Signature | None:
+def traced_signature(t: Tensor | None) -> Signature | None:
     """It needs no address. Its extents and strides are `torch.SymInt`s where shapes are dynamic."""
-    if tensor is None:
-        return None
-    _check_dense(name, tensor)
-    return tensor.shape, tensor.stride(), tensor.dtype, tensor.device, 0
+    return None if t is None else (t.shape, t.stride(), t.dtype, t.device, 0)
 
 
 def layout_of(name: str, tensor: Tensor | None) -> Layout | None:
-    signature = traced_signature(name, tensor)
+    signature = traced_signature(tensor)
     return Tensors.layout(name, signature) if signature else None
 
 
@@ -95,8 +92,12 @@ class Tensors(Framework, CudaMemory):
         dtype = as_dtype(f"{name}'s dtype", native)
         return Layout(tuple(shape), strides, dtype, str(device), misalignment)
 
+    def check_kind(self, name: str, array: Tensor, first: str) -> None:
+        super().check_kind(name, array, first)
+        if array.layout is not torch.strided or array.is_nested:
+            raise TypeError(f"{name} is a sparse or nested tensor; pass a dense one")
+
     def adopt(self, name: str, array: Tensor) -> Tensor:
-        _check_dense(name, array)
         return array.resolve_conj().resolve_neg() if array.is_conj() or array.is_neg() else array
 
     @staticmethod
@@ -119,7 +120,6 @@ class Tensors(Framework, CudaMemory):
         return array.to(self.native_dtype(dtype))
 
     def check_writable(self, out: Tensor) -> None:
-        _check_dense("out", out)
         if out.is_conj() or out.is_neg():
             raise ValueError("out is a lazily conjugated or negated view; pass a tensor of its own")
         if out.is_inference() and not torch.is_inference_mode_enabled():
@@ -149,8 +149,3 @@ class Tensors(Framework, CudaMemory):
 
     def on_device(self, layout: Layout) -> Any:
         return torch.cuda.device(layout.device_index) if layout.on_cuda else nullcontext()
-
-
-def _check_dense(name: str, tensor: Tensor) -> None:
-    if tensor.layout is not torch.strided or tensor.is_nested:
-        raise TypeError(f"{name} is a sparse or nested tensor; pass a dense one")

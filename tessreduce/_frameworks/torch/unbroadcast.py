@@ -7,7 +7,6 @@ viewed as (tile, period), the source is a plain broadcast `weight` of a reductio
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from torch import Tensor
 
@@ -26,89 +25,60 @@ LEAST_SHRINKAGE = 16
 """A widened source must be this many times smaller than `grad`."""
 
 
-class RegionSum(NamedTuple):
-    """The reduction of one region, whose arrays are views at these offsets."""
-
-    problem: Reduce
-    grad_offset: int
-    out_offset: int
-
-
-class Recipe(NamedTuple):
-    copy: Expand | None
-    """Of the source, if it must be shifted, widened or cast to serve as the weight."""
-    total: Layout
-    """It has the accumulator's type if several regions meet in one element."""
-    sums: tuple[RegionSum, ...]
-
-
 def lower(problem: Unbroadcast, lower_step: Callable[[Problem], Runner]) -> Runner:
-    if problem.grad.size == 0:
-        return lambda grad, src, out: empty(problem.out).zero_()
-    copy, total, sums = plan(problem)
-    tessellate = lower_step(copy) if copy else None
-    runners = [lower_step(each.problem) for each in sums]
-    dtype = Tensors.native_dtype(problem.out.dtype)
+    index_map, grad, src, out = problem
+    if grad.size == 0:
+        return lambda *tensors: empty(out).zero_()
+    # The source is copied if it must be cast, shifted or widened to serve as the weight.
+    cropped = tuple(map(min, index_map.periods, grad.shape))
+    periods, weight, tessellate = _widen(grad, cropped), src, None
+    if casts := src.dtype != grad.dtype and not mixes_half_and_float32(src.dtype, grad.dtype):
+        src = src.dense_like(accumulator(grad.dtype))
+    if casts or index_map.is_shifted or periods != cropped:
+        weight = grad.dense_like(src.dtype, periods)
+        to_periods = index_map._replace(extents=periods)
+        tessellate = lower_step(Expand(to_periods, "copy", None, src, weight))
+    # Where several regions meet in one element, they add up in the accumulator's type.
+    by_axis = list(map(regions, grad.shape, periods))
+    pairs = zip(out.broadcast_to(grad.shape).strides, by_axis)
+    accumulate = any(stride == 0 and len(own) > 1 for stride, own in pairs)
+    total = out._replace(dtype=accumulator(grad.dtype, out.dtype)) if accumulate else out
+    arrays = grad, weight.broadcast_to(periods), total.broadcast_to(grad.shape)
+    sums = []
+    for chosen in itertools.product(*by_axis):
+        views, offsets = _views(chosen, *arrays)
+        region_map = IndexMap.of(views[0].shape, views[2].shape, ())
+        sums.append((lower_step(Reduce(region_map, *views, accumulate)), views, offsets))
 
-    def run(grad: Tensor, weight: Tensor, out: None) -> Tensor:
-        if copy and tessellate:
-            weight = weight if copy.src == problem.src else empty(copy.src).copy_(weight)
-            weight = tessellate(None, weight, None)
-        result = empty(total).zero_() if sums[0].problem.accumulate else empty(total)
-        for reduce, (views, grad_offset, out_offset) in zip(runners, sums):
-            assert views.weight
-            terms, factors = _view(grad, views.grad, grad_offset), _view(weight, views.weight, 0)
-            reduce(terms, factors, _view(result, views.out, out_offset))
-        return result if total == problem.out else result.to(dtype)
+    def run(terms: Tensor, factors: Tensor, _: None) -> Tensor:
+        if tessellate:
+            factors = tessellate(None, empty(src).copy_(factors) if casts else factors, None)
+        result = empty(total).zero_() if accumulate else empty(total)
+        for reduce, views, offsets in sums:
+            reduce(*map(_as_view, (terms, factors, result), views, offsets))
+        return result if total == out else result.to(Tensors.native_dtype(out.dtype))
 
     return run
 
 
-def plan(problem: Unbroadcast) -> Recipe:
-    index_map, grad, src, out = problem
-    cropped = tuple(map(min, index_map.periods, grad.shape))
-    periods, copy = _widen(grad, cropped), None
-    if src.dtype != grad.dtype and not mixes_half_and_float32(src.dtype, grad.dtype):
-        src = src.dense_like(accumulator(grad.dtype))
-    if src != problem.src or index_map.is_shifted or periods != cropped:
-        to_periods = index_map._replace(extents=periods)
-        copy = Expand(to_periods, "copy", None, src, grad.dense_like(src.dtype, periods))
-    weight = (copy.out if copy else src).broadcast_to(periods)
-    by_axis = list(map(regions, grad.shape, periods))
-    summed = (not stride for stride in out.broadcast_to(grad.shape).strides)
-    accumulate = any(is_summed and len(own) > 1 for is_summed, own in zip(summed, by_axis))
-    total = out._replace(dtype=accumulator(grad.dtype, out.dtype)) if accumulate else out
-    arrays = grad, weight, total.broadcast_to(grad.shape)
-    sums = (_sum(chosen, *arrays, accumulate) for chosen in itertools.product(*by_axis))
-    return Recipe(copy, total, tuple(sums))
-
-
-def _sum(
-    chosen: Sequence[Region], grad: Layout, weight: Layout, out: Layout, accumulate: bool
-) -> RegionSum:
-    """`chosen` holds a region of each axis."""
-    modes = []  # Each with its extent, and its strides in the three arrays.
+def _views(
+    chosen: Sequence[Region], grad: Layout, weight: Layout, out: Layout
+) -> tuple[tuple[Layout, Layout, Layout], Shape]:
+    """Those of the three arrays for a region of each axis, and their offsets."""
+    modes, grad_offset, out_offset = [], 0, 0
     steps = zip(grad.strides, weight.strides, out.strides)
     for region, period, (in_grad, in_weight, in_out) in zip(chosen, weight.shape, steps):
         modes.append((region.tiles, in_grad * period, 0, in_out * period))
         modes.append((region.length, in_grad, in_weight, in_out))
+        grad_offset += region.start * in_grad
+        out_offset += region.start * in_out
     shape, *strides = zip(*([mode for mode in modes if mode[0] > 1] or [(1, 0, 0, 0)]))
     kept = tuple(extent if stride else 1 for extent, stride in zip(shape, strides[2]))
-    grad_offset, out_offset = (
-        sum(region.start * stride for region, stride in zip(chosen, each.strides))
-        for each in (grad, out)
-    )
-    problem = Reduce(
-        IndexMap.of(shape, kept, ()),
-        grad.view(shape, strides[0], grad_offset),
-        weight.view(shape, strides[1], 0),
-        out.view(kept, strides[2], out_offset),
-        accumulate,
-    )
-    return RegionSum(problem, grad_offset, out_offset)
+    terms, factors = grad.view(shape, strides[0], grad_offset), weight.view(shape, strides[1], 0)
+    return (terms, factors, out.view(kept, strides[2], out_offset)), (grad_offset, 0, out_offset)
 
 
-def _view(tensor: Tensor, layout: Layout, offset: int) -> Tensor:
+def _as_view(tensor: Tensor, layout: Layout, offset: int) -> Tensor:
     return tensor.as_strided(layout.shape, layout.strides, tensor.storage_offset() + offset)
 
 
@@ -117,9 +87,7 @@ def _widen(grad: Layout, periods: Shape) -> Shape:
 
     They can if it runs alongside `grad` for long, or stays constant for long.
     """
-    inner_first = [
-        axis for axis in memory_order(grad.shape, grad.strides)[::-1] if grad.shape[axis] > 1
-    ]
+    inner_first = [a for a in memory_order(grad.shape, grad.strides)[::-1] if grad.shape[a] > 1]
     constant = itertools.takewhile(lambda axis: periods[axis] == 1, inner_first)
     if math.prod(grad.shape[axis] for axis in constant) >= LONG_RUN:
         return periods

@@ -1,8 +1,6 @@
 """The launch of `expand.cu`, which serves `forward`, `add` and `multiply`."""
 
 import math
-from enum import StrEnum
-from itertools import pairwise
 
 from ...._core.axes import Axes, Axis, axes_of, big_size, simplify, unit_axis
 from ...._core.dtypes import DTYPES, accumulator
@@ -21,49 +19,33 @@ _MOST_STEPS = {Access.SAME: 8, Access.ALIGNED: 4, Access.STRIDED: 16}
 """For each way to load the source. A gather costs some 200 instructions to set up."""
 
 
-class Operation(StrEnum):
-    COPY = "copy"
-    ADD = "add"
-    MULTIPLY = "multiply"
-
-
-class Motion(StrEnum):
-    """What a thread's sources do from one step to the next. See `types.cuh`."""
-
-    STAY = "stay"
-    SLIDE = "slide"
-    WRAP = "wrap"
-
-
 def launch(problem: Expand, gpu: Gpu) -> Launch:
     layouts = [problem.out, problem.x] if problem.x else [problem.out]
     out, x, src = (Operand.of(each) for each in (problem.out, layouts[-1], problem.src))
     axes = simplify(axes_of(problem.index_map, problem.src, *layouts), len(layouts))
     inner, outer = axes[:-1], axes[-1]
-    width = _width(axes, out)
+    # So many inner axes run on from each other in every big array. A vector must lie within them.
+    even = next((n for n in range(1, len(axes)) if not axes[n].continues(axes[n - 1])), len(axes))
+    width = _width(axes, even, out)
     src_access = _src_access(axes, src, width)
     layers = _layers_per_step(axes, width, _MOST_STEPS[src_access], gpu)
     size, slab = big_size(axes), layers * big_size(inner)
     padding = [unit_axis(len(layouts))] * (compiled_rank(len(axes)) - len(axes) if inner else 0)
     padded = (*inner, *padding, outer)
 
-    dtypes = {
-        "Src": src.dtype,
-        "Operand": x.dtype,
-        "Value": accumulator(out.dtype),
-        "Out": out.dtype,
-    }
+    dtypes = {"Src": src.dtype, "Operand": x.dtype, "Value": accumulator(out.dtype)}
+    dtypes["Out"] = out.dtype
     if not problem.x:  # A copy needs only the size, so dtypes share kernels.
         dtypes = dict.fromkeys(dtypes, DTYPES.get(f"uint{8 * src.dtype.size}", src.dtype))
     constants = dtypes | {
-        "OPERATION": Operation(problem.operation),
+        "OPERATION": f"Operation::{problem.operation}",
         "BIG_ARRAYS": len(layouts),
         "MAP_RANK": len(padded),
         "WIDTH": width,
         "WHOLE_VECTORS": size % width == 0,
         "UNROLL": _UNROLL,
         "THREADS": _THREADS,
-        "X_ACCESS": _x_access(axes, x, width) if problem.x else Access.ALIGNED,
+        "X_ACCESS": x.access(width, *[axis.strides[-1] for axis in (axes[0], *axes[even:])]),
         "SRC_ACCESS": src_access,
         "MOTION": _motion(outer, layers, size % width == 0),
     }
@@ -93,19 +75,10 @@ def launch(problem: Expand, gpu: Gpu) -> Launch:
     )
 
 
-def _width(axes: Axes, out: Operand) -> int:
-    """Full vectors, if each lies within a run where `out` and `x` step evenly."""
+def _width(axes: Axes, even: int, out: Operand) -> int:
     width = min(VECTOR_BYTES // out.dtype.size, _MOST_WIDTH)
-    even = _even_axes(axes)
-    outer_strides = (axis.stride for axis in axes[even:])
-    fits = even == len(axes) or big_size(axes[:even]) % width == 0
-    return width if axes[0].stride == 1 and fits and out.is_aligned(width, *outer_strides) else 1
-
-
-def _even_axes(axes: Axes) -> int:
-    """How many inner axes run on from each other in every big array."""
-    pairs = enumerate(pairwise(axes), 1)
-    return next((count for count, (a, b) in pairs if not b.continues(a)), len(axes))
+    fits = axes[0].stride == 1 and (even == len(axes) or big_size(axes[:even]) % width == 0)
+    return width if fits and out.is_aligned(width, *[axis.stride for axis in axes[even:]]) else 1
 
 
 def _layers_per_step(axes: Axes, width: int, most_steps: int, gpu: Gpu) -> int:
@@ -119,22 +92,12 @@ def _layers_per_step(axes: Axes, width: int, most_steps: int, gpu: Gpu) -> int:
     return round_up(least, whole_periods if whole_periods <= 2 * least else whole_vectors)
 
 
-def _motion(outer: Axis, layers: int, whole_vectors: bool) -> Motion:
+def _motion(outer: Axis, layers: int, whole_vectors: bool) -> str:
     """A last vector that runs past the end would slide out of the source."""
     if layers % outer.period == 0 or layers >= outer.extent:
-        return Motion.STAY
+        return "Motion::stay"
     slides = whole_vectors and outer.shift + outer.extent <= outer.period
-    return Motion.SLIDE if slides else Motion.WRAP
-
-
-def _x_access(axes: Axes, x: Operand, width: int) -> Access:
-    stride = axes[0].strides[1]
-    if width > 1 and stride != 1:
-        return Access.STRIDED if stride else Access.SAME
-    outer_strides = (axis.strides[1] for axis in axes[_even_axes(axes) :])
-    if width == 1 or x.is_aligned(width, *outer_strides):
-        return Access.ALIGNED
-    return x.unaligned_access(width)
+    return "Motion::slide" if slides else "Motion::wrap"
 
 
 def _src_access(axes: Axes, src: Operand, width: int) -> Access:
@@ -142,10 +105,5 @@ def _src_access(axes: Axes, src: Operand, width: int) -> Access:
     if width == 1 or (inner.small_stride == 0 and (inner.extent % width == 0 or not outer)):
         return Access.SAME
     whole = inner.extent % width == inner.period % width == inner.shift % width == 0
-    if (
-        whole
-        and inner.small_stride == 1
-        and src.is_aligned(width, *(a.small_stride for a in outer))
-    ):
-        return Access.ALIGNED
-    return Access.STRIDED
+    aligned = inner.small_stride == 1 and src.is_aligned(width, *[a.small_stride for a in outer])
+    return Access.ALIGNED if whole and aligned else Access.STRIDED

@@ -4,16 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
-from ...._core.axes import (
-    Axes,
-    Axis,
-    axes_of,
-    big_size,
-    most_terms,
-    simplify,
-    small_size,
-    two_passes,
-)
+from ...._core.axes import Axes, Axis, axes_of, most_terms, simplify, small_size, two_passes
 from ...._core.dtypes import COMPLEX128, FLOAT64, DType
 from ...._core.layout import VECTOR_BYTES
 from ...._core.problem import Reduce
@@ -50,12 +41,9 @@ class KernelProblem(NamedTuple):
         layouts = [each for each in (problem.grad, problem.weight, grad_x) if each]
         big, out = tuple(map(Operand.of, layouts)), Operand.of(problem.out)
         axes = axes_of(index_map, problem.out, *layouts)
-        if problem.grad.size == 0:
-            axes = _without_terms(axes)
-        else:
-            if any(axis.stride < 0 for axis in axes):
-                axes, big, out = _ascending(axes, big, out)
-            axes = simplify(axes, len(big))
+        if problem.grad.size and min(problem.grad.strides, default=0) < 0:
+            axes, big, out = _ascending(axes, big, out)
+        axes = simplify(axes, len(big)) if problem.grad.size else _without_terms(axes)
         src_axes = simplify(axes_of(index_map, src, grad_x)) if src and grad_x else ()
         wide = problem.accumulator
         width = _width(problem.grad.dtype, wide)
@@ -101,14 +89,13 @@ class KernelProblem(NamedTuple):
     def first_pass(self, periods: Sequence[int]) -> Self:
         """The same terms, summed only as far as `periods`, into scratch."""
         axes = simplify(two_passes(self.axes, periods)[0], len(self.big))
-        return self._replace(
-            axes=axes, out=Operand(self.sum), accumulate=False, writes_partials=True
-        )
+        scratch = Operand(self.sum)
+        return self._replace(axes=axes, out=scratch, accumulate=False, writes_partials=True)
 
     def second_pass(self, periods: Sequence[int], partials: int) -> "KernelProblem":
         """What is left to do after `first_pass`, which wrote so many arrays of partial sums."""
-        axes = two_passes(self.axes, periods)[1]
-        axes = simplify([*axes, Axis(partials, 1, 0, (big_size(axes),), 0)])
+        first, axes = two_passes(self.axes, periods)
+        axes = simplify([*axes, Axis(partials, 1, 0, (small_size(first),), 0)])
         wide = self.sum
         if self.is_long:
             wide = {"float": FLOAT64, "complex": COMPLEX128}.get(wide.kind, wide)
@@ -135,10 +122,7 @@ def _ascending(
     for axis in axes:
         extent, period, shift, strides, small_stride = axis
         if axis.stride < 0:
-            pairs = zip(big, strides)
-            big = tuple(
-                each._replace(start=each.start + (extent - 1) * step) for each, step in pairs
-            )
+            big = tuple(a._replace(start=a.start + (extent - 1) * s) for a, s in zip(big, strides))
             out = out._replace(start=out.start + (period - 1) * small_stride)
             backwards = tuple(-stride for stride in strides)
             axis = Axis(extent, period, (-extent - shift) % period, backwards, -small_stride)

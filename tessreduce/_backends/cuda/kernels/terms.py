@@ -1,5 +1,6 @@
 """How a reduction's threads load its terms: the vectors, and how many at once. See `terms.cuh`."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -33,11 +34,16 @@ class Loader:
     ) -> None:
         self.problem, self.axes, self.width, self.run = problem, axes, width, run
         self.rank = compiled_rank(len(axes))
-        self._starts_on_vectors = axes[0].period % width == window % width == 0
-        self.whole = self._starts_on_vectors and axes[0].extent % width == 0
+        self.whole = math.gcd(axes[0].extent, axes[0].period, window) % width == 0
         """Whether no vector is cut short."""
-        self.access = [Access.RUNS] if run > 1 else [*map(self._access, range(len(problem.big)))]
-        """For each big array."""
+        self.access = (
+            [Access.RUNS]
+            if run > 1
+            else [
+                operand.access(width, *strides, axes[0].period, window)
+                for operand, strides in zip(problem.big, zip(*[axis.strides for axis in axes]))
+            ]
+        )
 
     @property
     def masks(self) -> bool:
@@ -53,17 +59,6 @@ class Loader:
         """How many vectors of terms a thread can load at once: a power of two, up to `most`."""
         registers = _LOAD_REGISTERS if self.rank <= 8 else _LOAD_REGISTERS // 4
         return 1 << (min(max(registers // self._registers(), 1), most).bit_length() - 1)
-
-    def _access(self, array: int) -> Access:
-        if self.width == 1:
-            return Access.ALIGNED
-        stride, *outer = [axis.strides[array] for axis in self.axes]
-        if stride != 1:
-            return Access.STRIDED if stride else Access.SAME
-        operand = self.problem.big[array]
-        if self._starts_on_vectors and operand.is_aligned(self.width, *outer):
-            return Access.ALIGNED
-        return operand.unaligned_access(self.width)
 
     def _registers(self) -> int:
         """That one vector of terms takes while it loads."""

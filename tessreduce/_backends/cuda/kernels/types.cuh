@@ -26,12 +26,12 @@ enum class Motion {
   wrap,
 };
 
-struct Half {
+struct float16 {
   unsigned short bits;
 
-  Half() = default;
-  INLINE explicit Half(float x) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x)); }
-  INLINE explicit Half(double x) { asm("cvt.rn.f16.f64 %0, %1;" : "=h"(bits) : "d"(x)); }
+  float16() = default;
+  INLINE explicit float16(float x) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x)); }
+  INLINE explicit float16(double x) { asm("cvt.rn.f16.f64 %0, %1;" : "=h"(bits) : "d"(x)); }
 
   INLINE operator float() const {
     float x;
@@ -40,12 +40,12 @@ struct Half {
   }
 };
 
-struct BFloat16 {
+struct bfloat16 {
   unsigned short bits;
 
-  BFloat16() = default;
+  bfloat16() = default;
 
-  INLINE explicit BFloat16(float x) {
+  INLINE explicit bfloat16(float x) {
 #if __CUDA_ARCH__ >= 800
     unsigned pair;  // The paired conversion has four times the throughput of the single one.
     asm("cvt.rn.bf16x2.f32 %0, %1, %1;" : "=r"(pair) : "f"(x));
@@ -56,7 +56,7 @@ struct BFloat16 {
 #endif
   }
 
-  INLINE explicit BFloat16(double x) : BFloat16(round_to_odd(x)) {}
+  INLINE explicit bfloat16(double x) : bfloat16(round_to_odd(x)) {}
 
   INLINE operator float() const { return __uint_as_float(unsigned(bits) << 16); }
 
@@ -68,7 +68,7 @@ struct BFloat16 {
 };
 
 template <class T> constexpr bool IS_BFLOAT16 = false;
-template <> constexpr bool IS_BFLOAT16<BFloat16> = true;
+template <> constexpr bool IS_BFLOAT16<bfloat16> = true;
 
 template <class T>
 struct alignas(2 * sizeof(T)) Complex {
@@ -86,15 +86,22 @@ struct alignas(2 * sizeof(T)) Complex {
   INLINE void operator+=(Complex z) { *this = *this + z; }
 };
 
-template <class T>
-INLINE T conjugate(T x) {
-  return x;
-}
+template <class T> INLINE T conjugate(T x) { return x; }
+template <class T> INLINE Complex<T> conjugate(Complex<T> z) { return {z.re, -z.im}; }
 
-template <class T>
-INLINE Complex<T> conjugate(Complex<T> z) {
-  return {z.re, -z.im};
-}
+// The other dtypes, by the names that Python gives them. As unsigned, an int64 sum wraps.
+using int8 = signed char;
+using uint8 = unsigned char;
+using int16 = short;
+using uint16 = unsigned short;
+using int32 = int;
+using uint32 = unsigned;
+using int64 = unsigned long long;
+using uint64 = unsigned long long;
+using float32 = float;
+using float64 = double;
+using complex64 = Complex<float>;
+using complex128 = Complex<double>;
 
 template <class To, class From>
 INLINE To reinterpret(const From& from) {

@@ -11,11 +11,11 @@ from ...._core.layout import VECTOR_BYTES, Layout
 class Access(StrEnum):
     """How a vector's elements lie in memory. See `types.cuh`."""
 
-    ALIGNED = "aligned"
-    SHIFTED = "shifted"
-    STRIDED = "strided"
-    SAME = "same"
-    RUNS = "runs"
+    ALIGNED = "Access::aligned"
+    SHIFTED = "Access::shifted"
+    STRIDED = "Access::strided"
+    SAME = "Access::same"
+    RUNS = "Access::runs"
 
 
 class Operand(NamedTuple):
@@ -36,7 +36,11 @@ class Operand(NamedTuple):
         common = math.gcd(self.misalignment + self.start * size, math.gcd(*steps) * size)
         return common % min(width * size, VECTOR_BYTES) == 0
 
-    def unaligned_access(self, width: int) -> Access:
-        """The best way to read side-by-side elements off a boundary."""
+    def access(self, width: int, stride: int, *steps: int) -> Access:
+        """The best way to load vectors whose elements are `stride` apart, at any such `steps`."""
+        if width > 1 and stride != 1:
+            return Access.STRIDED if stride else Access.SAME
+        if width == 1 or self.is_aligned(width, *steps):
+            return Access.ALIGNED
         size = self.dtype.size
         return Access.SHIFTED if size <= 4 and width * size >= 8 else Access.STRIDED

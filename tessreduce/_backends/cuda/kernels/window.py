@@ -12,9 +12,10 @@ from .terms import Loader, Unroll, fullest
 
 
 class Kind(Enum):
-    """`columns.cu` has an example of each of its three."""
+    """`columns.cu` has an example of each of the last three."""
 
-    ROW = "one output, for the rows kernel"
+    ROW = "one output of the rows kernel, whose terms lie in vectors along the inner axis"
+    SCALARS = "the same with terms that are loaded one by one, which fits any problem"
     SLICE = "an even share of a wide period"
     PERIODS = "several tiles of a narrow period"
     RUNS = "all of a short inner axis, at several positions of the next one, which continues it"
@@ -45,9 +46,9 @@ class TileLoop(NamedTuple):
 
 
 def window_of(problem: KernelProblem, kind: Kind, vectors: int) -> Window:
-    """The nearest to so many vectors. A row has one, or with none is loaded element by element."""
+    """For columns, the nearest to so many vectors."""
     (inner, *outer), width, unit = problem.axes, problem.width, unit_axis(len(problem.big))
-    if kind is Kind.ROW and not vectors:
+    if kind is Kind.SCALARS:
         return Window("rows", problem.axes, 1, unit, 1, inner)
     if kind is Kind.ROW:
         axes = inner._replace(period=width), *outer
