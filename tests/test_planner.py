@@ -138,7 +138,7 @@ def test_a_prefetch_takes_whole_vectors_from_within_the_gradient(problem, misali
 def test_a_launch_that_may_start_early_takes_no_read_only_loads():
     problem = KernelProblem.of(problem_of((2**20, 5), (2**20, 1), "float32"))
     for number, run in (0, 5), (1, 1):
-        (launch,) = cuda.tuning.launches(problem._replace(number=number), H200, 0)
+        (launch,) = cuda.tuning.launches(problem._replace(pass_index=number), H200, 0)
         assert (launch.is_dependent, dict(launch.variant.constants)["RUN"]) == (number, run)
 
 

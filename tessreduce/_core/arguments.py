@@ -36,7 +36,7 @@ def parse_forward(dims: Any, batch_dims: Any, offset: Any) -> tuple[Any, ...]:
     return as_integers("dims", dims), batch_dims, as_offset(offset)
 
 
-def parse_layer(offset: Any) -> tuple[Any, ...]:
+def parse_binary(offset: Any) -> tuple[Any, ...]:
     return (0 if offset is None else as_offset(offset),)
 
 

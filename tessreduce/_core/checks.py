@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
-from .arguments import Backends, Offset, parse_backward, parse_forward, parse_layer
+from .arguments import Backends, Offset, parse_backward, parse_binary, parse_forward
 from .dtypes import DType, mixes_half_and_float32
-from .index_map import IndexMap, map_for_backward, map_for_forward, map_for_layer
+from .index_map import IndexMap, map_for_backward, map_for_binary, map_for_forward
 from .layout import Layout, Shape
 from .problem import Expand, Operation, Problem, Reduce
 
@@ -84,11 +84,11 @@ def _check_forward(
     return Expand(index_map, "copy", None, src, out)
 
 
-def _check_layer(
+def _check_binary(
     operation: Operation, promotion: Promotion, x: Layout, src: Layout, out: None, offset: Offset
 ) -> Expand:
-    index_map = map_for_layer(x.shape, src.shape, offset)
-    return layer_problem(index_map, operation, x, src, promotion.promote(x, src))
+    index_map = map_for_binary(x.shape, src.shape, offset)
+    return binary_problem(index_map, operation, x, src, promotion.promote(x, src))
 
 
 BACKWARD = Function(
@@ -96,16 +96,16 @@ BACKWARD = Function(
 )
 FORWARD = Function("forward", ("x", "src", "out"), ("src",), parse_forward, _check_forward)
 ADD, MULTIPLY = (
-    Function(name, ("x", "src", "out"), ("x", "src"), parse_layer, partial(_check_layer, name))
+    Function(name, ("x", "src", "out"), ("x", "src"), parse_binary, partial(_check_binary, name))
     for name in ("add", "multiply")
 )
 FUNCTIONS = {function.name: function for function in (BACKWARD, FORWARD, ADD, MULTIPLY)}
 
 
-def layer_problem(
+def binary_problem(
     index_map: IndexMap, operation: Operation, x: Layout, src: Layout, dtype: DType
 ) -> Expand:
-    """Its result keeps `x`'s memory order."""
+    """The problem for `add` or `multiply`, whose result keeps `x`'s memory order."""
     check_one_device(x=x, src=src)
     x = broadcast("x", x, "the result", index_map.extents)
     return Expand(index_map, operation, x, src, x.dense_like(dtype))

@@ -56,7 +56,7 @@ def map_for_forward(src: Shape, dims: Shape, batch_dims: int, offset: Offset) ->
     return _line_up(src[:batch_dims] + dims, src, batch_dims, offset, names)
 
 
-def map_for_layer(x: Shape, src: Shape, offset: Offset) -> IndexMap:
+def map_for_binary(x: Shape, src: Shape, offset: Offset) -> IndexMap:
     """For `add` and `multiply`, where an extent of 1 in `x` broadcasts against `src`."""
     rank = max(len(x), len(src))
     pairs = zip(pad_rank(x, rank), pad_rank(src, rank))

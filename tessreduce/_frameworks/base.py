@@ -22,7 +22,7 @@ Signature: TypeAlias = tuple[Any, ...]
 """Determines an array's `Layout`, and is cheaper to take and to hash."""
 
 CACHED_CALLS = 2**14
-"""For each framework. An entry holds a few kilobytes of host memory and none of the GPU's."""
+"""For each framework, and for PyTorch's operators. An entry holds about 6 kB of host memory."""
 
 
 class Entry:
@@ -43,7 +43,7 @@ class Entry:
         self.run: Runner = self._lower_and_run
         """Takes the function's arrays. A call that is only traced is never lowered."""
         self.gradients: dict[Hashable, Runner] = {}
-        """The backward passes of a recorded call, by the signatures of their own arrays."""
+        """The gradients' runners of a recorded call, by the signatures of their own arrays."""
         self._call = framework, function, options
 
     def lower(self) -> Runner:

@@ -13,7 +13,7 @@ from unittest.mock import patch
 import numpy as np
 
 from tessreduce._backends import cuda
-from tessreduce._core.checks import layer_problem
+from tessreduce._core.checks import binary_problem
 from tessreduce._core.dtypes import DTYPES
 from tessreduce._core.index_map import IndexMap
 from tessreduce._core.layout import Layout
@@ -95,7 +95,7 @@ def _random_problem(rng, role, dtype):
     if role == "copy":
         return Expand(index_map, "copy", None, small, big)
     if role == "multiply":
-        return layer_problem(index_map, "multiply", big, small, dtype)
+        return binary_problem(index_map, "multiply", big, small, dtype)
     weight = None if role == "plain" else rng.choice([big, other])
     problem = Reduce(index_map, big, weight, small, accumulate=rng.random() < 0.1)
     return (

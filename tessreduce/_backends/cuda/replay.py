@@ -17,7 +17,7 @@ def bind(memory, layout, device, allocate, launch):
             with memory.on_device(layout):
                 return run({operands}, out)
         if out is None:
-            out = allocate[0]()
+            out = allocate["out"]()
         stream = current_stream(device)
         {body}
         return {results}
@@ -36,19 +36,17 @@ class LoadedStep(NamedTuple):
 
 def runner(program: Program, steps: Sequence[LoadedStep], memory: CudaMemory) -> Runner:
     problem, device = program.problem, program.problem.out.device_index
-    results = problem.results
-    allocate = {name: memory.allocator(results[name]) for name in reversed(results)}  # "out" first
+    allocate = {name: memory.allocator(layout) for name, layout in problem.results.items()}
     for name, nbytes in program.scratch.items():
         allocate[name] = memory.scratch_allocator(nbytes, device)
-    bind = _compile(problem.operands, (*results,), (*allocate,), *[step.arrays for step in steps])
-    launches = [step.launch for step in steps]
-    run: Runner = bind(memory, problem.out, device, [*allocate.values()], launches)
+    bind = _compile(problem.operands, (*problem.results,), (*allocate,), *[s.arrays for s in steps])
+    run: Runner = bind(memory, problem.out, device, allocate, [step.launch for step in steps])
     return run
 
 
 @cache
 def _compile(operands: Any, results: Any, allocated: Any, *steps: Any) -> Any:
-    body = [f"{name} = allocate[{index}]()" for index, name in enumerate(allocated) if index]
+    body = [f"{name} = allocate[{name!r}]()" for name in allocated if name != "out"]
     for index, arrays in enumerate(steps):
         addresses = [f"address({name})" if name else "0" for name in arrays]
         body.append(f"launch[{index}]({', '.join(['stream', *addresses])})")

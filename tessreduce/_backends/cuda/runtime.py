@@ -3,7 +3,7 @@
 import struct
 import threading
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -85,14 +85,16 @@ class Device:
         """A kernel takes two structs: its `Arrays`, filled in on each call, and its `Params`."""
         function, kernel = self._kernel(launch.variant)
         params, arrays = launch.packed_params(), launch.packed_arrays()
-        write = _writer(1 + len(arrays))
-        settings = launch.grid, launch.threads, launch.shared_bytes, self._attributes(launch)
+        write = struct.Struct(f"{1 + len(arrays)}Q").pack_into
+        is_dependent = launch.is_dependent and self._has_dependent_launch
+        attributes = _launch_attributes(launch.grid[1] * launch.clustered, is_dependent)
+        settings = launch.grid, launch.threads, launch.shared_bytes, attributes
         latest: tuple[Any, ...] = None, None, None
 
         def run(stream: int, *addresses: int) -> None:
             nonlocal latest
             known_stream, config, params_address = latest  # Threads share it: it is only replaced.
-            if stream != known_stream:
+            if stream != known_stream:  # Naming `params` here is also what keeps it alive.
                 config, params_address = _launch_config(*settings, stream), params.buffer_info()[0]
                 latest = stream, config, params_address
             buffer, pointers = _THREAD.arguments
@@ -116,17 +118,8 @@ class Device:
                 self._kernels[variant] = function, driver.CUfunction(int(kernel))
         return self._kernels[variant]
 
-    def _attributes(self, launch: Launch) -> list[Any]:
-        cluster = launch.grid[1] if launch.clustered else 0
-        return _launch_attributes(cluster, launch.is_dependent and self._has_dependent_launch)
-
 
 get_device = cache(Device)
-
-
-@cache
-def _writer(pointers: int) -> Callable[..., None]:
-    return struct.Struct(f"{pointers}Q").pack_into
 
 
 @cache

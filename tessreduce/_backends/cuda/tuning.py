@@ -1,8 +1,8 @@
 """Chooses a reduction's kernels and launch settings, by rule.
 
-A problem's size is the time to read it at the GPU's peak bandwidth: 1 us is 4.8 MB on an H200.
-Beside each constant is what another value costs there, on those of 1,464 shapes whose launch it
-changes. `python -m bench tuning NAME=VALUE` measures such a change.
+A problem's size, `us`, is the microseconds to read it at the GPU's peak bandwidth: 4.8 MB each on
+an H200. Beside each constant is what another value costs there, on those of 1,464 shapes whose
+launch it changes. `python -m bench tuning NAME=VALUE` measures such a change.
 """
 
 import math
@@ -63,18 +63,19 @@ MOST_CLUSTER_BYTES = 1024  # Of a window's sums: 7 times this fits 48 KB beside 
 def launches(problem: KernelProblem, gpu: Gpu, scratch_bytes: int) -> tuple[Launch, ...]:
     """One launch if that does well. Else one that leaves partial sums, and those for the rest."""
     nbytes = big_size(problem.axes) * problem.big[0].dtype.size  # Broadcast terms are added too.
-    size = max(problem.bytes_read, nbytes) / gpu.bandwidth
-    if launch := _direct(problem, gpu, size):
+    us = max(problem.bytes_read, nbytes) / gpu.bandwidth
+    if launch := _direct(problem, gpu, us):
         return (launch,)
-    kind = _kind(problem, size)
+    kind = _kind(problem, us)
     loop = tile_loop(problem, _best_window(problem, gpu, kind))
-    is_narrow = not loop.loader.whole and loop.window.vectors < NARROW_VECTORS and size > MEDIUM_US
-    aligns = is_narrow and not problem.number and _halfway(problem, kind)[0] > problem.inner.period
+    is_narrow = not loop.loader.whole and loop.window.vectors < NARROW_VECTORS and us > MEDIUM_US
+    aligns = is_narrow and not problem.pass_index
+    aligns = aligns and _halfway(problem, kind)[0] > problem.inner.period
     depth = most_terms(loop.window.axes)
     is_shallow = depth < LEAST_DEPTH or depth * loop.window.vectors * len(problem.big) < LEAST_LOADS
     if (is_shallow or loop.window.vectors == 1) and kind is not Kind.ROW:
         loop = tile_loop(problem, _window(problem, Kind.ROW))
-    if not aligns and (config := _in_one_launch(loop, gpu, size)):
+    if not aligns and (config := _in_one_launch(loop, gpu, us)):
         lanes, split = config
         if split.blocks >= _least_blocks(loop, lanes):
             return (_launch(loop, lanes, split),)
@@ -83,18 +84,18 @@ def launches(problem: KernelProblem, gpu: Gpu, scratch_bytes: int) -> tuple[Laun
     room = min(min(scratch_bytes * 7 // 8, nbytes // 4) // first.bytes_written, MOST_PARTIALS)
     if room < 2:
         return (_launch(loop, _lanes(loop, MOST_THREADS)),)
-    launch = _into_partials(first, gpu, size, room)
+    launch = _into_partials(first, gpu, us, room)
     rest = problem.second_pass(periods, partials=launch.grid[1])
     return launch, *launches(rest, gpu, scratch_bytes - launch.bytes_written)
 
 
-def _direct(problem: KernelProblem, gpu: Gpu, size: float) -> Launch | None:
+def _direct(problem: KernelProblem, gpu: Gpu, us: float) -> Launch | None:
     """For outputs of few terms, in the widest aligned vectors that the period holds."""
     axes, inner, width = problem.axes, problem.inner, problem.width
     terms, outputs = most_terms(axes), small_size(axes)
     if terms > (DIRECT_TERMS if outputs >= DIRECT_SHARE * gpu.threads * width else FEW_TERMS):
         return None
-    streams = size > MEDIUM_US and big_size(axes) <= FEW_TERMS * outputs
+    streams = us > MEDIUM_US and big_size(axes) <= FEW_TERMS * outputs
     kept = [index for index, axis in enumerate(axes) if axis.period > 1] or [0]
     contiguous = min(kept, key=lambda index: abs(axes[index].small_stride))
     transposed = None if contiguous == kept[0] else contiguous
@@ -111,10 +112,10 @@ def _direct(problem: KernelProblem, gpu: Gpu, size: float) -> Launch | None:
     return direct.launch(loader, items, terms_at_once, transposed)
 
 
-def _kind(problem: KernelProblem, size: float) -> Kind:
-    """Of the window. `ROW` stands for both of the rows kernel's."""
+def _kind(problem: KernelProblem, us: float) -> Kind:
+    """Which kind of window to use, and so which kernel. `ROW` stands for both of rows' kinds."""
     (inner, *outer), width = problem.axes, problem.width
-    is_small = size < TINY_US or (size < SMALL_US and most_terms(problem.axes) <= SMALL_TERMS)
+    is_small = us < TINY_US or (us < SMALL_US and most_terms(problem.axes) <= SMALL_TERMS)
     if is_small or small_size(problem.axes) > MOST_BLOCKS or _is_row(problem, ROW_VECTORS):
         return Kind.ROW
     if inner.period >= SLICE_VECTORS * width and problem.has_vectors(inner.period, width):
@@ -135,7 +136,7 @@ def _is_row(problem: KernelProblem, aligned_vectors: int) -> bool:
 
 
 def _window(problem: KernelProblem, kind: Kind, vectors: int = 0) -> Window:
-    if kind is Kind.ROW and (problem.number or not _is_row(problem, 1)):
+    if kind is Kind.ROW and (problem.pass_index or not _is_row(problem, 1)):
         kind = Kind.SCALARS
     return window_of(problem, kind, PERIODS_VECTORS if kind is Kind.PERIODS else vectors)
 
@@ -147,38 +148,38 @@ def _best_window(problem: KernelProblem, gpu: Gpu, kind: Kind) -> Window:
     outputs, merits = small_size(problem.axes), {}
     for vectors in (32, 16, 8) if kind is Kind.SLICE else (256, 64, 32, 16, 8):
         window = _window(problem, kind, vectors)
-        balance = outputs / (round_up(window.number, gpu.multiprocessors) * window.outputs)
+        balance = outputs / (round_up(window.count, gpu.multiprocessors) * window.outputs)
         merits[window] = min(balance, ENOUGH_BALANCE) / (1 + WINDOW_OVERHEAD / window.vectors)
         if balance >= ENOUGH_BALANCE:
             break
     best = max(merits, key=merits.__getitem__)
-    return _window(problem, kind, 4) if best.number < LEAST_BLOCKS * gpu.multiprocessors else best
+    return _window(problem, kind, 4) if best.count < LEAST_BLOCKS * gpu.multiprocessors else best
 
 
-def _in_one_launch(loop: TileLoop, gpu: Gpu, size: float) -> tuple[int, Split] | None:
+def _in_one_launch(loop: TileLoop, gpu: Gpu, us: float) -> tuple[int, Split] | None:
     """Lanes and a cluster. None if too few blocks would lose more than a second launch costs."""
     problem, window = loop.loader.problem, loop.window
     saturating, steps = SATURATING * gpu.multiprocessors, loop.steps * window.vectors
-    if window.number < saturating and steps > UNSPLIT_STEPS:
-        needed = saturating * size / (size + SECOND_LAUNCH_US * (2 if size < SMALL_US else 1))
-        blocks = window.number * MOST_IN_A_CLUSTER
+    if window.count < saturating and steps > UNSPLIT_STEPS:
+        needed = saturating * us / (us + SECOND_LAUNCH_US * (2 if us < SMALL_US else 1))
+        blocks = window.count * MOST_IN_A_CLUSTER
         cost = 1 if loop.loader.whole or window.kernel == "rows" else UNALIGNED_COST
         fits = window.outputs * problem.sum.size <= MOST_CLUSTER_BYTES and not problem.is_long
-        if gpu.has_clusters and fits and size <= CLUSTER_US and blocks >= needed * cost:
+        if gpu.has_clusters and fits and us <= CLUSTER_US and blocks >= needed * cost:
             wanted = CLUSTER_SHARES[window.kernel] * gpu.threads
             one_step = _next_power_of_two(ceil_div(steps, MOST_IN_A_CLUSTER))
             lanes = _lanes(loop, max(min(_power_of_two(wanted / blocks), one_step), THREADS))
             cluster = _blocks_to_fill(loop, lanes, wanted, MOST_IN_A_CLUSTER)
             return lanes, Split(cluster, clustered=cluster > 1)
-        if window.number < needed:
+        if window.count < needed:
             return None
     least = _least_row_lanes(loop) if window.kernel == "rows" else THREADS // 2
-    return _lanes(loop, _power_of_two(max(SHARE * gpu.threads / window.number, least))), UNSPLIT
+    return _lanes(loop, _power_of_two(max(SHARE * gpu.threads / window.count, least))), UNSPLIT
 
 
-def _into_partials(problem: KernelProblem, gpu: Gpu, size: float, most: int) -> Launch:
+def _into_partials(problem: KernelProblem, gpu: Gpu, us: float, most: int) -> Launch:
     """A launch that fills the GPU, and writes at most so many arrays of partial sums."""
-    loop = tile_loop(problem, _window(problem, _kind(problem, size), PARTIALS_VECTORS))
+    loop = tile_loop(problem, _window(problem, _kind(problem, us), PARTIALS_VECTORS))
     lanes = _lanes(loop, THREADS)
     blocks = _blocks_to_fill(loop, lanes, SHARE * gpu.threads, most)
     return _launch(loop, lanes, Split(min(max(blocks, _least_blocks(loop, lanes)), most)))
@@ -210,22 +211,22 @@ def _least_row_lanes(loop: TileLoop) -> float:
 
 
 def _lanes(loop: TileLoop, threads: int) -> int:
-    """Of about so many threads to a window, leaving out those that would save no step."""
+    """The lanes of a window with about so many threads, less those that would save no step."""
     lanes = max(min(threads, MOST_THREADS) // loop.window.vectors, 1)
     if loop.window.kernel == "columns":
         return evenly(loop.steps, lanes)
-    fits_grid = _power_of_two(MOST_BLOCKS * rows.LEAST_THREADS / loop.window.number)
+    fits_grid = _power_of_two(MOST_BLOCKS * rows.LEAST_THREADS / loop.window.count)
     return min(lanes, _next_power_of_two(loop.steps), fits_grid)
 
 
 def _blocks_to_fill(loop: TileLoop, lanes: int, threads: float, most: int) -> int:
     """How many blocks to a window take about so many threads in all."""
-    wanted = int(threads) // (loop.window.number * round_up(lanes * loop.window.vectors, WARP))
+    wanted = int(threads) // (loop.window.count * round_up(lanes * loop.window.vectors, WARP))
     return evenly(ceil_div(loop.steps, lanes), min(max(wanted, 1), most))
 
 
 def _least_blocks(loop: TileLoop, lanes: int) -> int:
-    """To a window, that keep each thread's running sum short."""
+    """The fewest blocks for each window that keep a thread's running sum short."""
     return ceil_div(ceil_div(loop.steps, lanes) * loop.unroll.loads, MOST_TERMS_PER_THREAD)
 
 

@@ -13,7 +13,7 @@ from torch.autograd import forward_ad
 from ..._core.layout import pad_rank
 from . import compat, operators
 from .gradients import GradientCall, fused, gradient_calls
-from .operators import ADD, EXPAND, Request
+from .operators import EXPAND, EXPAND_ADD, Request
 from .tensors import is_memory, is_recorded, is_sharded, is_transformed, layout_of
 
 
@@ -72,7 +72,7 @@ class Differentiable(torch.autograd.Function):
         layouts = list(map(layout_of, request.operator.roles, (a, b)))
         ctx.placements = [each.placements if is_sharded(each) else None for each in (a, b)]
         ctx.calls = gradient_calls(request, layouts, ctx.needs_input_grad)
-        ctx.is_product = request.operator is not ADD and all(layouts)
+        ctx.is_product = request.operator is not EXPAND_ADD and all(layouts)
         if ctx.is_product:
             save_operands(ctx, a, b)
             ctx.save_for_forward(a, b)
@@ -95,9 +95,9 @@ class Differentiable(torch.autograd.Function):
                     return call(request, a, b_tangent)
                 from_a = call(request, a_tangent, b)
                 return from_a if b_tangent is None else from_a + call(request, a, b_tangent)
-            if request.operator is ADD and a_tangent is None:
+            if request.operator is EXPAND_ADD and a_tangent is None:
                 return call(request._replace(operator=EXPAND), None, b_tangent)
-            if request.operator is ADD and b_tangent is None:
+            if request.operator is EXPAND_ADD and b_tangent is None:
                 return call(request._replace(operator=EXPAND, shifts=()), None, a_tangent)
             return call(request, a_tangent, b_tangent)
 

@@ -15,7 +15,7 @@ from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Sha
 
 from ..._core.dtypes import FLOAT32
 from ..._core.layout import Shape, pad_rank
-from .operators import ADD, REDUCE, Request, Role
+from .operators import EXPAND_ADD, REDUCE, Request, Role
 from .tensors import Tensors
 
 Placements = tuple[Placement, ...]
@@ -157,7 +157,7 @@ def run(a: Any, b: Any, request: Request) -> Tensor:
     else:
         local_a, local_b = _local(division, a_role, a), _local(division, b_role, b)
         is_later_term = any(p == Partial() and i for p, i in zip(placements, coordinate))
-        if request.operator is ADD and is_later_term:
+        if request.operator is EXPAND_ADD and is_later_term:
             local_b = torch.zeros_like(local_b)  # the sum must hold the source only once
         _, shape = _shard_bounds(request.shape, placements, mesh)
         padded = pad_rank(shape, len(division.extents))

@@ -9,7 +9,7 @@ from torch import Tensor
 from ..._backends.cuda import why_no_kernels
 from ..._core.dtypes import common_dtype
 from ..._core.layout import same_shape
-from .operators import ADD, EXPAND, FUSED, REDUCE, UNBROADCAST, Request
+from .operators import EXPAND, EXPAND_ADD, FUSED, REDUCE, UNBROADCAST, Request
 
 _GIVING = {operator.roles[2]: operator for operator in (REDUCE, EXPAND, UNBROADCAST)}
 
@@ -24,7 +24,7 @@ class GradientCall(NamedTuple):
 def gradient_calls(
     request: Request, layouts: Sequence[Any], needed: Sequence[bool]
 ) -> list[GradientCall | None]:
-    """For each of the two operands, whose layouts these are, if its gradient is needed."""
+    """The operator call that gives each operand's gradient, or None if that is not needed."""
     roles, (a, b, *_) = request.operator.roles, layouts
     big = a.shape if roles[0] == "big" else request.shape
 
@@ -32,7 +32,7 @@ def gradient_calls(
         operator, shifts = _GIVING[roles[index]], request.shifts
         shape, dtype = layouts[index].shape, layouts[index].dtype
         sums_nothing = operator is not REDUCE and same_shape(shape, big)
-        if request.operator is ADD and index == 0:
+        if request.operator is EXPAND_ADD and index == 0:
             if sums_nothing:
                 return GradientCall(None)
             operator, shifts = REDUCE, ()

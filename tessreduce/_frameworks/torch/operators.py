@@ -23,7 +23,7 @@ import torch
 from torch import Tensor
 
 from ..._core.arguments import Backends, as_dtype
-from ..._core.checks import BACKWARD, Function, broadcast, check_one_device, layer_problem
+from ..._core.checks import BACKWARD, Function, binary_problem, broadcast, check_one_device
 from ..._core.dtypes import DType, common_dtype
 from ..._core.index_map import map_for_forward
 from ..._core.layout import Layout, Shape, same_shape
@@ -46,7 +46,7 @@ class Operator:
 REDUCE = Operator("fold", ("big", "weight", "source"))
 EXPAND = Operator("spread", ("weight", "source", "big"))
 UNBROADCAST = Operator("collapse", ("big", "source", "weight"))
-ADD = Operator("add", ("weight", "source", "big"))
+EXPAND_ADD = Operator("add", ("weight", "source", "big"))
 FUSED = Operator("multiply_gradients", ("big", "weight", "source"))
 
 
@@ -71,7 +71,7 @@ class Request(NamedTuple):
         if isinstance(problem, Reduce):
             return cls(REDUCE, out.shape, out.dtype, shifts, problem.backends)
         adds = isinstance(problem, Expand) and problem.operation == "add"
-        return cls(ADD if adds else EXPAND, out.shape, out.dtype, shifts)
+        return cls(EXPAND_ADD if adds else EXPAND, out.shape, out.dtype, shifts)
 
     def run(self, *tensors: Any) -> Any:
         """Records no derivative. Plain memory skips the dispatcher, which is slow."""
@@ -96,25 +96,27 @@ class Request(NamedTuple):
         return _PLAIN.entry(_OPERATOR, (self,), tensors)
 
     def problem(self, *tensors: Any) -> Problem:
-        """It needs no addresses."""
+        """The problem for these tensors, which may be fake."""
         return _check(_PLAIN, *map(layout_of, self.operator.roles, tensors), self)
 
 
 def _check(promotion: Any, a: Any, b: Any, *rest: Any) -> Problem:
+    """A request's problem. The operands' layouts come in their roles' order, the request last."""
     operator, shape, dtype, shifts, backends, _ = rest[-1]
     if operator in (REDUCE, FUSED):
         problem = BACKWARD.check(promotion, a, b, None, shape, 0, shifts, dtype, False, backends)
         if operator is FUSED and isinstance(problem, Reduce) and problem.weight:
-            check_one_device(grad=a, source=rest[0])
-            return problem._replace(src=rest[0], grad_x=problem.weight.dense_like(b.dtype))
+            src = rest[0]
+            check_one_device(grad=a, source=src)
+            return problem._replace(src=src, grad_x=problem.weight.dense_like(b.dtype))
         return problem
     index_map = map_for_forward(b.shape, a.shape if operator is UNBROADCAST else shape, 0, shifts)
     if a is None:
         return Expand(index_map, "copy", None, b, Layout.dense(shape, dtype, b.device))
     if operator is not UNBROADCAST:
-        return layer_problem(index_map, "add" if operator is ADD else "multiply", a, b, dtype)
+        return binary_problem(index_map, "multiply" if operator is EXPAND else "add", a, b, dtype)
     if same_shape(shape, a.shape) and dtype == common_dtype(a.dtype, b.dtype, dtype):
-        return layer_problem(index_map, "multiply", a, b, dtype)
+        return binary_problem(index_map, "multiply", a, b, dtype)
     check_one_device(big=a, source=b)
     result = a.dense_like(dtype, shape)
     broadcast("the result", result, "big", a.shape)
@@ -129,13 +131,14 @@ class _Plain(Tensors):
 
 
 _PLAIN = _Plain()
+"""Holds the operators' own cache of entries."""
 _OPERATOR = Function("operator", ("an operand",) * 4, (), tuple, _check)
 _LIBRARY: Any = torch.library.Library("tessreduce", "DEF")  # type: ignore[no-untyped-call]
 
 
 def register(record: Callable[..., Tensor]) -> None:
     """`record` is the operators' autograd kernel. It takes a request and its tensors."""
-    for operator in REDUCE, EXPAND, UNBROADCAST, ADD:
+    for operator in REDUCE, EXPAND, UNBROADCAST, EXPAND_ADD:
         a, b = (f"Tensor{'?' * (role == 'weight')} {role}" for role in operator.roles[:2])
         rest = "SymInt[] shape, ScalarType dtype, SymInt[] shifts, str backends"
         _define(operator, f"({a}, {b}, {rest}) -> Tensor", Autograd=record)

@@ -15,19 +15,23 @@ from .gradients import GradientCall, fused, gradient_calls
 from .operators import Request
 from .tensors import plain_signature
 
-_MOST_BACKWARD_PASSES = 8
+_MOST_BACKWARD_RUNNERS = 8
 """For one entry. Each layout of the incoming gradient takes one, and a layer seldom sees two."""
 
 
 class Tessreduce(torch.autograd.Function):
+    """The autograd function for eager calls on ordinary tensors."""
+
     @staticmethod
     def forward(ctx: Any, a: Tensor | None, b: Tensor | None, entry: Entry) -> Any:
         ctx.entry = entry
         ctx.set_materialize_grads(False)
         saved_a, saved_b = autograd.save_operands(ctx, a, b) if entry.is_product else (None, None)
         result = entry.run(a, b, None)
-        if not entry.gradients:  # The incoming gradient nearly always has the result's layout.
-            _backward_pass(entry, ctx.needs_input_grad, saved_a, saved_b, result)
+        # Lowering it now leaves the backward pass nothing to plan or compile, provided that the
+        # incoming gradient has the result's layout, as it does from nearly any next layer.
+        if not entry.gradients:
+            _backward_runner(entry, ctx.needs_input_grad, saved_a, saved_b, result)
         return result
 
     @staticmethod
@@ -36,14 +40,15 @@ class Tessreduce(torch.autograd.Function):
             return None, None, None
         entry = ctx.entry
         a, b = ctx.saved_tensors if entry.is_product else (None, None)
-        return *_backward_pass(entry, ctx.needs_input_grad, a, b, grad)(a, b, grad), None
+        run = _backward_runner(entry, ctx.needs_input_grad, a, b, grad)
+        return *run(a, b, grad), None
 
 
 record = compat.direct_apply(Tessreduce)
 
 
-def _backward_pass(entry: Entry, needed: Sequence[bool], a: Any, b: Any, grad: Tensor) -> Runner:
-    """It takes the saved operands and the incoming gradient, and gives the operands' gradients."""
+def _backward_runner(entry: Entry, needed: Sequence[bool], a: Any, b: Any, grad: Tensor) -> Runner:
+    """Finds or makes the function from the saved operands and `grad` to the operands' gradients."""
     key = None
     if compat.is_eager() and not torch.is_grad_enabled():
         # The saved tensors count too: hooks may hand them back in another layout.
@@ -53,7 +58,7 @@ def _backward_pass(entry: Entry, needed: Sequence[bool], a: Any, b: Any, grad: T
     calls = gradient_calls(Request.of(entry.problem), entry.layouts, needed)
     if key is None or False in key:
         return partial(autograd.gradients, calls)
-    if len(entry.gradients) >= _MOST_BACKWARD_PASSES:
+    if len(entry.gradients) >= _MOST_BACKWARD_RUNNERS:
         entry.gradients.clear()
     replay = entry.gradients[key] = _lower(calls, (a, b, grad))
     return replay

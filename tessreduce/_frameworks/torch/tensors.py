@@ -28,9 +28,9 @@ def plain_signature(t: Any) -> Signature | Literal[False] | None:
         return None
     try:
         address = type(t) in _PLAIN_TYPES and not t.is_meta and t.data_ptr()
-        if not address or t.is_neg() or t.is_conj():
+        if not address or t.is_neg() or ((dtype := t.dtype).is_complex and t.is_conj()):
             return False
-        return t.shape, t.stride(), t.dtype, t.device, address % VECTOR_BYTES
+        return t.shape, t.stride(), dtype, t.device, address % VECTOR_BYTES
     except RuntimeError:  # A sparse tensor has no address, and a nested one no shape.
         return False
 

@@ -10,7 +10,7 @@
 #include "terms.cuh"
 
 struct Params {
-  Reduce reduce;       // Its items are windows, and its inner `out` axis counts runs.
+  ReduceParams reduce;       // Its items are windows, and its inner `out` axis counts runs.
   FastDivmod vectors;  // in a window
   Index lanes;
   Index pitch;  // of a lane's sums in shared memory
@@ -77,7 +77,7 @@ INLINE void reduce_window(const Arrays& arrays, const Params& p, Index out_row, 
 
 extern "C" __global__ void __launch_bounds__(1024, 1)
     columns(const Arrays arrays, const Params p) {
-  const Reduce& reduce = p.reduce;
+  const ReduceParams& reduce = p.reduce;
   reduce.startup.begin(arrays.grad);
   const Index first_run = reduce.inner().items.remainder(blockIdx.x) * p.runs;
   const int outputs = min(p.runs, reduce.inner().out.period - first_run) * p.run_out.period;

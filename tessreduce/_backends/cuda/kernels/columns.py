@@ -31,5 +31,5 @@ def launch(loop: TileLoop, lanes: int, split: Split) -> Launch:
     )
     windows = Items(ceil_div(window.across.period, window.runs), window.runs * run.extent)
     items = [windows, *items_of(window.axes[1:])]
-    grid = Grid(items, window.across, window.number, threads, split, window.outputs, pitch * lanes)
+    grid = Grid(items, window.across, window.count, threads, split, window.outputs, pitch * lanes)
     return reduction_launch("columns", loader, unroll, grid, params)

@@ -5,7 +5,7 @@
 #include "terms.cuh"
 
 struct Params {
-  Reduce reduce;
+  ReduceParams reduce;
   OutAxis unrolled;  // where the unrolled axis lands in `out`
 };
 
@@ -14,7 +14,7 @@ struct Odometer {
   Point first, point;
   bool running;
 
-  INLINE void advance(const Reduce& reduce) {
+  INLINE void advance(const ReduceParams& reduce) {
     bool carry = true;
     UNROLLED for (int a = 0; a < RANK; ++a) {
       const Index next = point.on[a] + reduce.axes[a].period;
@@ -35,7 +35,7 @@ struct Items {
 };
 
 INLINE void gather(const Arrays& arrays, const Params& p, Items& items) {
-  const Reduce& reduce = p.reduce;
+  const ReduceParams& reduce = p.reduce;
   UNROLLED for (int s = 0; s < UNROLL; ++s) {
     const Offsets first = reduce.offsets(items.position).plus(s, reduce.unroll.jump);
     items.sums[s].load_src<true>(arrays, reduce, first);

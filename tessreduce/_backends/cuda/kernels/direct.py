@@ -26,16 +26,16 @@ def launch(loader: Loader, items: int, terms_at_once: int, transposed: int | Non
     loads = loader.loads_fitting(items * terms_at_once)
     items, transposes = min(items, loads), transposed is not None
     firsts = [Items(ceil_div(inner.period, width), width), *items_of(loader.axes[1:])]
-    axis = fullest([each.number for each in firsts], items) if transposed is None else transposed
-    number, spacing = ceil_div(firsts[axis].number, items), firsts[axis].spacing
-    firsts[axis] = Items(number, items if transposes else spacing)  # The first of each thread's.
-    blocks = ceil_div(math.prod([each.number for each in firsts]), _THREADS)
+    axis = fullest([each.total for each in firsts], items) if transposed is None else transposed
+    total, spacing = ceil_div(firsts[axis].total, items), firsts[axis].spacing
+    firsts[axis] = Items(total, items if transposes else spacing)  # The first of each thread's.
+    blocks = ceil_div(math.prod([each.total for each in firsts]), _THREADS)
     whole = inner.small_stride == 1 and inner.period % width == 0
     aligned = whole and loader.problem.out.is_aligned(width, *[a.small_stride for a in outer])
     return reduction_launch(
         "direct",
         loader,
-        Unroll(axis, items, 1 if transposes else number * spacing),
+        Unroll(axis, items, 1 if transposes else total * spacing),
         Grid(firsts, inner, blocks, _THREADS),
         Struct(unrolled=out_struct(loader.axes[axis])),
         THREADS=_THREADS,
@@ -50,7 +50,7 @@ def runs_loader(problem: KernelProblem) -> Loader | None:
     (inner, *outer), width = problem.axes, problem.width
     is_short_row = inner.period == inner.stride == 1 and 1 < inner.extent <= _LONGEST_RUN
     # A dependent launch can't use such loads: see `Load<T, Access::runs>`.
-    if not is_short_row or not outer or len(problem.big) > 1 or problem.number:
+    if not is_short_row or not outer or len(problem.big) > 1 or problem.pass_index:
         return None
     across, *rest = outer
     tile_stride = across.period * across.stride if across.tiles > 1 else 0

@@ -10,7 +10,7 @@ enum { OUT, X = BIG_ARRAYS - 1 };
 struct Arrays {
   const Src* src;
   Out* out;
-  const Operand* x;
+  const XType* x;
 };
 
 struct Params {
@@ -83,7 +83,7 @@ INLINE T combine(T x, T src) {
 template <int STEPS>
 INLINE void run(const Arrays& arrays, const Params& p, Thread& thread) {
   _Pragma("unroll 1") while (thread.left > (STEPS - 1) * p.slab) {
-    Load<Operand, X_ACCESS> xs[STEPS];
+    Load<XType, X_ACCESS> xs[STEPS];
     UNROLLED for (int k = 0; k < STEPS && HAS_X; ++k) {
       const Index offset = thread.at.plus(k, p.slab_strides).of[X];
       const Index count = WHOLE_VECTORS ? WIDTH : thread.left - k * p.slab;

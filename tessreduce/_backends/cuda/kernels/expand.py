@@ -33,7 +33,7 @@ def launch(problem: Expand, gpu: Gpu) -> Launch:
     padding = [unit_axis(len(layouts))] * (compiled_rank(len(axes)) - len(axes) if inner else 0)
     padded = (*inner, *padding, outer)
 
-    dtypes = {"Src": src.dtype, "Operand": x.dtype, "Value": accumulator(out.dtype)}
+    dtypes = {"Src": src.dtype, "XType": x.dtype, "Value": accumulator(out.dtype)}
     dtypes["Out"] = out.dtype
     if not problem.x:  # A copy needs only the size, so dtypes share kernels.
         dtypes = dict.fromkeys(dtypes, DTYPES.get(f"uint{8 * src.dtype.size}", src.dtype))
@@ -93,7 +93,7 @@ def _layers_per_step(axes: Axes, width: int, most_steps: int, gpu: Gpu) -> int:
 
 
 def _motion(outer: Axis, layers: int, whole_vectors: bool) -> str:
-    """A last vector that runs past the end would slide out of the source."""
+    """How a thread's sources move between steps. A cut last vector would slide out of them."""
     if layers % outer.period == 0 or layers >= outer.extent:
         return "Motion::stay"
     slides = whole_vectors and outer.shift + outer.extent <= outer.period

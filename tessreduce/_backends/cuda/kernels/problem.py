@@ -30,7 +30,7 @@ class KernelProblem(NamedTuple):
     src: DType | None = None
     src_axes: Axes = ()
     """For `grad_x`: the source's index map, in `grad_x`'s memory order."""
-    number: int = 0
+    pass_index: int = 0
     """How many launches come before. The last of them has just written the terms, to L2."""
     writes_partials: bool = False
     """Whether it leaves its sums in scratch, for a later launch to finish."""
@@ -80,8 +80,8 @@ class KernelProblem(NamedTuple):
     def arrays(self) -> dict[str, str | None]:
         """The program's names for what the kernel's `Arrays` point to."""
         return {
-            "grad": f"partials{self.number}" if self.number else "grad",
-            "out": f"partials{self.number + 1}" if self.writes_partials else "out",
+            "grad": f"partials{self.pass_index}" if self.pass_index else "grad",
+            "out": f"partials{self.pass_index + 1}" if self.writes_partials else "out",
             "weight": "weight" if len(self.big) > 1 else None,
             **{name: name if self.src else None for name in ("src", "grad_x")},
         }
@@ -99,8 +99,8 @@ class KernelProblem(NamedTuple):
         wide = self.sum
         if self.is_long:
             wide = {"float": FLOAT64, "complex": COMPLEX128}.get(wide.kind, wide)
-        terms, width, number = (Operand(self.sum),), _width(self.sum, wide), self.number + 1
-        return KernelProblem(axes, terms, self.out, wide, width, self.accumulate, number=number)
+        rest = KernelProblem(axes, (Operand(self.sum),), self.out, wide, _width(self.sum, wide))
+        return rest._replace(accumulate=self.accumulate, pass_index=self.pass_index + 1)
 
 
 def _width(terms: DType, sums: DType) -> int:

@@ -1,7 +1,7 @@
 // What the three reduction kernels share: the problem's parameters, and finishing a sum.
 //
-// A thread owns a *work item*: one position in the period of every axis, or WIDTH neighbouring
-// positions on the inner axis. Its *terms* are the elements at that position in every tile.
+// A *work item* is one output, a position in the period of every axis, or WIDTH neighbouring
+// ones on the inner axis. Its *terms* are the elements at that position in every tile.
 // The order of additions follows from the parameters alone, so every run gives the same bits.
 #pragma once
 
@@ -21,7 +21,7 @@ struct Arrays {
   Out* out;
   const Weight* weight;
   const Src* src;
-  Weight* grad_x;
+  Weight* grad_x;  // In the gradient of `multiply`, the weight is x.
 };
 
 // Where a position of one axis lands in `out`.
@@ -62,7 +62,7 @@ struct Unroll {
   Offsets jump;     // `step` in memory
 };
 
-struct Reduce {
+struct ReduceParams {
   Startup startup;
   Cluster cluster;
   Index items;

@@ -1,4 +1,4 @@
-"""The launch of any reduction kernel, with the `Reduce` struct of `reduce.cuh`."""
+"""The launch of any reduction kernel, with the `ReduceParams` of `reduce.cuh`."""
 
 import math
 from collections.abc import Sequence
@@ -27,9 +27,9 @@ UNSPLIT = Split()
 
 
 class Items(NamedTuple):
-    """How an axis's period is shared out: `number` work items, `spacing` positions apart."""
+    """How an axis's period is shared out: `total` work items, `spacing` positions apart."""
 
-    number: int
+    total: int
     spacing: int = 1
 
 
@@ -86,7 +86,7 @@ def reduction_launch(
         bytes_written=problem.bytes_written * partials,
         shared_bytes=(grid.shared_sums + inbox) * problem.sum.size,
         clustered=clustered,
-        is_dependent=problem.number > 0,
+        is_dependent=problem.pass_index > 0,
     )
 
 
@@ -126,7 +126,7 @@ def _reduce_struct(loader: Loader, unroll: Unroll, grid: Grid, map_rank: int) ->
     return Struct(
         startup=startup_struct(problem, grid.blocks * sharers, sharers),
         cluster=Struct(others=sharers - 1 if clustered else 0, inbox=grid.shared_sums),
-        items=math.prod([each.number for each in grid.items]),
+        items=math.prod([each.total for each in grid.items]),
         steps=math.prod(tiles),
         unroll=Struct(
             axis=unroll.axis,
@@ -149,7 +149,7 @@ def _axis_struct(axis: Axis, tiles: int, items: Items, out: Axis) -> Struct:
         extent=axis.extent,
         period=axis.period,
         tiles=tiles,
-        items=items.number,
+        items=items.total,
         item_spacing=items.spacing,
         strides=axis.strides,
         out=out_struct(out),

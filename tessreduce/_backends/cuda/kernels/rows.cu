@@ -1,11 +1,11 @@
 // Rows: `lanes` threads share one output, and add their sums with shuffles.
 //
-// With WIDTH above 1 the inner axis is a row that sums to one value, and `rows.py` presents it with
-// a period of WIDTH. With WIDTH 1 any problem fits, which suits small ones.
+// With WIDTH above 1 the inner axis is a row that sums to one value, and `window.py` presents it
+// with a period of WIDTH. With WIDTH 1 any problem fits, which suits small ones.
 #include "terms.cuh"
 
 struct Params {
-  Reduce reduce;
+  ReduceParams reduce;
   Index lane_bits;  // lanes = 1 << lane_bits, at most a block
 };
 
@@ -20,7 +20,7 @@ INLINE Sum block_reduce(Sum sum, int warps) {
 }
 
 extern "C" __global__ void __launch_bounds__(1024, 1) rows(const Arrays arrays, const Params p) {
-  const Reduce& reduce = p.reduce;
+  const ReduceParams& reduce = p.reduce;
   reduce.startup.begin(arrays.grad);
   const int lanes = 1 << p.lane_bits, lane = threadIdx.x & (lanes - 1);
   const Index outputs = blockDim.x >> p.lane_bits, output = threadIdx.x >> p.lane_bits;

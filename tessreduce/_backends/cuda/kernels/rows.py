@@ -14,5 +14,5 @@ def launch(loop: TileLoop, lanes: int, split: Split) -> Launch:
     window, loader, unroll, _ = loop
     threads = max(lanes, LEAST_THREADS)
     items, outputs = items_of(loader.problem.axes), threads // lanes
-    grid = Grid(items, window.across, ceil_div(window.number, outputs), threads, split, outputs)
+    grid = Grid(items, window.across, ceil_div(window.count, outputs), threads, split, outputs)
     return reduction_launch("rows", loader, unroll, grid, Struct(lane_bits=lanes.bit_length() - 1))

@@ -40,7 +40,7 @@ def _prefetched(problem: KernelProblem) -> tuple[int, int]:
     is_sparse = problem.stored_bytes(0) < _LEAST_DENSITY * length
     is_empty = problem.axes[-1].extent == 0
     if (
-        problem.number or is_sparse or is_empty or abs(first) >= 2**30
+        problem.pass_index or is_sparse or is_empty or abs(first) >= 2**30
     ):  # The last overflows `Index`.
         return 0, 0
     skipped = -(grad.misalignment + first) % VECTOR_BYTES

@@ -31,7 +31,7 @@ struct Sums {
 
   // `first` is the item's first term. `VARIES` is false if the whole inner axis meets one source.
   template <bool VARIES>
-  INLINE void load_src(const Arrays& arrays, const Reduce& reduce, const Offsets& first) {
+  INLINE void load_src(const Arrays& arrays, const ReduceParams& reduce, const Offsets& first) {
     if constexpr (WRITES_GRAD_X) {
       const IndexMap& index_map = reduce.src_map;
       UNROLLED for (int e = 0; e < WIDTH; ++e) {
@@ -54,7 +54,7 @@ struct Term {
   Load<Grad, GRAD_ACCESS> grad;
   Load<Weight, WEIGHT_ACCESS> weight;
 
-  INLINE void start(const Arrays& arrays, const Reduce& reduce, const Offsets& offsets,
+  INLINE void start(const Arrays& arrays, const ReduceParams& reduce, const Offsets& offsets,
                     Index elements) {
     at = offsets;
     const bool risky = overruns(grad, at.of[GRAD], reduce.ends.of[GRAD]) ||
@@ -65,7 +65,7 @@ struct Term {
     if (WEIGHTED) weight.start(arrays.weight + at.of[WEIGHT], strides.of[WEIGHT], count);
   }
 
-  INLINE void add_to(Sums& sums, const Arrays& arrays, const Reduce& reduce) const {
+  INLINE void add_to(Sums& sums, const Arrays& arrays, const ReduceParams& reduce) const {
     Vector<Sum> grad_x;
     UNROLLED for (int e = 0; e < WIDTH; ++e) {
       const Sum value = grad.get<Sum>(e);
@@ -79,7 +79,7 @@ struct Term {
   }
 
   // For the last vector or two of an array, where a wide load would run past its end.
-  INLINE void add_one_by_one(Sums& sums, const Arrays& arrays, const Reduce& reduce) const {
+  INLINE void add_one_by_one(Sums& sums, const Arrays& arrays, const ReduceParams& reduce) const {
     UNROLLED for (int e = 0; e < WIDTH; ++e) {
       const Offsets element = at.plus(e, reduce.inner().strides);
       UNROLLED for (int i = 0; i < RUN; ++i) {
@@ -101,7 +101,8 @@ struct Terms {
 
   // The step starts at `point` and ends `reach` positions on. A vector may run on past its
   // item: such sums are never stored, and their `grad_x` is that of the item they belong to.
-  INLINE void start(const Arrays& arrays, const Reduce& reduce, const Point& point, Index reach) {
+  INLINE void start(const Arrays& arrays, const ReduceParams& reduce, const Point& point,
+                    Index reach) {
     const Unroll& unroll = reduce.unroll;
     const Offsets first = reduce.offsets(point);
     UNROLLED for (int s = 0; s < UNROLL; ++s) {
@@ -113,7 +114,7 @@ struct Terms {
 
   // `ITEMS` is 1 if the step runs over the tiles of one item, and UNROLL if it runs over items.
   template <int ITEMS>
-  INLINE void add_to(Sums (&sums)[ITEMS], const Arrays& arrays, const Reduce& reduce) const {
+  INLINE void add_to(Sums (&sums)[ITEMS], const Arrays& arrays, const ReduceParams& reduce) const {
     bool any_left_out = false;
     UNROLLED for (int s = 0; s < UNROLL; ++s) {
       at[s].add_to(sums[s % ITEMS], arrays, reduce);
@@ -130,8 +131,8 @@ struct Terms {
 // Sums a share of an item's terms: every `lanes`-th step over its tiles, from this block's
 // `lane`-th on. A thread that `owns` no item loads nothing.
 template <bool SRC_VARIES>
-INLINE Vector<Sum> thread_reduce(const Arrays& arrays, const Reduce& reduce, const Point& position,
-                                 bool owns, Index lane, Index lanes) {
+INLINE Vector<Sum> thread_reduce(const Arrays& arrays, const ReduceParams& reduce,
+                                 const Point& position, bool owns, Index lane, Index lanes) {
   Sums sums[1];
   sums[0].load_src<SRC_VARIES>(arrays, reduce, reduce.offsets(position));
   const Index total = owns ? reduce.steps : 0;

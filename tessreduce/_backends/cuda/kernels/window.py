@@ -32,7 +32,7 @@ class Window:
         """The problem's, as the kernel is given them."""
         self.vectors = ceil_div(runs * run.extent, width)
         self.outputs = runs * run.period
-        self.number = ceil_div(across.period, runs) * small_size(axes[1:])
+        self.count = ceil_div(across.period, runs) * small_size(axes[1:])
         """How many such windows cover the result."""
 
 
