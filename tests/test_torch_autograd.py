@@ -120,6 +120,20 @@ def test_mixed_dtypes_promote_as_in_torch(device, name, x_shape, src_shape, dtyp
 
 
 @every_device
+@pytest.mark.parametrize("src_shape", [(), (2,)], ids=str)
+@pytest.mark.parametrize("x_dtype", [*HALVES, torch.float32, torch.complex64], ids=str)
+@pytest.mark.parametrize("src_dtype", [torch.float32, torch.float64, torch.complex128], ids=str)
+def test_second_derivatives_of_mixed_dtypes(device, src_shape, x_dtype, src_dtype):
+    if x_dtype == torch.float16 and src_dtype.is_complex and not src_shape:
+        src_shape = (1,)  # The result would be a complex half, which is not supported.
+    x = torch.ones(4, dtype=x_dtype, device=device, requires_grad=True)
+    src = torch.full(src_shape, 2, dtype=src_dtype, device=device, requires_grad=True)
+    (gradient,) = torch.autograd.grad(tessreduce.multiply(x, src).real.sum(), x, create_graph=True)
+    gradient.real.square().sum().backward()
+    assert src.grad.sum().item() == 16
+
+
+@every_device
 @pytest.mark.parametrize("integer", [0, 1])
 def test_an_integer_operand_beside_one_that_learns(device, integer):
     inputs = [random((4, 6), device), random((3,), device)]

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 pytest.importorskip("torch")
@@ -146,6 +147,26 @@ def test_modes_around_a_compiled_function(mode):
     with mode():
         result = compile_whole(ours)(*inputs)
     assert_close(result, ours(*inputs), rtol=0, atol=0)
+
+
+@pytest.mark.filterwarnings("ignore:Dynamo")
+@pytest.mark.parametrize("dims", [torch.tensor([7]), np.array([7])], ids=["tensor", "ndarray"])
+def test_extents_that_break_the_graph_still_work(dims):
+    compiled = torch.compile(lambda src, dims: tessreduce.forward(src, dims), backend="eager")
+    assert compiled(torch.arange(3), dims).tolist() == [0, 1, 2, 0, 1, 2, 0]
+
+
+@pytest.mark.filterwarnings("ignore:Dynamo")
+def test_a_call_on_a_list_inside_a_compiled_function():
+    def shift(x):
+        return x + float(tessreduce.backward([1.0, 2.0, 3.0], 1)[0])
+
+    assert torch.compile(shift, backend="eager")(torch.ones(3)).tolist() == [7, 7, 7]
+
+
+def test_an_array_of_another_kind_is_a_type_error():
+    with pytest.raises(TypeError, match="src is a NumPy array"):
+        torch.compile(lambda x: tessreduce.add(x, [2.0]), backend="eager")(torch.ones(3))
 
 
 def test_errors_keep_their_words():

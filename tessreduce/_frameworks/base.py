@@ -44,11 +44,12 @@ class Entry:
         """Takes the function's arrays. A call that is only traced is never lowered."""
         self.gradients: dict[Hashable, Runner] = {}
         """The gradients' runners of a recorded call, by the signatures of their own arrays."""
-        self._call = framework, function, options
+        self._call, self._is_lowered = (framework, function, options), False
 
     def lower(self) -> Runner:
-        if self.run == self._lower_and_run:
+        if not self._is_lowered:
             self.run = self._cast_and_run if self.needs_casts else self._call[0].lower(self.problem)
+            self._is_lowered = True
         return self.run
 
     def _lower_and_run(self, *arrays: Array) -> Any:

@@ -29,11 +29,15 @@ class Torch(tensors.Tensors):
                     return entry.run(a, b, None)
                 if not entry.needs_casts:
                     return record(a, b, entry)
+        self.check_kinds(function, arrays)
         if is_dynamo_compiling():
             from .compiled import tessreduce_call
 
             return tessreduce_call(function.name, arrays, options)
-        self.check_kinds(function, arrays)
+        return self.call_any(function, arrays, options)
+
+    def call_any(self, function: Function, arrays: Sequence[Any], options: Sequence[Any]) -> Any:
+        """Serves any tensors. It must not lead back to Dynamo, which compiles it after a break."""
         if all(map(tensors.is_memory, arrays)) and not (is_recorded(*arrays) or is_transformed()):
             return super().call(function, arrays, options)
         return self._call_operator(function, arrays, options)

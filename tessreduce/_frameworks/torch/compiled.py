@@ -14,7 +14,7 @@ from .calls import FRAMEWORK
 
 
 def tessreduce_call(name: str, arrays: Sequence[Any], options: Sequence[Any]) -> Any:
-    return FRAMEWORK.call(FUNCTIONS[name], arrays, options)
+    return FRAMEWORK.call_any(FUNCTIONS[name], arrays, options)
 
 
 torch.compiler.allow_in_graph(tessreduce_call)  # type: ignore[no-untyped-call]

@@ -38,7 +38,8 @@ def gradient_calls(
             operator, shifts = REDUCE, ()
         elif sums_nothing and a and b:
             # Neither factor is rounded before the product: a scaled loss may not fit a half.
-            dtype = common_dtype(request.dtype, a.dtype, b.dtype)
+            wide = common_dtype(request.dtype, a.dtype, b.dtype)
+            dtype = wide if operator is EXPAND or wide == request.dtype else dtype
         operands = tuple(map(roles.index, operator.roles[:2]))
         return GradientCall(Request(operator, shape, dtype, shifts), operands)
 
