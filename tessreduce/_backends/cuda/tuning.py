@@ -20,6 +20,7 @@ from .launch import Launch
 # Which kernel.
 FEW_TERMS = 4  # Direct takes outputs of so few terms. 8: +40%.
 DIRECT_TERMS = 8  # And of so many, if there are enough to fill the GPU. 4: +17%.
+SCATTERED_TERMS = 24  # The same on three or more axes, where rows leave most loads empty.
 DIRECT_SHARE = 1 / 32  # Of its threads, with a vector of outputs each, is enough. 1/8: +8%.
 TINY_US = 0.1  # Below this size, rows start soonest. 0: +13%. 0.2: +12%.
 SMALL_US, SMALL_TERMS = 0.4, 64  # And below this, with so few terms. 0 terms: +6%. 128: +13%.
@@ -40,8 +41,10 @@ LEAST_BLOCKS = 0.05  # For each multiprocessor. With fewer, a window narrows to 
 # How many threads.
 THREADS = 256  # Of a block that leaves partial sums, and the fewest in a cluster. 1,024: +3%.
 SHARE = 1 / 2  # Of the GPU's threads, for a launch to fill: what registers allow. 1/4: +2.5%.
+WAVES = 8  # Of a launch that does not fit one, so that the last matters little.
 ELEMENTS_PER_LANE = 16  # Of a row, so that neighbouring lanes read together. 8: +4%. 32: +7%.
 ROW_STEPS = 4  # A row takes up to a warp of lanes to end in so many steps. No limit: +5%.
+LONG_ROW_STEPS = 16  # And up to a block to end in so many, so that a last wave is short.
 FULL_STEP = 0.9  # A row that fills its lanes this well takes one step. Never: +4%. Always: +2%.
 
 # Whether blocks share their outputs.
@@ -93,7 +96,8 @@ def _direct(problem: KernelProblem, gpu: Gpu, us: float) -> Launch | None:
     """For outputs of few terms, in the widest aligned vectors that the period holds."""
     axes, inner, width = problem.axes, problem.inner, problem.width
     terms, outputs = most_terms(axes), small_size(axes)
-    if terms > (DIRECT_TERMS if outputs >= DIRECT_SHARE * gpu.threads * width else FEW_TERMS):
+    most = SCATTERED_TERMS if sum([axis.tiles > 1 for axis in axes]) >= 3 else DIRECT_TERMS
+    if terms > (most if outputs >= DIRECT_SHARE * gpu.threads * width else FEW_TERMS):
         return None
     streams = us > MEDIUM_US and big_size(axes) <= FEW_TERMS * outputs
     kept = [index for index, axis in enumerate(axes) if axis.period > 1] or [0]
@@ -124,7 +128,8 @@ def _kind(problem: KernelProblem, us: float) -> Kind:
     if is_short and outer and outer[0].continues(inner):
         return Kind.RUNS
     if inner.period < min(inner.extent, UNALIGNED_VECTORS * width):
-        return Kind.PERIODS
+        is_cut = outer and not problem.has_vectors(inner.extent, width)
+        return Kind.ROW if is_cut and us < 2 * SMALL_US else Kind.PERIODS
     return Kind.SLICE if inner.period >= 2 * width else Kind.ROW
 
 
@@ -182,7 +187,9 @@ def _into_partials(problem: KernelProblem, gpu: Gpu, us: float, most: int) -> La
     loop = tile_loop(problem, _window(problem, _kind(problem, us), PARTIALS_VECTORS))
     lanes = _lanes(loop, THREADS)
     blocks = _blocks_to_fill(loop, lanes, SHARE * gpu.threads, most)
-    return _launch(loop, lanes, Split(min(max(blocks, _least_blocks(loop, lanes)), most)))
+    if blocks < (least := _least_blocks(loop, lanes)):
+        blocks = max(_blocks_to_fill(loop, lanes, WAVES * SHARE * gpu.threads, most), least)
+    return _launch(loop, lanes, Split(min(blocks, most)))
 
 
 def _halfway(problem: KernelProblem, kind: Kind) -> list[int]:
@@ -207,6 +214,7 @@ def _least_row_lanes(loop: TileLoop) -> float:
     lanes = min(max(ceil_div(loop.loader.problem.inner.tiles, each), loop.steps / ROW_STEPS), WARP)
     if width > 1 and loop.steps >= FULL_STEP * one_step and WARP <= one_step <= THREADS:
         lanes = one_step
+    lanes = max(lanes, min(loop.steps / LONG_ROW_STEPS, THREADS))
     return max(lanes, _next_power_of_two(_least_blocks(loop, 1)))
 
 
