@@ -22,7 +22,7 @@ Signature: TypeAlias = tuple[Any, ...]
 """Determines an array's `Layout`, and is cheaper to take and to hash."""
 
 CACHED_CALLS = 2**14
-"""For each framework, and for PyTorch's operators. An entry holds about 6 kB of host memory."""
+"""For each framework, and for PyTorch's operators. An entry holds 5 to 13 kB of host memory."""
 
 
 class Entry:

@@ -68,7 +68,7 @@ def leaves(kernel: str, constants: Mapping[str, Any], kind: str = "Params") -> I
 def packer(kernel: str, constants: Mapping[str, Any], bits: int) -> Callable[[Any], "array[int]"]:
     """Turns a `Struct` into the bytes of the kernel's `Params`.
 
-    It is compiled to one expression. A loop over the leaves would be a tenth of a new shape's time.
+    It is compiled to one expression. A loop over the leaves takes twice as long.
     """
     in_order = itemgetter(*[field.name for field in declarations(kernel)["FastDivmod"]])
     words = []

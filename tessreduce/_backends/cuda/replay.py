@@ -24,7 +24,7 @@ def bind(memory, layout, device, allocate, launch):
 
     return run
 """
-"""Straight-line code for each pattern of steps. With loops, a call takes a tenth longer."""
+"""Straight-line code for each pattern of steps. Loops would add most of a microsecond to a call."""
 
 
 class LoadedStep(NamedTuple):

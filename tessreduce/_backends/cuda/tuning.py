@@ -20,7 +20,7 @@ from .launch import Launch
 # Which kernel.
 FEW_TERMS = 4  # Direct takes outputs of so few terms. 8: +40%.
 DIRECT_TERMS = 8  # And of so many, if there are enough to fill the GPU. 4: +17%.
-SCATTERED_TERMS = 24  # The same on three or more axes, where rows leave most loads empty.
+SCATTERED_TERMS = 24  # The same on three or more axes, where rows waste loads. 8: up to +70%.
 DIRECT_SHARE = 1 / 32  # Of its threads, with a vector of outputs each, is enough. 1/8: +8%.
 TINY_US = 0.1  # Below this size, rows start soonest. 0: +13%. 0.2: +12%.
 SMALL_US, SMALL_TERMS = 0.4, 64  # And below this, with so few terms. 0 terms: +6%. 128: +13%.
@@ -41,10 +41,10 @@ LEAST_BLOCKS = 0.05  # For each multiprocessor. With fewer, a window narrows to 
 # How many threads.
 THREADS = 256  # Of a block that leaves partial sums, and the fewest in a cluster. 1,024: +3%.
 SHARE = 1 / 2  # Of the GPU's threads, for a launch to fill: what registers allow. 1/4: +2.5%.
-WAVES = 8  # Of a launch that does not fit one, so that the last matters little.
+WAVES = 8  # Of a launch that can't fit one, so the last counts little. 1: up to +20% on 2.7 GB.
 ELEMENTS_PER_LANE = 16  # Of a row, so that neighbouring lanes read together. 8: +4%. 32: +7%.
 ROW_STEPS = 4  # A row takes up to a warp of lanes to end in so many steps. No limit: +5%.
-LONG_ROW_STEPS = 16  # And up to a block to end in so many, so that a last wave is short.
+LONG_ROW_STEPS = 16  # And up to a block to end in so many. No limit: +14% on 2.7 GB.
 FULL_STEP = 0.9  # A row that fills its lanes this well takes one step. Never: +4%. Always: +2%.
 
 # Whether blocks share their outputs.
@@ -76,6 +76,7 @@ def launches(problem: KernelProblem, gpu: Gpu, scratch_bytes: int) -> tuple[Laun
     aligns = aligns and _halfway(problem, kind)[0] > problem.inner.period
     depth = most_terms(loop.window.axes)
     is_shallow = depth < LEAST_DEPTH or depth * loop.window.vectors * len(problem.big) < LEAST_LOADS
+    # A window of a single vector can take twice as long as rows.
     if (is_shallow or loop.window.vectors == 1) and kind is not Kind.ROW:
         loop = tile_loop(problem, _window(problem, Kind.ROW))
     if not aligns and (config := _in_one_launch(loop, gpu, us)):
@@ -129,6 +130,7 @@ def _kind(problem: KernelProblem, us: float) -> Kind:
         return Kind.RUNS
     if inner.period < min(inner.extent, UNALIGNED_VECTORS * width):
         is_cut = outer and not problem.has_vectors(inner.extent, width)
+        # At 2 MB, narrow windows of cut vectors take a quarter longer than rows.
         return Kind.ROW if is_cut and us < 2 * SMALL_US else Kind.PERIODS
     return Kind.SLICE if inner.period >= 2 * width else Kind.ROW
 
