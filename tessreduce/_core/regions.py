@@ -25,9 +25,8 @@ def regions(extent: int, period: int, shift: int = 0) -> list[Region]:
     and where the shift wraps around.
     """
     tiles, ragged = divmod(extent, period)
-    if tiles and not shift:
-        whole = Region(0, 0, period, tiles)
-        return [whole, Region(tiles * period, 0, ragged, 1, revisits=True)] if ragged else [whole]
+    if tiles and ragged and not shift:
+        return [Region(0, 0, period, tiles), Region(tiles * period, 0, ragged, 1, revisits=True)]
     covered = min(extent, period)
     cuts = sorted({0, ragged, min(period - shift, covered), covered})
     return [
