@@ -10,7 +10,7 @@ from typing import Any
 
 from bench import machine, reports
 from bench.cases import ITEMSIZE, MID_SIZE, WORKLOADS
-from bench.results import PEERS, is_failure, progress
+from bench.results import PEERS, RESIZING_PEERS, is_failure, progress
 
 _TRAINING_DTYPES = ["float32", "bfloat16"]
 
@@ -140,6 +140,10 @@ def _parser() -> argparse.ArgumentParser:
     suite("cpu", "the array-api backend against NumPy")
     layers = suite("layers", "forward, weighted sums, fused layers, JAX", dtypes=_TRAINING_DTYPES)
     add_peers(layers, ("torch", "torch-compile", "jax"))
+    summary = "pads, upsampling and block scales, forward plus backward"
+    padding = suite("padding", summary, workloads=False, dtypes=_TRAINING_DTYPES)
+    padding.add_argument("layers", nargs="*", help="from bench/padding.json (default: all of it)")
+    add_peers(padding, RESIZING_PEERS)
     suite("training", "a whole step of a StyleGAN2-like generator", workloads=False)
 
     table = commands.add_parser("table", help="print a run's JSON as Markdown")

@@ -56,9 +56,16 @@ def precompile(contests: Iterable[Contest], names: Sequence[str]) -> None:
 
 
 def hold(
-    contests: Sequence[Contest], *, graphs: bool = False, memory: bool = False
+    contests: Sequence[Contest],
+    *,
+    graphs: bool = False,
+    memory: bool = False,
+    repeats: bool = False,
 ) -> Iterator[Row]:
-    """Yields each contest's row, with device times, and graph times and memory on request."""
+    """Yields each contest's row, with device times.
+
+    On request it adds graph times, memory, and whether a call repeats its bits.
+    """
     for first in range(0, len(contests), _CONTESTS_PER_SESSION):
         batch = contests[first : first + _CONTESTS_PER_SESSION]
         fields = [_check(contest) for contest in batch]
@@ -82,6 +89,8 @@ def hold(
                         result["graph_us"] = timing.graph_time(jobs[index, name])
                     if memory:
                         result |= timing.memory_use(jobs[index, name])
+                    if repeats:
+                        result["same_bits"] = _repeats_its_bits(jobs[index, name])
             yield contest.row
         progress(f"timed {first + len(batch)} of {len(contests)}")
 
@@ -104,6 +113,13 @@ def _check(contest: Contest) -> dict[str, Contender]:
             if "wrong" not in result:
                 field[name] = contender
     return field
+
+
+def _repeats_its_bits(job: Job, calls: int = 4) -> bool:
+    """For a call that gives a tuple of tensors."""
+    inputs = job.inputs()
+    first = job.call(*inputs)
+    return all(all(map(torch.equal, first, job.call(*inputs))) for _ in range(calls))
 
 
 def _as_tensor(array: Any) -> torch.Tensor:

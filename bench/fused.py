@@ -49,10 +49,10 @@ def layers(dtypes: list[str]) -> list[Layer]:
 def layer_contest(layer: Layer, peers: list[str]) -> Contest:
     case = layer.case
     ours = tessreduce.multiply if layer.op is operator.mul else tessreduce.add
-    entrants: dict[str, Entrant] = {AUTO: lambda _: _differentiated(ours)}
+    entrants: dict[str, Entrant] = {AUTO: lambda _: differentiated(ours)}
     for name in _FORMS:
         if "torch" in peers:
-            entrants[name] = lambda _, name=name: _differentiated(_form(layer, name))
+            entrants[name] = lambda _, name=name: differentiated(_form(layer, name))
         if "torch-compile" in peers:
             entrants[f"compiled-{name}"] = lambda _, name=name: _compiled(layer, name)
     # Both ways, everything is read or written once; a product also reads its operands again
@@ -84,12 +84,14 @@ def _form(layer: Layer, name: str) -> Binary:
 
 
 def _compiled(layer: Layer, form: str) -> Contender:
-    return _differentiated(compile_static(_form(layer, form)))
+    return differentiated(compile_static(_form(layer, form)))
 
 
-def _differentiated(function: Binary) -> Contender:
-    def call(x: torch.Tensor, src: torch.Tensor, grad: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        operands = x.detach().requires_grad_(), src.detach().requires_grad_()
+def differentiated(function: Callable[..., torch.Tensor]) -> Contender:
+    """Takes the operands, then the incoming gradient. Gives the result, then their gradients."""
+
+    def call(*tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        operands, grad = [each.detach().requires_grad_() for each in tensors[:-1]], tensors[-1]
         y = function(*operands)
         return y, *torch.autograd.grad(y, operands, grad)
 

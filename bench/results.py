@@ -19,6 +19,7 @@ Row = dict[str, Any]
 FLOOR, NATIVE = "floor", "native"
 AUTO, KERNEL, CUTENSOR = OURS = ("tessreduce", "tessreduce-kernel", "tessreduce-cutensor")
 PEERS = ("cutensor", "torch", "torch-compile", "jax")
+RESIZING_PEERS = ("torch", "torch-deterministic", "torch-compile")
 
 # Half types get twice the error of one rounding; the others, room for a long sum's order.
 TOLERANCE = {

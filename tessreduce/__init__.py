@@ -1,6 +1,6 @@
-"""The gradient of tiling, at memory speed and with the same bits every time."""
+"""Tiling, padding, upsampling and their gradients: at memory speed, the same bits every time."""
 
-from ._api import add, backward, forward, multiply, plan
+from ._api import add, backward, forward, multiply, pad, plan, repeat, tile
 from ._core.errors import BackendError
 from ._core.spec import ArraySpec
 from ._plan import Plan
@@ -16,5 +16,8 @@ __all__ = [
     "backward",
     "forward",
     "multiply",
+    "pad",
     "plan",
+    "repeat",
+    "tile",
 ]

@@ -1,6 +1,6 @@
 """The public functions."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, TypeAlias, TypeVar, overload
 
 import numpy as np
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from ._core.arguments import Backends, Integers
 from ._core.checks import ADD, BACKWARD, FORWARD, MULTIPLY
+from ._core.resizing import PAD, REPEAT, TILE
 from ._frameworks import framework_of
 from ._plan import Plan, plan_backward
 
@@ -20,20 +21,22 @@ class _Shaped(Protocol):
 ArrayT = TypeVar("ArrayT", bound=_Shaped)
 HostArray: TypeAlias = NDArray[Any] | np.generic | Sequence[Any] | complex
 """All that counts as a NumPy array, and gives one."""
+Modes: TypeAlias = str | Sequence[str]
+PadWidth: TypeAlias = Integers | Sequence[Integers] | Mapping[int, Integers] | NDArray[Any]
 
 
 # fmt: off
 @overload
 def backward(
     grad: HostArray, src_dims: Integers, *, batch_dims: int = 0, offset: Integers | None = None,
-    weight: HostArray | None = None, dtype: Any = None, out: NDArray[Any] | None = None,
-    accumulate: bool = False, backend: Backends = "auto",
+    mode: Modes = "wrap", stretch: Integers = 1, weight: HostArray | None = None, dtype: Any = None,
+    out: NDArray[Any] | None = None, accumulate: bool = False, backend: Backends = "auto",
 ) -> NDArray[Any]: ...
 @overload
 def backward(
     grad: ArrayT, src_dims: Integers, *, batch_dims: int = 0, offset: Integers | None = None,
-    weight: ArrayT | None = None, dtype: Any = None, out: ArrayT | None = None,
-    accumulate: bool = False, backend: Backends = "auto",
+    mode: Modes = "wrap", stretch: Integers = 1, weight: ArrayT | None = None, dtype: Any = None,
+    out: ArrayT | None = None, accumulate: bool = False, backend: Backends = "auto",
 ) -> ArrayT: ...
 # fmt: on
 def backward(
@@ -42,6 +45,8 @@ def backward(
     *,
     batch_dims: int = 0,
     offset: Integers | None = None,
+    mode: Modes = "wrap",
+    stretch: Integers = 1,
     weight: Any = None,
     dtype: Any = None,
     out: Any = None,
@@ -54,8 +59,11 @@ def backward(
         grad: A NumPy, CuPy, PyTorch or JAX array, with any strides.
         src_dims: The source's extents. They need not divide `grad`'s, and may exceed them.
         batch_dims: How many leading axes pass through untouched, and are left out of `src_dims`.
-        offset: Element `i` goes to `(i + offset) % src_dims`. One integer for all source axes, or
-            a tuple for the last of them.
+        offset: Element `i` goes to `mode((i + offset) // stretch)`. Each of the three is one value
+            for all source axes, or a tuple for the last of them.
+        mode: What lies beyond the source's ends, by NumPy's names: "wrap", "reflect", "symmetric",
+            "edge", or "constant" for zeros.
+        stretch: How many neighbours copy each source element. The last block may be partial.
         weight: An array that broadcasts to `grad`. The sum is then of `grad * weight`.
         dtype: The result's dtype. By default `out`'s, else `grad`'s, with integers widened.
         out: Where to write the result.
@@ -69,7 +77,7 @@ def backward(
     Raises:
         BackendError: No named backend accepts the problem.
     """
-    options = src_dims, batch_dims, offset, dtype, accumulate, backend
+    options = src_dims, batch_dims, offset, mode, stretch, dtype, accumulate, backend
     return framework_of("grad", grad).call(BACKWARD, (grad, weight, out), options)
 
 
@@ -77,12 +85,12 @@ def backward(
 @overload
 def forward(
     src: HostArray, dims: Integers, *, batch_dims: int = 0, offset: Integers | None = None,
-    out: NDArray[Any] | None = None,
+    mode: Modes = "wrap", stretch: Integers = 1, out: NDArray[Any] | None = None,
 ) -> NDArray[Any]: ...
 @overload
 def forward(
     src: ArrayT, dims: Integers, *, batch_dims: int = 0, offset: Integers | None = None,
-    out: ArrayT | None = None,
+    mode: Modes = "wrap", stretch: Integers = 1, out: ArrayT | None = None,
 ) -> ArrayT: ...
 # fmt: on
 def forward(
@@ -91,36 +99,87 @@ def forward(
     *,
     batch_dims: int = 0,
     offset: Integers | None = None,
+    mode: Modes = "wrap",
+    stretch: Integers = 1,
     out: Any = None,
 ) -> Any:
-    """Tessellates `src`: `result[i] = src[(i + offset) % src.shape]`.
+    """Tessellates `src`: `result[i] = src[mode((i + offset) // stretch)]`.
 
     `dims` holds final extents, not repeat counts: the result has shape
     `src.shape[:batch_dims] + dims`. The other arguments are as in `backward`.
     """
-    return framework_of("src", src).call(FORWARD, (None, src, out), (dims, batch_dims, offset))
+    options = dims, batch_dims, offset, mode, stretch
+    return framework_of("src", src).call(FORWARD, (None, src, out), options)
 
 
 @overload
-def add(x: HostArray, src: HostArray, *, offset: Integers | None = None) -> NDArray[Any]: ...
+def add(
+    x: HostArray, src: HostArray, *, offset: Integers | None = None, stretch: Integers = 1
+) -> NDArray[Any]: ...
 @overload
-def add(x: ArrayT, src: ArrayT, *, offset: Integers | None = None) -> ArrayT: ...
-def add(x: Any, src: Any, *, offset: Integers | None = None) -> Any:
+def add(
+    x: ArrayT, src: ArrayT, *, offset: Integers | None = None, stretch: Integers = 1
+) -> ArrayT: ...
+def add(x: Any, src: Any, *, offset: Integers | None = None, stretch: Integers = 1) -> Any:
     """`x + src`, with `src` tessellated to `x`'s shape but never materialised.
 
     It extends broadcasting: an extent of 1 in `x`, or a missing leading axis, broadcasts against
-    `src`. The result keeps `x`'s memory order.
+    `src`, unless that axis is stretched. The result keeps `x`'s memory order.
     """
-    return framework_of("x", x).call(ADD, (x, src, None), (offset,))
+    return framework_of("x", x).call(ADD, (x, src, None), (offset, stretch))
 
 
 @overload
-def multiply(x: HostArray, src: HostArray, *, offset: Integers | None = None) -> NDArray[Any]: ...
+def multiply(
+    x: HostArray, src: HostArray, *, offset: Integers | None = None, stretch: Integers = 1
+) -> NDArray[Any]: ...
 @overload
-def multiply(x: ArrayT, src: ArrayT, *, offset: Integers | None = None) -> ArrayT: ...
-def multiply(x: Any, src: Any, *, offset: Integers | None = None) -> Any:
+def multiply(
+    x: ArrayT, src: ArrayT, *, offset: Integers | None = None, stretch: Integers = 1
+) -> ArrayT: ...
+def multiply(x: Any, src: Any, *, offset: Integers | None = None, stretch: Integers = 1) -> Any:
     """`x * src`, with `src` tessellated to `x`'s shape but never materialised. See `add`."""
-    return framework_of("x", x).call(MULTIPLY, (x, src, None), (offset,))
+    return framework_of("x", x).call(MULTIPLY, (x, src, None), (offset, stretch))
+
+
+@overload
+def pad(x: HostArray, pad_width: PadWidth, mode: Modes = "constant") -> NDArray[Any]: ...
+@overload
+def pad(x: ArrayT, pad_width: PadWidth, mode: Modes = "constant") -> ArrayT: ...
+def pad(x: Any, pad_width: PadWidth, mode: Modes = "constant") -> Any:
+    """`numpy.pad`, for any kind of array. The result and the gradient keep `x`'s memory order.
+
+    Args:
+        x: A NumPy, CuPy, PyTorch or JAX array, with any strides.
+        pad_width: One width, `(before, after)`, such a pair for each axis, or a dict from axes to
+            either of the first two. Widths may exceed `x`'s extents.
+        mode: "constant" for zeros, "edge", "reflect", "symmetric" or "wrap". Or a tuple of them for
+            the last axes, which covers every padded one.
+    """
+    return framework_of("x", x).call(PAD, (None, x, None), (pad_width, mode))
+
+
+@overload
+def repeat(x: HostArray, repeats: Integers, axis: Integers | None = None) -> NDArray[Any]: ...
+@overload
+def repeat(x: ArrayT, repeats: Integers, axis: Integers | None = None) -> ArrayT: ...
+def repeat(x: Any, repeats: Integers, axis: Integers | None = None) -> Any:
+    """`numpy.repeat` by one count: `a a b b`. The result and the gradient keep `x`'s memory order.
+
+    `axis` may be a tuple, with one count for all or one for each: `repeat(images, 2, (2, 3))` is
+    nearest upsampling. With no `axis`, the result is flat.
+    """
+    result = framework_of("x", x).call(REPEAT, (None, x, None), (repeats, axis))
+    return result.reshape(-1) if axis is None else result
+
+
+@overload
+def tile(x: HostArray, reps: Integers) -> NDArray[Any]: ...
+@overload
+def tile(x: ArrayT, reps: Integers) -> ArrayT: ...
+def tile(x: Any, reps: Integers) -> Any:
+    """`numpy.tile`, for any kind of array: `a b a b`. `reps` lines up with the last axes."""
+    return framework_of("x", x).call(TILE, (None, x, None), (reps,))
 
 
 def plan(
@@ -129,6 +188,8 @@ def plan(
     *,
     batch_dims: int = 0,
     offset: Integers | None = None,
+    mode: Modes = "wrap",
+    stretch: Integers = 1,
     weight: HostArray | _Shaped | None = None,
     dtype: Any = None,
     out: _Shaped | None = None,
@@ -140,5 +201,5 @@ def plan(
     An `ArraySpec` may stand for any array. With one for `grad`, no GPU or CUDA package is needed:
     the plan is then for an H200 that has cuTENSOR.
     """
-    options = src_dims, batch_dims, offset, dtype, accumulate, backend
+    options = src_dims, batch_dims, offset, mode, stretch, dtype, accumulate, backend
     return plan_backward((grad, weight, out), options)

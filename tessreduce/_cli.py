@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from . import ArraySpec, BackendError, __version__, plan
+from ._core.axis import MODES
 from ._demo import run_demo
 
 
@@ -25,10 +26,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
             given.grad, given.dtype, element_strides=given.strides, device=given.device
         )
         backend = tuple(given.backend.split(",")) if "," in given.backend else given.backend
-        offset = given.offset[0] if len(given.offset) == 1 else given.offset
-        print(
-            plan(grad, given.src_dims, batch_dims=given.batch_dims, offset=offset, backend=backend)
-        )
+        parts = {name: getattr(given, name) for name in ("offset", "mode", "stretch")}
+        formula = {name: each[0] if len(each) == 1 else each for name, each in parts.items()}
+        print(plan(grad, given.src_dims, batch_dims=given.batch_dims, backend=backend, **formula))
     except (ValueError, TypeError, BackendError) as error:
         parser.error(str(error))
     return 0
@@ -50,10 +50,16 @@ def _parser() -> _Parser:
     add("--dtype", default="float32", help="default: float32")
     add("--batch-dims", type=int, default=0, help="leading axes that pass through")
     add("--offset", type=_integers, default=(), help="one for all axes, or one for each")
+    add("--mode", type=_names, default=(), help=f"likewise, of {', '.join(MODES)}")
+    add("--stretch", type=_integers, default=(), help="likewise")
     add("--strides", type=_integers, help="grad's, in elements; default: C order")
     add("--device", default="cuda", help="cuda (default) or cpu")
     add("--backend", default="auto", help="auto (default), or a list such as cutensor,kernel")
     return parser
+
+
+def _names(text: str) -> tuple[str, ...]:
+    return tuple(name.strip() for name in text.split(","))
 
 
 def _integers(text: str) -> tuple[int, ...]:

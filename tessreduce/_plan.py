@@ -39,9 +39,17 @@ class Plan:
 
     @property
     def einsum(self) -> str:
-        """The sum over merged modes, in the order of `grad`'s memory."""
-        kept = [letter for letter, _, _, role in self._modes() if role.startswith("kept")]
-        return "".join(mode[0] for mode in self._modes()) + "->" + "".join(kept)
+        """The sum over merged modes, in the order of `grad`'s memory.
+
+        A mode that is gathered, as no einsum can, becomes its capital letter.
+        """
+        modes = self._modes()
+        kept = [
+            letter.upper() if role.startswith("gathered") else letter
+            for letter, _, _, role in modes
+            if not role.startswith("summed")
+        ]
+        return "".join(mode[0] for mode in modes) + "->" + "".join(kept)
 
     def __repr__(self) -> str:
         return f"<Plan {self.einsum} on {self.backend}>"
@@ -66,6 +74,10 @@ class Plan:
         """The einsum's indices, outermost first: each axis's tiles, then its period."""
         modes = []
         for axis in reversed(self._problem.axes() if self._problem.out.size else ()):
+            if not axis.is_regular:
+                role = f"gathered to {axis.period:,}: {axis.mode}, stretch {axis.stretch:,}"
+                modes.append((axis.extent, axis.stride, role))
+                continue
             if axis.tiles != 1:
                 role = "summed, last tile ragged" if axis.extent % axis.period else "summed"
                 modes.append((axis.tiles, axis.stride * axis.period, role))

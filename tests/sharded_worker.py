@@ -123,7 +123,17 @@ def every_placement_of_every_operand(rank):
 
 @check
 def every_placement_of_the_incoming_gradient(rank):
-    for name in ("forward", "backward-weight", "add-broadcast", "multiply", "multiply-shared"):
+    for name in (
+        "forward",
+        "backward-weight",
+        "add-broadcast",
+        "multiply",
+        "multiply-shared",
+        "pad",
+        "repeat",
+        "backward-modes",
+        "multiply-blocks",
+    ):
         case = CASES[name]
         shape = case.defined(*case.inputs()).shape
         for first, cotangent in itertools.product((WHOLE, Shard(0)), placements_for(shape)):
@@ -185,6 +195,22 @@ def a_shard_of_a_batch_axis_stays_a_shard(rank):
         scaled = tessreduce.multiply(rank.place(rank.random((12,)), WHOLE), folded)
     assert folded.placements == tiled.placements == scaled.placements == (Shard(0),)
     assert traffic.sent == []
+
+
+@check
+def pads_and_repeats_leave_other_axes_sharded(rank):
+    whole = rank.random((5, 4, 3, 6)).contiguous(memory_format=torch.channels_last)
+    local = rank.place(whole, Shard(0)).to_local().contiguous(memory_format=torch.channels_last)
+    x = DTensor.from_local(local, rank.line, [Shard(0)], shape=whole.shape, stride=whole.stride())
+    widths = ((0, 0), (0, 0), (1, 1), (2, 0))
+    with Traffic() as traffic:
+        result = tessreduce.repeat(tessreduce.pad(x.requires_grad_(), widths, "reflect"), 2, 3)
+        (gradient,) = torch.autograd.grad(result, x, result.detach())
+    assert result.placements == gradient.placements == (Shard(0),) and traffic.sent == []
+    for each in result, gradient:
+        assert each.stride(1) == 1 and (not local.numel() or each.to_local().stride(1) == 1)
+    expected = Definition.repeat(Definition.pad(whole, widths, "reflect"), 2, 3)
+    assert_close(result.detach().full_tensor(), expected)
 
 
 @check

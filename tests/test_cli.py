@@ -24,6 +24,14 @@ def test_explain_takes_the_options_of_plan(capsys):
     assert capsys.readouterr().out == f"{plan}\n"
 
 
+def test_explain_takes_modes_and_stretches(capsys):
+    options = "--offset=-1 --mode reflect,edge --stretch 2"
+    assert main(["explain", "4,10,9", "3,2", *options.split()]) == 0
+    grad = tessreduce.ArraySpec((4, 10, 9))
+    plan = tessreduce.plan(grad, (3, 2), offset=-1, mode=("reflect", "edge"), stretch=2)
+    assert capsys.readouterr().out == f"{plan}\n"
+
+
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [
@@ -36,6 +44,8 @@ def test_explain_takes_the_options_of_plan(capsys):
         ("explain 8 2 --dtype text", "not supported"),
         ("explain 8 2 --backend fast", "unknown"),
         ("explain 8 2 --dtype int8 --backend cutensor", "integer"),
+        ("explain 8 2 --mode mean", "mode 'mean'"),
+        ("explain 8 2 --stretch 0", "stretch is 0"),
         ("frobnicate", "explain"),
     ],
 )

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from support import oracle
 from support.host import HALVES, NUMBERS, assert_equal, rounded, small_integers
-from support.problems import for_problems
+from support.problems import MODES, for_problems
 from support.targets import NUMPY
 
 import tessreduce
@@ -64,6 +64,23 @@ FUNCTIONS = {
         lambda x, src: x * gather(src),
         [SHAPE, SRC_DIMS],
     ),
+    "pad": (
+        lambda x: tessreduce.pad(x, ((4, 1), (2, 3)), ("reflect", "edge")),
+        lambda x: jnp.pad(jnp.pad(x, ((4, 1), (0, 0)), "reflect"), ((0, 0), (2, 3)), "edge"),
+        [(3, 4)],
+    ),
+    "repeat": (partial(tessreduce.repeat, repeats=3), partial(jnp.repeat, repeats=3), [(3, 2)]),
+    "tile": (partial(tessreduce.tile, reps=(2, 1, 3)), partial(jnp.tile, reps=(2, 1, 3)), [(3, 2)]),
+    "blocks": (
+        partial(tessreduce.multiply, stretch=3),
+        lambda x, src: x * src.repeat(3, 0).repeat(3, 1)[:5, :7],
+        [(5, 7), (2, 3)],
+    ),
+    "gathered": (
+        lambda grad: tessreduce.backward(grad, 4, batch_dims=1, offset=-2, mode="symmetric"),
+        lambda grad: jnp.zeros((3, 4), grad.dtype).at[:, [1, 0, 0, 1, 2, 3, 3]].add(grad),
+        [(3, 7)],
+    ),
 }
 """Each function, the same in terms of indexing, and the shapes of their arguments."""
 
@@ -92,10 +109,11 @@ def batched(function):
     return call
 
 
-class TestValues:
+@pytest.mark.parametrize("modes", [(), MODES], ids=["tiles", "modes"])
+class TestRandomProblems:
     @pytest.mark.parametrize("weight", [False, True])
     @pytest.mark.parametrize("empty", [False, True])
-    def test_backward(self, weight, empty):
+    def test_backward(self, weight, empty, modes):
         def check(problem):
             grad = small_integers(problem.shape, problem.dtype)
             factors = small_integers(problem.weight_shape, problem.dtype, 1) if weight else None
@@ -104,29 +122,43 @@ class TestValues:
             result = tessreduce.backward(grad, problem.src_dims, weight=factors, **problem.tiling)
             assert_same(result, rounded(expected, jax.eval_shape(jnp.sum, grad).dtype))
 
-        for_jax_problems(check, dtypes=NUMBERS, weight=weight, empty=empty)
+        for_jax_problems(check, dtypes=NUMBERS, weight=weight, empty=empty, modes=modes)
 
     @pytest.mark.parametrize("empty", [False, True])
-    def test_forward(self, empty):
+    def test_forward(self, empty, modes):
         def check(problem):
             src = small_integers(problem.src_shape, problem.dtype)
             result = tessreduce.forward(jax.device_put(src), problem.dims, **problem.tiling)
             assert_same(result, oracle.forward(src, problem.dims, **problem.tiling))
 
-        for_jax_problems(check, dtypes=(*NUMBERS, "bool"), empty=empty)
+        for_jax_problems(check, dtypes=(*NUMBERS, "bool"), empty=empty, modes=modes)
 
     @pytest.mark.parametrize("operation", ["add", "multiply"])
-    def test_layers(self, operation):
+    def test_layers(self, operation, modes):
         def check(problem):
-            x = small_integers(problem.weight_shape, problem.dtype)
+            x = small_integers(problem.shape if modes else problem.weight_shape, problem.dtype)
             src = small_integers(problem.src_shape, problem.dtype, 1)
-            expected = oracle.layer(operation, x, src, offset=problem.offset)
+            formula = {"offset": problem.offset, "stretch": problem.stretch}
+            expected = oracle.layer(operation, x, src, **formula)
             layer = getattr(tessreduce, operation)
-            result = layer(*jax.device_put((x, src)), offset=problem.offset)
+            result = layer(*jax.device_put((x, src)), **formula)
             assert_same(result, rounded(expected, problem.dtype))
 
         with jax.numpy_rank_promotion("raise"):
-            for_jax_problems(check, dtypes=(*NUMBERS, "bool"), weight=True)
+            for_jax_problems(check, dtypes=(*NUMBERS, "bool"), weight=not modes, modes=modes[:1])
+
+
+class TestValues:
+    @pytest.mark.parametrize("mode", MODES)
+    def test_pad_is_numpys(self, mode):
+        x, widths = values((3, 1, 5), "bfloat16"), ((7, 0), (2, 1), (1, 11))
+        assert_same(tessreduce.pad(x, widths, mode), np.pad(np.asarray(x), widths, mode))
+
+    def test_empty_arrays_resize_as_in_numpy(self):
+        x = np.ones((2, 0), "float32")
+        for name, argument in ("pad", 1), ("repeat", 2), ("tile", (2, 2, 2)):
+            result = getattr(tessreduce, name)(jnp.asarray(x), argument)
+            assert_same(result, getattr(np, name)(x, argument))
 
     @pytest.mark.parametrize(
         ("shape", "src_dims"), [((), ()), ((3, 1) * 7 + (1,) * 18, (2, 1) * 7 + (1,) * 17 + (2,))]
@@ -161,6 +193,15 @@ class TestPrecision:
         grad = np.random.default_rng(0).random(shape, "float32")
         result = tessreduce.backward(jnp.asarray(grad), src_dims)
         np.testing.assert_allclose(result, oracle.backward(grad, src_dims), rtol=1e-6)
+
+    @pytest.mark.parametrize("mode", MODES)
+    def test_long_sums_in_every_mode(self, mode):
+        grad = np.random.default_rng(0).random((1500, 1400), "float32")
+        formula = {"mode": mode, "offset": -500, "stretch": (1, 301)}
+        tessellate = partial(tessreduce.forward, dims=grad.shape, **formula)
+        pull_back = jax.vjp(tessellate, jnp.zeros((3, 4), "float32"))[1]
+        for result in tessreduce.backward(jnp.asarray(grad), (3, 4), **formula), *pull_back(grad):
+            np.testing.assert_allclose(result, oracle.backward(grad, (3, 4), **formula), rtol=1e-6)
 
     @pytest.mark.parametrize("dtype", ["float32", "complex64"])
     def test_sums_over_many_short_axes(self, dtype):

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support.processes import run_code
-from support.variants import ROLES, specimens
+from support.variants import EXPANSIONS, IRREGULAR, ROLES, specimens
 
 import tessreduce
 
@@ -36,7 +36,8 @@ def variant():
 @pytest.mark.parametrize("role", ROLES)
 def test_every_kernel_compiles(compiler, role, architecture):
     variants = {kind[0]: s.steps[0].variant for kind, s in specimens(role, "bfloat16").items()}
-    assert set(variants) in ({"rows", "columns", "direct"}, {"expand"})
+    reductions = {"direct"} if role in IRREGULAR else {"rows", "columns", "direct"}
+    assert set(variants) >= ({"expand"} if role in EXPANSIONS else reductions)
     for each in variants.values():
         assert compiler.compile_source(each.source(), architecture).startswith(ELF_MAGIC)
 

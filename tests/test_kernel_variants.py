@@ -31,18 +31,18 @@ def run(program, *arrays):
 
 
 def check_reduce(program, rng):
-    problem, offset = program.problem, program.problem.index_map.shifts
+    problem, formula = program.problem, program.problem.index_map.formula._asdict()
     grad, out = host_array(problem.grad, rng), host_array(problem.out, rng)
     weight = host_array(problem.weight, rng) if problem.weight else None
     if problem.src:
         src = host_array(problem.src, rng)
         grad_x, result = run(program, grad, weight, src, out)
-        expected = oracle.layer("multiply", grad, oracle.widen(src).conj(), offset=offset)
+        expected = oracle.widen(grad) * oracle.forward(src.conj(), grad.shape, **formula)
         assert_equal(CUPY.get(grad_x), rounded(expected, weight.dtype.name))
         weight = oracle.widen(weight).conj()
     else:
         result = run(program, grad, weight, out)
-    expected = oracle.backward(grad, out.shape, offset=offset, weight=weight)
+    expected = oracle.backward(grad, out.shape, weight=weight, **formula)
     expected += oracle.widen(out) * problem.accumulate
     assert_equal(CUPY.get(result), rounded(expected, out.dtype.name))
 
@@ -52,7 +52,8 @@ def check_expand(program, rng):
     src, out = host_array(problem.src, rng), host_array(problem.out, rng)
     x = host_array(problem.x, rng) if problem.x else None
     result = run(program, x, src, out)
-    expected = oracle.widen(oracle.forward(src, out.shape, offset=problem.index_map.shifts))
+    formula = problem.index_map.formula._asdict()
+    expected = oracle.widen(oracle.forward(src, out.shape, **formula))
     expected *= 1 if x is None else oracle.widen(x)
     assert_equal(CUPY.get(result), rounded(expected, src.dtype.name))
 

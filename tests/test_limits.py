@@ -9,8 +9,11 @@ import time
 
 import numpy as np
 import pytest
+from support import oracle
+from support.checks import check_backward, check_forward
 from support.host import POISON, assert_equal, small_integers
-from support.targets import CPU, GPU, KERNEL, NATIVE, on
+from support.problems import MODES, Problem
+from support.targets import CPU, FRAMEWORKS, GPU, KERNEL, NATIVE, on
 
 import tessreduce
 from tessreduce import ArraySpec
@@ -158,6 +161,66 @@ def test_forward_of_a_huge_source(target):
 
     result = tessreduce.forward(target.repeating(PATTERN, PAST_2_32), (4, 70_000), offset=-2)
     assert_samples(target, result, expected_at)
+
+
+@on(KERNEL)
+@pytest.mark.big
+@pytest.mark.parametrize(
+    ("shape", "src_dims", "formula"),
+    [
+        pytest.param((46_342, 46_346), (46_340, 46_344), (-1, "reflect", 1), id="reflect"),
+        stress((2**31 + 70,), (2**31 + 64,), (-3, "edge", 1), id="one-axis"),
+        stress((46_343, 46_345), (23_172, 23_173), (0, "wrap", 2), id="ragged-pairs"),
+        stress((46_343, 46_344), (363, 363), (0, "wrap", 128), id="ragged-blocks"),
+        stress(JUST_UNDER_2_31, (46_335, 46_336), (-1, "symmetric", 1), id="just-under-2^31"),
+    ],
+)
+def test_modes_past_2_to_the_31_elements(target, shape, src_dims, formula):
+    offset, mode, stretch = formula
+
+    def sources(index, size):
+        return oracle.source_of((index + offset) // stretch, size, mode)
+
+    def sum_at(*index):
+        near = [
+            np.arange(max((i - 9) * stretch, 0), min((i + 9) * stretch, n))
+            for i, n in zip(index, shape)
+        ]
+        copies = [own[sources(own, size) == i] for own, size, i in zip(near, src_dims, index)]
+        return element(np.ix_(*copies), shape).sum()
+
+    options = {"offset": offset, "mode": mode, "stretch": stretch}
+    summed = target.backward(target.repeating(PATTERN, shape), src_dims, **options)
+    assert_samples(target, summed, lambda index: list(map(sum_at, *index)), width=8)
+    del summed
+    padded = tessreduce.forward(target.repeating(PATTERN, src_dims), shape, **options)
+    assert_samples(
+        target, padded, lambda index: element([*map(sources, index, src_dims)], src_dims)
+    )
+
+
+@on(FRAMEWORKS)
+@pytest.mark.parametrize("mode", MODES)
+def test_a_pad_of_over_65535_rows_or_samples(target, mode):
+    for problem in (
+        Problem((70_001, 10), (8,), 1, -1, mode=mode),
+        Problem((70_003, 10), (70_001, 8), 0, -1, mode=mode),
+    ):
+        check_forward(target, problem)
+        check_backward(target, problem)
+
+
+@on(FRAMEWORKS)
+def test_one_float16_pixel_replicated_to_96_by_96(target):
+    """Added up in float16, the gradient would stop at 2,048. It is a plain sum of rows."""
+    pixels = small_integers((4, 8, 1, 1), "float16")
+    padded = tessreduce.pad(target.put(pixels), {2: (47, 48), 3: (47, 48)}, "edge")
+    assert_equal(target.get(padded), np.broadcast_to(pixels, (4, 8, 96, 96)))
+    ones, formula = np.ones(padded.shape, "float16"), {"offset": -47, "mode": "edge"}
+    assert (target.fold(ones, (1, 1), batch_dims=2, **formula) == 96 * 96).all()
+    grad = ArraySpec(ones.shape, "float16")
+    plain = tessreduce.plan(grad, (1, 1), batch_dims=2)
+    assert tessreduce.plan(grad, (1, 1), batch_dims=2, **formula) == plain
 
 
 @pytest.mark.parametrize("device", ["cuda", "cpu"])

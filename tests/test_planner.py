@@ -20,7 +20,8 @@ from tessreduce import ArraySpec
 from tessreduce._backends import cuda, cutensor
 from tessreduce._backends.cuda.kernels.problem import KernelProblem
 from tessreduce._backends.cutensor.reductions import Reduction
-from tessreduce._core.axes import big_size
+from tessreduce._core.axes import big_size, two_passes
+from tessreduce._core.axis import Axis
 from tessreduce._core.program import H200, Gpu
 from tessreduce._core.regions import regions
 
@@ -75,7 +76,7 @@ class TestEachElementIsCoveredOnce:
     def test_by_the_regions_of_an_axis(self):
         for extent, period, shift in itertools.product(range(12), range(1, 6), range(5)):
             pairs, seen = [], set()
-            for region in regions(extent, period, shift % period):
+            for region in regions(Axis(extent, period, shift % period)):
                 sources = range(region.src_start, region.src_start + region.length)
                 assert seen >= set(sources) if region.revisits else seen.isdisjoint(sources)
                 seen |= set(sources)
@@ -92,7 +93,9 @@ class TestEachElementIsCoveredOnce:
         assert sorted(whole) == expected_pairs(*problem)
 
         periods = [axis.period * data.draw(st.integers(1, 3)) for axis in kernel.axes]
-        first, second = kernel.first_pass(periods), kernel.second_pass(periods, partials=1)
+        near_terms, near_out = two_passes(kernel.axes, periods)
+        first = kernel.first_pass(near_terms)
+        second = kernel.second_pass(first, near_out)
         onward = dict(pairs_of_axes(second.axes, 0, second.out.start))
         assert len(onward) == big_size(second.axes)
         halves = [(a, onward[b]) for a, b in pairs_of_axes(first.axes, first.big[0].start)]

@@ -8,7 +8,7 @@ from functools import partial
 
 import pytest
 from support.checks import check_backward, check_forward, check_layer
-from support.problems import LARGE, draw_problem
+from support.problems import LARGE, MODES, draw_problem
 from support.targets import CPU, CUTENSOR, GPU_ARRAY_API, KERNEL
 
 FOR_CUTENSOR_TOO = {
@@ -24,11 +24,13 @@ RECIPES = FOR_CUTENSOR_TOO | {
     "forward": (check_forward, {"offset": True, "strided": True}),
     "add": (partial(check_layer, "add"), {"dtypes": ("bfloat16",), "offset": True}),
     "multiply": (partial(check_layer, "multiply"), {"weight": True}),
+    "backward-modes": (check_backward, {"modes": MODES}),
+    "forward-modes": (check_forward, {"modes": MODES, "dtypes": ("bfloat16",)}),
 }
 
 PROBLEMS_IN_A_CHUNK = 250
 CHUNKS = [
-    # 20,000 problems on the kernel, and 5,000 on cuTENSOR
+    # 24,000 problems on the kernel, and 5,000 on cuTENSOR
     *((target, recipe, i) for i in range(4) for target in KERNEL for recipe in RECIPES),
     *((target, recipe, i) for i in range(2) for target in CUTENSOR for recipe in FOR_CUTENSOR_TOO),
     *((target, recipe, 0) for target in CPU for recipe in RECIPES),

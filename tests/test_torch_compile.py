@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 pytest.importorskip("torch")
 
 import torch
+import torch.nn.functional as F
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.testing import assert_close
 from torch_cases import (
@@ -81,6 +83,70 @@ def test_one_inductor_graph_serves_even_ragged_and_cropped_shapes(device):
         inputs = model_inputs(device, *sizes)
         assert_close(with_gradients(compiled, inputs), with_gradients(defined, inputs))
     assert counter.frame_count == 1
+
+
+def resized(library, x, scales):
+    """Widths, counts and a stretch that are read from shapes."""
+    width, count = scales.shape
+    padded = library.pad(x, ((0, 0), (width, 1), (2, width)), ("reflect", "edge"))
+    repeated = library.repeat(library.tile(padded, (count, 1, 1)), count, 1)
+    return library.multiply(repeated, scales[None], stretch=(width, 2))
+
+
+def resized_inputs(device, *sizes):
+    return [random(shape, device).requires_grad_() for shape in (sizes[:3], sizes[3:])]
+
+
+RESIZED_SIZES = [(4, 5, 6, 3, 2), (3, 7, 4, 2, 5), (2, 2, 9, 6, 3)]
+
+
+@every_device
+def test_one_inductor_graph_serves_every_width_and_count(device):
+    counter = CompileCounterWithBackend("inductor")
+    compiled = compile_whole(partial(resized, tessreduce), counter, dynamic=True)
+    for sizes in RESIZED_SIZES:
+        inputs = resized_inputs(device, *sizes)
+        expected = with_gradients(partial(resized, Definition), inputs)
+        assert_close(with_gradients(compiled, inputs), expected)
+    assert counter.frame_count == 1
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_saved_program_pads_and_repeats_at_any_size(strict, tmp_path):
+    class Model(torch.nn.Module):
+        def forward(self, x, scales):
+            return resized(tessreduce, x, scales)
+
+    free = [dict.fromkeys(range(rank), torch.export.Dim.DYNAMIC) for rank in (3, 2)]
+    example = tuple(resized_inputs("cpu", *RESIZED_SIZES[0]))
+    program = torch.export.export(Model(), example, dynamic_shapes=free, strict=strict)
+    torch.export.save(program, tmp_path / "model.pt2")
+    loaded = torch.export.load(tmp_path / "model.pt2").module()
+    for sizes in RESIZED_SIZES:
+        inputs = resized_inputs("cpu", *sizes)
+        expected = with_gradients(partial(resized, Definition), inputs)
+        assert_close(with_gradients(loaded, inputs), expected)
+
+
+@every_device
+@pytest.mark.parametrize("how", ["eager", "compiled", "vmap", "twice"])
+@pytest.mark.parametrize("incoming", [torch.contiguous_format, torch.channels_last], ids=str)
+def test_pad_and_repeat_keep_channels_last_both_ways(device, how, incoming):
+    def resize(x):
+        return tessreduce.repeat(tessreduce.pad(x, {2: 1, 3: (0, 2)}, "reflect"), 2, (2, 3))
+
+    function = {
+        "compiled": compile_whole(resize, "inductor", dynamic=True),
+        "vmap": lambda x: torch.vmap(resize)(x[None])[0],
+    }.get(how, resize)
+    x = random((2, 8, 5, 6), device).contiguous(memory_format=torch.channels_last).requires_grad_()
+    y = function(x)
+    grad = random(y.shape, device).contiguous(memory_format=incoming)
+    (to_x,) = torch.autograd.grad(y, x, grad, create_graph=how == "twice")
+    assert y.is_contiguous(memory_format=torch.channels_last)
+    assert how == "vmap" or to_x.stride() == x.stride()
+    stock = F.interpolate(F.pad(x, (0, 2, 1, 1), "reflect"), scale_factor=2)
+    assert_close((y, to_x), (stock, *torch.autograd.grad(stock, x, grad)))
 
 
 def test_an_integer_argument_becomes_dynamic():

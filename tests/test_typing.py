@@ -19,12 +19,16 @@ PROGRAM = """
     def tensors(x: torch.Tensor, parameter: torch.nn.Parameter) -> None:
         assert_type(tessreduce.backward(x, x.shape, weight=x, out=x), torch.Tensor)
         assert_type(tessreduce.forward(x, [2, 3], offset=1), torch.Tensor)
+        assert_type(tessreduce.pad(x, ((1, 1), (0, 2)), ("edge", "wrap")), torch.Tensor)
+        assert_type(tessreduce.repeat(x, 2, (2, 3)), torch.Tensor)
         assert_type(tessreduce.add(x, parameter), torch.Tensor)
         assert_type(tessreduce.multiply(parameter, x), torch.Tensor)
         assert_type(tessreduce.plan(x, 3, weight=tessreduce.ArraySpec(3)), tessreduce.Plan)
 
     def others(x: jax.Array, host: NDArray[np.float32]) -> None:
         assert_type(tessreduce.multiply(x, x), jax.Array)
+        assert_type(tessreduce.tile(x, (2, 1)), jax.Array)
+        assert_type(tessreduce.pad([1, 2], {0: 1}), NDArray[Any])
         assert_type(tessreduce.backward(host, 3, weight=[1.0]), NDArray[Any])
         assert_type(tessreduce.forward([1, 2], 3), NDArray[Any])
         assert_type(tessreduce.add(host, 2.0), NDArray[Any])

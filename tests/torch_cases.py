@@ -1,4 +1,4 @@
-"""Calls of all four functions on tensors, each beside its definition in plain PyTorch."""
+"""Calls of every function on tensors, each beside its definition in plain PyTorch."""
 
 import math
 from collections.abc import Callable
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import pytest
 import torch
+from support.oracle import layer_shape, source_index
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import tessreduce
@@ -15,49 +16,37 @@ every_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", ma
 
 
 class Definition:
-    """A gather and a scatter-add by index modulo, which autograd differentiates by itself."""
+    """A gather and a scatter-add by the oracle's indices, which autograd differentiates."""
 
     @staticmethod
-    def forward(src, dims, *, batch_dims=0, offset=None):
+    def forward(src, dims, *, batch_dims=0, **formula):
         shape = (*src.shape[:batch_dims], *dims)
-        return src.flatten()[_source_index(shape, src.shape, batch_dims, offset, src.device)]
+        index = torch.tensor(source_index(shape, src.shape, batch_dims, **formula)).to(src.device)
+        return torch.cat([src.flatten(), src.new_zeros(1)])[index].reshape(shape)
 
     @staticmethod
-    def backward(grad, src_dims, *, batch_dims=0, offset=None, weight=None, dtype=None):
+    def backward(grad, src_dims, *, batch_dims=0, weight=None, dtype=None, **formula):
         shape = (*grad.shape[:batch_dims], *src_dims)
         terms = (grad if weight is None else grad * weight).flatten()
-        index = _source_index(grad.shape, shape, batch_dims, offset, grad.device).flatten()
-        sums = terms.new_zeros(math.prod(shape)).index_add(0, index, terms)
-        return sums.reshape(shape)
+        index = torch.tensor(source_index(grad.shape, shape, batch_dims, **formula)).to(grad.device)
+        return terms.new_zeros(math.prod(shape) + 1).index_add(0, index, terms)[:-1].reshape(shape)
 
     @classmethod
-    def add(cls, x, src, *, offset=None):
-        return x + cls.forward(src, _layer_shape(x, src), offset=offset)
+    def add(cls, x, src, *, offset=None, stretch=1):
+        shape = layer_shape(x.shape, src.shape, stretch)
+        return x + cls.forward(src, shape, offset=offset, stretch=stretch)
 
     @classmethod
-    def multiply(cls, x, src, *, offset=None):
-        return x * cls.forward(src, _layer_shape(x, src), offset=offset)
+    def multiply(cls, x, src, *, offset=None, stretch=1):
+        shape = layer_shape(x.shape, src.shape, stretch)
+        return x * cls.forward(src, shape, offset=offset, stretch=stretch)
 
+    @classmethod
+    def pad(cls, x, pairs, mode="constant"):
+        dims = [before + extent + after for extent, (before, after) in zip(x.shape, pairs)]
+        return cls.forward(x, dims, offset=tuple(-before for before, _ in pairs), mode=mode)
 
-def _padded(entries, rank, fill=1):
-    return (fill,) * (rank - len(entries)) + tuple(entries)
-
-
-def _layer_shape(x, src):
-    rank = max(x.ndim, src.ndim)
-    pairs = zip(_padded(x.shape, rank), _padded(src.shape, rank))
-    return [period if extent == 1 else extent for extent, period in pairs]
-
-
-def _source_index(shape, src_shape, batch_dims, offset, device):
-    if not isinstance(offset, tuple):
-        offset = (offset or 0,) * (len(src_shape) - batch_dims)
-    index = torch.zeros((), dtype=torch.int64, device=device)
-    rank = len(shape)
-    for extent, period, shift in zip(shape, _padded(src_shape, rank), _padded(offset, rank, 0)):
-        along = (torch.arange(extent, device=device) + shift) % max(period, 1)
-        index = index[..., None] * period + along
-    return index
+    repeat, tile = staticmethod(torch.repeat_interleave), staticmethod(torch.tile)
 
 
 @dataclass(frozen=True)
@@ -114,6 +103,32 @@ CASES = {
         Case("add-broadcast", ((5,), (3, 2)), lambda t, x, s: t.add(x, s, offset=(1, 1))),
         Case("multiply", ((2, 5), (3, 2)), lambda t, x, s: t.multiply(x, s, offset=(2, 1))),
         Case("multiply-shared", ((5, 2), (3, 2, 1)), lambda t, x, s: t.multiply(x, s, offset=1)),
+        Case("pad", ((3, 4),), lambda t, x: t.pad(x, ((1, 2), (5, 0)), ("constant", "reflect"))),
+        Case("pad-edge", ((3, 2),), lambda t, x: t.pad(x, ((0, 0), (1, 2)), "edge")),
+        Case("repeat", ((3, 2),), lambda t, x: t.repeat(x, 2, 0)),
+        Case("repeat-flat", ((3, 2),), lambda t, x: t.repeat(x, 2)),
+        Case("tile", ((3, 2),), lambda t, x: t.tile(x, (2, 1, 2))),
+        Case(
+            "backward-modes",
+            ((5, 7), (5, 1)),
+            lambda t, g, w: t.backward(
+                g, (2, 3), offset=-1, mode=("constant", "symmetric"), stretch=(1, 2), weight=w
+            ),
+        ),
+        Case(
+            "backward-mirrored-weight",
+            ((4, 5), (4, 5)),
+            lambda t, g, w: t.backward(
+                g, (2, 3), offset=-1, mode=("constant", "reflect"), weight=w
+            ),
+        ),
+        Case("add-blocks", ((4, 6), (2, 2)), lambda t, x, s: t.add(x, s, stretch=(2, 3))),
+        Case("multiply-blocks", ((3, 7), (2, 3)), lambda t, x, s: t.multiply(x, s, stretch=(2, 3))),
+        Case(
+            "multiply-shared-blocks",
+            ((1, 7), (3, 2)),
+            lambda t, x, s: t.multiply(x, s, offset=(1,), stretch=(2,)),
+        ),
     )
 }
 
@@ -126,7 +141,14 @@ def cases(*names):
 
 every_case = cases()
 main_cases = cases(
-    "forward", "backward-broadcast-weight", "add-broadcast", "multiply", "multiply-shared"
+    "forward",
+    "backward-broadcast-weight",
+    "add-broadcast",
+    "multiply",
+    "multiply-shared",
+    "pad",
+    "backward-modes",
+    "multiply-blocks",
 )
 
 

@@ -10,6 +10,7 @@ from functools import partial, reduce
 
 import cupy
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 import tessreduce
@@ -58,6 +59,7 @@ def _repeated_calls() -> Iterator[Row]:
             (1, 4, 1), tessreduce.multiply, lambda x, s: x * s.repeat(1, 2, 1)
         ),
         "add": _chains(src, tessreduce.add, lambda x, s: x + s),
+        "pad": _pads(),
     }
     calls = {
         f"{name}/{key}": call for name, pair in contests.items() for key, call in zip(_BOTH, pair)
@@ -82,6 +84,22 @@ def _chains(src_shape: tuple[int, ...], ours: Layer, theirs: Layer) -> tuple[Cal
 
     torch.testing.assert_close(step(ours), step(theirs), rtol=1e-4, atol=1e-4)
     return partial(step, ours), partial(step, theirs)
+
+
+def _pads() -> tuple[Callable, Callable]:
+    """Forward plus backward through a chain of reflections, which each add a row."""
+    x = torch.randn(2, 2, 4, 8, device=DEVICE, requires_grad=True)
+    cotangent = torch.randn(2, 2, 4 + _CHAIN, 8, device=DEVICE)
+
+    def step(layer: Callable[[Tensor, int], Tensor]) -> tuple[Tensor, ...]:
+        return torch.autograd.grad(reduce(layer, range(_CHAIN), x), x, cotangent)
+
+    ours = partial(
+        step, lambda x, _: tessreduce.pad(x, ((0, 0), (0, 0), (1, 0), (0, 0)), "reflect")
+    )
+    theirs = partial(step, lambda x, _: F.pad(x, (0, 0, 1, 0), "reflect"))
+    torch.testing.assert_close(ours(), theirs(), rtol=1e-4, atol=1e-4)
+    return ours, theirs
 
 
 def _new_lengths() -> Iterator[Row]:

@@ -2,42 +2,70 @@
 
 import operator
 from collections.abc import Sequence
-from typing import Any, SupportsIndex, TypeAlias, cast
+from itertools import chain
+from typing import Any, NamedTuple, SupportsIndex, TypeAlias, cast
 
+from .axis import MODES, Mode
 from .dtypes import DTYPES, DType, dtype_name
 from .layout import Shape
 
 Integers: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
-Offset: TypeAlias = int | Shape
+Modes: TypeAlias = Mode | tuple[Mode, ...]
 Backends: TypeAlias = str | tuple[str, ...]
 
 AUTO = "auto"
 BACKENDS = ("cutensor", "kernel", "array-api")
 
-_ONLY_INT = frozenset([int])
+WRAP = "wrap"
+
+_ONLY_INT, _ONLY_TUPLE, _ONLY_PAIRS = frozenset([int]), frozenset([tuple]), frozenset([2])
+_PYTORCH_MODES = {"circular": "wrap", "replicate": "edge", "zeros": "constant"}
+
+
+class Formula(NamedTuple):
+    """`big[i] = src[mode((i + offset) // stretch)]`, as a caller gives it.
+
+    Each part is one value for all of the source's axes, or a tuple for the last of them.
+    """
+
+    offset: int | Shape = 0
+    mode: Modes = "wrap"
+    stretch: int | Shape = 1
+
+
+TILING = Formula()
 
 
 def parse_backward(
-    src_dims: Any, batch_dims: Any, offset: Any, dtype: Any, accumulate: Any, backend: Any
+    src_dims: Any,
+    batch_dims: Any,
+    offset: Any,
+    mode: Any,
+    stretch: Any,
+    dtype: Any,
+    accumulate: Any,
+    backend: Any,
 ) -> tuple[Any, ...]:
     """The defaults are spared a function call each."""
+    only_tiles = offset is None and mode is WRAP and type(stretch) is int and stretch == 1
     return (
         as_integers("src_dims", src_dims),
         batch_dims if type(batch_dims) is int else as_integer("batch_dims", batch_dims),
-        0 if offset is None else as_offset(offset),
+        TILING if only_tiles else as_formula(offset, mode, stretch),
         None if dtype is None else as_dtype("dtype", dtype),
         False if accumulate is False else as_flag("accumulate", accumulate),
         backend if backend is AUTO else as_backends(backend),
     )
 
 
-def parse_forward(dims: Any, batch_dims: Any, offset: Any) -> tuple[Any, ...]:
+def parse_forward(dims: Any, batch_dims: Any, *formula: Any) -> tuple[Any, ...]:
     batch_dims = batch_dims if type(batch_dims) is int else as_integer("batch_dims", batch_dims)
-    return as_integers("dims", dims), batch_dims, as_offset(offset)
+    return as_integers("dims", dims), batch_dims, as_formula(*formula)
 
 
-def parse_binary(offset: Any) -> tuple[Any, ...]:
-    return (0 if offset is None else as_offset(offset),)
+def parse_binary(offset: Any, stretch: Any) -> tuple[Any, ...]:
+    only_tiles = offset is None and type(stretch) is int and stretch == 1
+    return (TILING if only_tiles else as_formula(offset, WRAP, stretch),)
 
 
 def as_integer(name: str, value: Any) -> int:
@@ -61,12 +89,52 @@ def as_integers(name: str, values: Any) -> Shape:
     return tuple(map(_index, entries))
 
 
-def as_offset(offset: Any) -> Offset:
-    """One shift for all axes stays an `int`, since it differs from a tuple of one."""
-    if offset is None:
-        return 0
-    shifts = as_integers("offset", offset)
-    return shifts[0] if _is_integer(offset) else shifts
+def as_one_or_each(name: str, value: Any) -> int | Shape:
+    """One integer for all axes stays an `int`, since it differs from a tuple of one."""
+    if type(value) is int:
+        return value
+    entries = as_integers(name, value)
+    return entries[0] if _is_integer(value) else entries
+
+
+def as_formula(offset: Any, mode: Any, stretch: Any) -> Formula:
+    offset = 0 if offset is None else as_one_or_each("offset", offset)
+    return Formula(offset, as_modes(mode), as_one_or_each("stretch", stretch))
+
+
+def as_modes(mode: Any) -> Modes:
+    return tuple(map(_as_mode, mode)) if isinstance(mode, tuple | list) else _as_mode(mode)
+
+
+def _as_mode(mode: Any) -> Mode:
+    if isinstance(mode, str) and mode in MODES:
+        return mode
+    known = f"one of {', '.join(map(repr, MODES))}"
+    if not isinstance(mode, str):
+        raise TypeError(f"mode holds a {type(mode).__name__}; pass {known}, or a tuple of them")
+    remedy = f"NumPy's name for it, {_PYTORCH_MODES[mode]!r}" if mode in _PYTORCH_MODES else known
+    raise ValueError(f"mode {mode!r} is unknown; pass {remedy}")
+
+
+def as_pad_width(pad_width: Any) -> tuple[tuple[Shape, ...], Shape | None]:
+    """Any of NumPy's forms, as rows of one or two widths. For a dict, the rows' axes too."""
+    if type(pad_width) is tuple and _ONLY_TUPLE.issuperset(map(type, pad_width)):
+        are_pairs = _ONLY_PAIRS.issuperset(map(len, pad_width))
+        if are_pairs and _ONLY_INT.issuperset(map(type, chain(*pad_width))):
+            return pad_width, None
+    axes, rows = None, pad_width.tolist() if hasattr(pad_width, "tolist") else pad_width
+    if isinstance(rows, dict):
+        axes, rows = as_integers("pad_width", list(rows)), rows.values()
+    elif not isinstance(rows, tuple | list) or any(map(_is_integer, rows)):
+        rows = [rows]
+    rows = tuple(as_integers("pad_width", row) for row in rows)
+    for row in rows:
+        if len(row) not in (1, 2):
+            raise ValueError(
+                f"pad_width has {len(row)} widths in a row; pass (before, after) for all axes, "
+                "or such a pair for each, first axis first"
+            )
+    return rows, axes
 
 
 def as_flag(name: str, value: Any) -> bool:

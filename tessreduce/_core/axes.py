@@ -1,58 +1,45 @@
 """An index map with its arrays' strides, in its simplest form: few axes, sorted by stride."""
 
 import math
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple, Self
+from collections.abc import Iterable, Iterator, Sequence
 
+from .axis import Axis
 from .index_map import IndexMap
-from .layout import Layout, Shape, pad_rank
-
-
-class Axis(NamedTuple):
-    """Index `i` of the big arrays meets index `(i + shift) % period` of the small one."""
-
-    extent: int
-    period: int
-    shift: int
-    strides: Shape
-    """One for each big array."""
-    small_stride: int
-
-    @property
-    def stride(self) -> int:
-        """In the first big array, whose memory order the work follows."""
-        return self.strides[0]
-
-    @property
-    def tiles(self) -> int:
-        """Counting a ragged last one."""
-        return -(-self.extent // self.period)
-
-    @property
-    def covered(self) -> int:
-        """How many positions of the period are not cropped away."""
-        return min(self.extent, self.period)
-
-    def continues(self, inner: Self) -> bool:
-        """Whether this axis starts where `inner` ends, in every big array."""
-        return self.strides == tuple([stride * inner.extent for stride in inner.strides])
-
+from .layout import Layout, pad_rank
 
 Axes = tuple[Axis, ...]
 """Innermost first."""
 
 
 def axes_of(index_map: IndexMap, small: Layout, *big: Layout) -> Axes:
-    """One axis for each of the index map's, before any simplification."""
-    extents, periods, shifts, _ = index_map
+    """One axis for each of the index map's, and two for one that is stretched in whole blocks."""
+    extents, periods, shifts, _, modes, stretches = index_map
     strides = zip(*[layout.strides for layout in big])
-    small_strides = pad_rank(small.strides, len(extents), fill=0)
-    return tuple(map(Axis, extents, periods, shifts, strides, small_strides))[::-1]
+    fields = extents, periods, shifts, strides, pad_rank(small.strides, len(extents), fill=0)
+    if index_map.is_regular:
+        return tuple(map(Axis, *fields))[::-1]
+    return tuple(split_whole_blocks([*map(Axis, *fields, modes, stretches)][::-1]))
+
+
+def split_whole_blocks(axes: Iterable[Axis]) -> Iterator[Axis]:
+    """Whole blocks are a view: an axis within a block, which is summed, and one across blocks."""
+    for axis in axes:
+        extent, period, shift, strides, small_stride, mode, stretch = axis
+        if stretch == 1 or extent % stretch or shift % stretch:
+            yield axis
+        else:
+            yield Axis(stretch, 1, 0, strides)
+            across = tuple(stride * stretch for stride in strides)
+            yield Axis(extent // stretch, period, shift // stretch, across, small_stride, mode)
 
 
 def simplify(axes: Iterable[Axis], big_arrays: int = 1) -> Axes:
     """Drops axes of one element, sorts the rest by stride and merges neighbours. Keeps one."""
-    kept = [_without_unused_strides(axis) for axis in axes if not axis.extent == axis.period == 1]
+    kept = [
+        _without_unused_strides(axis)
+        for axis in axes
+        if not (axis.extent == axis.period == 1 and axis.is_regular)
+    ]
     merged: list[Axis] = []
     for axis in sorted(kept, key=_outwardness):
         if merged and (both := _merge(merged[-1], axis)):
@@ -69,7 +56,7 @@ def unit_axis(big_arrays: int) -> Axis:
 def two_passes(axes: Axes, periods: Sequence[int]) -> tuple[Axes, Axes]:
     """A reduction as two: first to a dense array of `periods`, then from that to the result.
 
-    Each of `periods` is a multiple of its axis's period, or no less than the axis's extent.
+    Each of `periods` is a multiple of its axis's span, or no less than the axis's extent.
     The second pass has one big array. Neither is simplified.
     """
     first, second = [], []
@@ -77,7 +64,7 @@ def two_passes(axes: Axes, periods: Sequence[int]) -> tuple[Axes, Axes]:
     for axis, period in zip(axes, periods):
         period = min(period, axis.extent)
         first.append(Axis(axis.extent, period, 0, axis.strides, stride))
-        second.append(Axis(period, axis.period, axis.shift, (stride,), axis.small_stride))
+        second.append(Axis(period, axis.period, axis.shift, (stride,), *axis[4:]))
         stride *= period
     return tuple(first), tuple(second)
 
@@ -92,13 +79,17 @@ def small_size(axes: Axes) -> int:
 
 def most_terms(axes: Axes) -> int:
     """How many big elements one small element meets, at most."""
-    return math.prod([axis.tiles for axis in axes])
+    return math.prod([axis.tiles if axis.is_regular else axis.terms for axis in axes])
+
+
+def are_regular(axes: Axes) -> bool:
+    return all(axis.is_regular for axis in axes)
 
 
 def _without_unused_strides(axis: Axis) -> Axis:
     if axis.extent <= 1:
         axis = axis._replace(strides=(0,) * len(axis.strides))
-    return Axis(*axis[:4], 0) if axis.period == 1 and axis.small_stride else axis
+    return Axis(*axis[:4], 0, *axis[5:]) if axis.period == 1 and axis.small_stride else axis
 
 
 def _outwardness(axis: Axis) -> float:
@@ -107,7 +98,7 @@ def _outwardness(axis: Axis) -> float:
 
 
 def _merge(inner: Axis, outer: Axis) -> Axis | None:
-    if not outer.continues(inner):
+    if not (outer.continues(inner) and inner.is_regular and outer.is_regular):
         return None
     extent = outer.extent * inner.extent
     if outer.period == 1 and inner.extent % inner.period == 0:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
-from .arguments import Backends, Offset, parse_backward, parse_binary, parse_forward
+from .arguments import Backends, Formula, parse_backward, parse_binary, parse_forward
 from .dtypes import DType, mixes_half_and_float32
 from .index_map import IndexMap, map_for_backward, map_for_binary, map_for_forward
 from .layout import Layout, Shape
@@ -48,12 +48,12 @@ def _check_backward(
     out: Layout | None,
     src_dims: Shape,
     batch_dims: int,
-    offset: Offset,
+    formula: Formula,
     dtype: DType | None,
     accumulate: bool,
     backends: Backends,
 ) -> Reduce:
-    index_map = map_for_backward(grad.shape, src_dims, batch_dims, offset)
+    index_map = map_for_backward(grad.shape, src_dims, batch_dims, formula)
     check_one_device(grad=grad, weight=weight, out=out)
     if accumulate and out is None:
         raise ValueError("accumulate=True has nothing to add to; pass out as well")
@@ -76,18 +76,18 @@ def _check_forward(
     out: Layout | None,
     dims: Shape,
     batch_dims: int,
-    offset: Offset,
+    formula: Formula,
 ) -> Expand:
-    index_map = map_for_forward(src.shape, dims, batch_dims, offset)
+    index_map = map_for_forward(src.shape, dims, batch_dims, formula)
     check_one_device(src=src, out=out)
-    out = _checked_out(out, Layout.dense(index_map.extents, src.dtype, src.device))
-    return Expand(index_map, "copy", None, src, out)
+    problem = copy_problem(index_map, src)
+    return problem._replace(out=_checked_out(out, problem.out))
 
 
 def _check_binary(
-    operation: Operation, promotion: Promotion, x: Layout, src: Layout, out: None, offset: Offset
+    operation: Operation, promotion: Promotion, x: Layout, src: Layout, out: None, formula: Formula
 ) -> Expand:
-    index_map = map_for_binary(x.shape, src.shape, offset)
+    index_map = map_for_binary(x.shape, src.shape, formula)
     return binary_problem(index_map, operation, x, src, promotion.promote(x, src))
 
 
@@ -99,7 +99,13 @@ ADD, MULTIPLY = (
     Function(name, ("x", "src", "out"), ("x", "src"), parse_binary, partial(_check_binary, name))
     for name in ("add", "multiply")
 )
-FUNCTIONS = {function.name: function for function in (BACKWARD, FORWARD, ADD, MULTIPLY)}
+
+
+def copy_problem(
+    index_map: IndexMap, src: Layout, order: Shape = (), dtype: DType | None = None
+) -> Expand:
+    out = Layout.ordered(index_map.extents, dtype or src.dtype, src.device, order)
+    return Expand(index_map, "copy", None, src, out, order=order)
 
 
 def binary_problem(

@@ -31,6 +31,11 @@ class Layout(NamedTuple):
         """A fresh array whose axes lie in `order`, outermost first: by default C order."""
         return cls(shape, dense_strides(shape, order), dtype, device)
 
+    @classmethod
+    def ordered(cls, shape: Shape, dtype: DType, device: str, order: Shape) -> Self:
+        """The same with the order of only the last axes, as `order_to_keep` gives it."""
+        return cls.dense(shape, dtype, device, (*range(len(shape) - len(order)), *order))
+
     @property
     def size(self) -> int:
         return math.prod(self.shape)
@@ -90,6 +95,18 @@ def memory_order(shape: Sequence[int], strides: Sequence[int]) -> list[int]:
     return [next(by_stride) if axis in stored else axis for axis in range(len(shape))]
 
 
+def order_to_keep(layout: Layout, shape: Shape) -> Shape:
+    """The memory order for a copy that grows to `shape`, counted from the end. Empty for C order.
+
+    An axis that grows from one element lies just inside any other axis of the same stride.
+    """
+    own, strides, axes = layout.shape, layout.strides, range(-len(shape), 0)
+    stored = [axis for axis in axes if (own[axis] > 1 or shape[axis] > 1) and strides[axis] != 0]
+    by_stride = iter(sorted(stored, key=lambda axis: (-abs(strides[axis]), bool(own[axis] == 1))))
+    order = tuple(next(by_stride) if axis in stored else axis for axis in axes)
+    return () if order == tuple(axes) else order
+
+
 def reach(shape: Iterable[int], strides: Iterable[int]) -> tuple[int, int]:
     """The least and the greatest offset from the first element, in the units of `strides`."""
     spans = [max(extent - 1, 0) * stride for extent, stride in zip(shape, strides)]
@@ -109,5 +126,14 @@ def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
 
+def power_of_two(most: float) -> int:
+    """The greatest that is no more than `most`, and at least 1."""
+    return 1 << max(int(most).bit_length() - 1, 0)
+
+
+def next_power_of_two(least: int) -> int:
+    return 1 << max(least - 1, 0).bit_length()
+
+
 def round_up(a: int, multiple: int) -> int:
-    return -(-a // multiple) * multiple
+    return ceil_div(a, multiple) * multiple

@@ -10,7 +10,7 @@ from .arguments import Backends
 from .axes import Axes, axes_of, simplify
 from .dtypes import DType, accumulator, is_read_as
 from .index_map import IndexMap
-from .layout import Layout
+from .layout import Layout, Shape
 
 Operation = Literal["copy", "add", "multiply"]
 
@@ -57,6 +57,8 @@ class Expand(NamedTuple):
     src: Layout
     out: Layout
     backends: Backends = "auto"
+    order: Shape = ()
+    """Of a copy's `out` and of its gradient, as `order_to_keep` gives it."""
 
     @property
     def operands(self) -> tuple[str, ...]:

@@ -3,33 +3,93 @@
 Each region is a plain strided view, which is all that cuTENSOR and array libraries can take.
 """
 
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
+from .axis import Axis
+
 
 class Region(NamedTuple):
-    """`tiles` runs of the big axis, a period apart, that all copy one run of the source."""
+    """`tiles` runs of the big axis, a span apart, that all copy one run of the source."""
 
     start: int
     src_start: int
     length: int
-    tiles: int
+    """Of the source's run."""
+    tiles: int = 1
     revisits: bool = False
-    """Whether an earlier region copies that run of the source too."""
+    """Whether an earlier region copies any of that run too."""
+    repeats: int = 1
+    """How many times in a row each element is copied."""
+    mirrored: bool = False
+
+    @property
+    def stop(self) -> int:
+        """Of the first run of the big axis."""
+        return self.start + self.length * self.repeats
+
+    @property
+    def src_stop(self) -> int:
+        return self.src_start + self.length
 
 
-def regions(extent: int, period: int, shift: int = 0) -> list[Region]:
+def regions(axis: Axis) -> list[Region]:
+    """They cover every big index that copies something. The axis is canonical, and not empty."""
+    if axis.is_regular:
+        return _of_tiles(axis.extent, axis.period, axis.shift)
+    tiles = axis.extent // axis.span
+    found = [run._replace(tiles=tiles) for run in runs(axis, 0, axis.span)]
+    found += runs(axis, tiles * axis.span, axis.extent)
+    found.sort(key=lambda region: -region.length)  # The longest then need not be added.
+    return [
+        each._replace(revisits=any(_overlap(each, earlier) for earlier in found[:index]))
+        for index, each in enumerate(found)
+    ]
+
+
+def runs(axis: Axis, start: int, stop: int) -> Iterator[Region]:
+    """Regions of one tile each, in order from `start` to `stop`. A span takes at most five."""
+    if axis.mode == "constant":
+        start, stop = max(start, -axis.shift), min(stop, axis.period * axis.stretch - axis.shift)
+    while start < stop:
+        yield (run := _longest_run(axis, start, stop - start))
+        start = run.stop
+
+
+def _of_tiles(extent: int, period: int, shift: int) -> list[Region]:
     """The whole tiles, then the ragged last one.
 
     A shifted axis takes fewer regions if its period is cut instead: where the ragged tile ends,
     and where the shift wraps around.
     """
     tiles, ragged = divmod(extent, period)
-    if tiles and ragged and not shift:
-        return [Region(0, 0, period, tiles), Region(tiles * period, 0, ragged, 1, revisits=True)]
+    if tiles and not shift:
+        rest = [Region(tiles * period, 0, ragged, revisits=True)] if ragged else []
+        return [Region(0, 0, period, tiles), *rest]
     covered = min(extent, period)
     cuts = sorted({0, ragged, min(period - shift, covered), covered})
     return [
         Region(start, (start + shift) % period, stop - start, tiles + (start < ragged))
         for start, stop in pairwise(cuts)
     ]
+
+
+def _longest_run(axis: Axis, start: int, room: int) -> Region:
+    period, stretch, is_edge = axis.period, axis.stretch, axis.mode == "edge"
+    block, within = divmod(start + axis.shift, stretch)
+    if is_edge and block <= 0:
+        return Region(start, 0, 1, repeats=min(stretch - axis.shift - start, room))
+    if is_edge and block >= period - 1:
+        return Region(start, period - 1, 1, repeats=room)
+    block = block % axis.cycle if axis.is_periodic else block
+    mirrored = block >= period
+    length = min((axis.cycle if mirrored else period - is_edge) - block, room // stretch)
+    if within or not length:
+        length, stretch = 1, min(stretch - within, room)
+    first = axis.mirror - (block + length - 1) if mirrored else block
+    return Region(start, first, length, repeats=stretch, mirrored=mirrored and length > 1)
+
+
+def _overlap(a: Region, b: Region) -> bool:
+    return a.src_start < b.src_stop and b.src_start < a.src_stop

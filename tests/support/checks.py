@@ -76,10 +76,11 @@ def check_layer(operation, target, problem, src_dtype=None, dtype=None):
         x_shape, x_layout = problem.weight_shape, problem.weight_layout
     x = stored(target, x_shape, problem.dtype, x_layout)
     src = stored(target, problem.src_shape, src_dtype or problem.dtype, problem.src_layout, seed=1)
-    expected = oracle.layer(operation, x, src, offset=problem.offset)
+    formula = {"offset": problem.offset, "stretch": problem.stretch}
+    expected = oracle.layer(operation, x, src, **formula)
 
     def call(x, src, _):
-        return getattr(tessreduce, operation)(x, src, offset=problem.offset)
+        return getattr(tessreduce, operation)(x, src, **formula)
 
     _check_call(target, call, [x, src], None, rounded(expected, dtype or problem.dtype))
 
@@ -104,9 +105,11 @@ def cutensor_or_kernel(problem, grad, out):
         or problem.weight_shape is not None
         or grad.size == 0
         or any(extent > 1 for extent in flipped)
-        or boxes > 8
+        or (boxes > 8 and problem.stretch == 1)
     ):
         return {"kernel"}
+    if problem.mode != "wrap" or problem.stretch != 1:
+        return {"cutensor", "kernel"}  # `test_modes.py` has a table of which it takes.
     if problem.offset is not None:
         boxes *= math.prod(2 for _, period in axes if period > 1)
     return {"cutensor", "kernel"} if flipped or boxes > 8 else {"cutensor"}

@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from hypothesis import given, note, seed, settings
 from hypothesis import strategies as st
@@ -13,6 +13,7 @@ LARGE = (200_000, 3_000_000)
 """Sizes at which sums are split between blocks."""
 
 AXIS_KINDS = ("kept", "kept", "summed", "summed", "tiled", "tiled", "ragged", "ragged", "cropped")
+MODES = ("wrap", "reflect", "symmetric", "edge", "constant")
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Problem:
     weight_shape: tuple[int, ...] | None = None
     weight_dtype: str | None = None
     weight_layout: Layout = field(default_factory=Layout)
+    mode: str | tuple[str, ...] = "wrap"
+    stretch: int | tuple[int, ...] = 1
 
     @property
     def src_shape(self):
@@ -44,7 +47,8 @@ class Problem:
     @property
     def tiling(self):
         """The keywords that `forward`, `backward` and the oracle share."""
-        return {"batch_dims": self.batch_dims, "offset": self.offset}
+        formula = {"offset": self.offset, "mode": self.mode, "stretch": self.stretch}
+        return {"batch_dims": self.batch_dims, **formula}
 
 
 EACH_ACCESS_PATTERN = (
@@ -68,8 +72,12 @@ def draw_problem(
     weight=False,
     out=False,
     accumulate=False,
+    modes=(),
 ):
-    """`sizes` bounds the number of elements: always from above, and roughly from below."""
+    """`sizes` bounds the number of elements: always from above, and roughly from below.
+
+    With `modes`, the axes are padded in those, or stretched, or both.
+    """
     size = 2 ** _uniform(rng, *map(math.log2, sizes))
     axes = _draw_axes(rng, size, rng.randint(*ranks), kinds)
     if empty:
@@ -83,7 +91,7 @@ def draw_problem(
     src_dims = periods[left_out:]
     src_rank = batch_dims + len(src_dims)
     weight_shape = draw_broadcastable(rng, shape) if weight else None
-    return Problem(
+    problem = Problem(
         shape,
         src_dims,
         batch_dims,
@@ -96,6 +104,37 @@ def draw_problem(
         weight_shape=weight_shape,
         weight_layout=draw_layout(rng, len(weight_shape)) if weight and strided else Layout(),
     )
+    return _with_formula(rng, problem, modes) if modes else problem
+
+
+def _with_formula(rng, problem, modes):
+    """Draws the source anew, with all of its axes."""
+    axes = [draw_mapped_axis(rng, extent, modes) for extent in problem.dims]
+    src_dims, offset, mode, stretch = zip(*axes) if axes else [()] * 4
+    layout = problem.src_layout
+    if layout.order:
+        layout = draw_layout(rng, len(problem.shape), broadcast=not problem.out)
+    formula = {"offset": offset, "mode": mode, "stretch": stretch}
+    return replace(problem, src_dims=src_dims, src_layout=layout, **formula)
+
+
+def draw_mapped_axis(rng, extent, modes=MODES):
+    """A source's extent, an offset, a mode and a stretch."""
+    kind = rng.choice(["kept", "summed", "padded", "padded", "padded", "blocks", "blocks", "any"])
+    mode, most = rng.choice(modes), max(extent, 1)
+    if kind in ("kept", "summed"):
+        return most if kind == "kept" else 1, 0, "wrap", 1
+    if kind == "padded":
+        size = _draw_extent(rng, max(most - rng.choice([1, 2, 6, most // 2, most * 7 // 8]), 1))
+        return size, -rng.choice([(most - size) // 2, rng.randint(0, most - size)]), mode, 1
+    stretch = rng.choice([2, 2, 3, 4, 8, 32, rng.randint(1, most)])
+    if kind == "blocks":
+        divisors = [n for n in range(1, 130) if most % n == 0]
+        stretch = rng.choice([stretch, rng.choice(divisors)])
+        return -(-most // stretch), 0, mode, stretch
+    stretch = rng.choice([1, 1, stretch, stretch, 2**70])
+    size = max(int((2 * most / min(stretch, most)) ** _uniform(rng, 0, 1)), 1)
+    return size, rng.choice([-1, -stretch, rng.randint(-most, most), -(2**70) - 1]), mode, stretch
 
 
 def draw_layout(rng, rank, broadcast=True):

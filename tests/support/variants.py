@@ -13,6 +13,7 @@ from unittest.mock import patch
 import numpy as np
 
 from tessreduce._backends import cuda
+from tessreduce._core.axes import are_regular, split_whole_blocks
 from tessreduce._core.checks import binary_problem
 from tessreduce._core.dtypes import DTYPES
 from tessreduce._core.index_map import IndexMap
@@ -20,9 +21,13 @@ from tessreduce._core.layout import Layout
 from tessreduce._core.problem import Expand, Reduce
 from tessreduce._core.program import H200
 
-REDUCTIONS = ("plain", "weighted", "fused")
-EXPANSIONS = ("copy", "multiply")
+from .problems import MODES, draw_mapped_axis
+
+REDUCTIONS = ("plain", "weighted", "fused", "gathered", "blocks")
+EXPANSIONS = ("copy", "multiply", "resize", "scale")
 ROLES = (*REDUCTIONS, *EXPANSIONS)
+IRREGULAR = {"gathered": "plain", "blocks": "fused", "resize": "copy", "scale": "multiply"}
+"""The roles with modes or stretches, each with its regular twin."""
 SIZES = ("int8", "bfloat16", "float32", "float64", "complex128")
 """One dtype of each size: within a size, variants differ only in a conversion."""
 
@@ -36,12 +41,15 @@ _EXTENTS = (2, 3, 5, 6, 9, 12, 16, 31, 32, 64, 66, 68, 128, 259, 1024, 4100)
 _TRAITS = (
     *("WIDTH", "UNROLL", "TERMS_AT_ONCE", "RUN", "WHOLE_VECTORS", "MASKS", "TRANSPOSES", "MOTION"),
     *("GRAD_ACCESS", "OUT_ACCESS", "SRC_ACCESS", "X_ACCESS"),
+    *("HAS_ZEROS", "HAS_MARGINS", "STREAMS_SRC"),
 )
 
 
 def kind_of(launch):
     constants = dict(launch.variant.constants)
-    return launch.variant.kernel, launch.clustered, *(constants.get(trait) for trait in _TRAITS)
+    irregular = constants.get("IRREGULAR", 0)
+    traits = *map(constants.get, _TRAITS), irregular & 1, irregular > 1
+    return launch.variant.kernel, launch.clustered, *traits
 
 
 @cache
@@ -49,12 +57,14 @@ def specimens(role, dtype):
     """A program for each kind of first launch. Every fifth has 64-bit indices."""
     rng = random.Random(f"{role} {dtype}")
     found = {}
-    gpus = _GPUS[:1] if role in EXPANSIONS else _GPUS
-    count = 1500 if role == "plain" else 600 if role in EXPANSIONS else 300
+    gpus = _GPUS[:1] if role in EXPANSIONS or role in IRREGULAR else _GPUS
+    count = 1500 if role == "plain" else 600 if role in (*EXPANSIONS, "gathered") else 300
     problems = [_random_problem(rng, role, DTYPES[dtype]) for _ in range(count)]
     if role == "plain":
         problems += _rare_problems(DTYPES[dtype])
     for problem in problems:
+        if role in IRREGULAR and not _needs_irregular_kernel(problem):
+            continue
         programs = [cuda.plan(problem, gpu) for gpu in gpus]
         with patch.object(cuda.tuning, "UNSPLIT_STEPS", 1):  # Clusters then pay at any size.
             programs += [cuda.plan(problem, gpu) for gpu in gpus[4:6] + gpus[7:]]
@@ -77,6 +87,10 @@ def host_array(layout, rng):
     return np.ndarray(layout.shape, memory.dtype, memory, start * size, strides)
 
 
+def _needs_irregular_kernel(problem):
+    return not are_regular(tuple(split_whole_blocks(problem.index_map.axes())))
+
+
 def _with_wide_indices(launch):
     return launch._replace(variant=launch.variant._replace(index_bits=64))
 
@@ -91,6 +105,11 @@ def _random_problem(rng, role, dtype):
     elif rng.random() < 0.1:  # rows long enough for several blocks to share
         shape, periods = (rng.randint(2, 5), rng.choice([4096, 4099])), (2, 1)
     index_map = IndexMap.of(shape, periods, (rng.choice([0, 0, 0, 8, 3]),) * len(shape))
+    if role in IRREGULAR:
+        modes = MODES if role in ("gathered", "resize") else ("wrap",)
+        periods, *formula = zip(*[draw_mapped_axis(rng, extent, modes) for extent in shape])
+        index_map = IndexMap.of(shape, periods, *formula)
+        role = rng.choice(["plain"] * 3 + ["weighted"]) if role == "gathered" else IRREGULAR[role]
     big, other, small = (_random_layout(rng, each, dtype) for each in (shape, shape, periods))
     if role == "copy":
         return Expand(index_map, "copy", None, small, big)

@@ -6,8 +6,9 @@ from itertools import product
 from typing import NamedTuple
 
 from ..._core.axes import axes_of, simplify
+from ..._core.axis import Axis
 from ..._core.index_map import IndexMap
-from ..._core.layout import Layout, Shape, memory_order
+from ..._core.layout import Layout, Shape, memory_order, power_of_two
 from ..._core.regions import regions
 
 CACHED_BLOCK = 2**18
@@ -45,7 +46,7 @@ class BlockedAxis(NamedTuple):
         if self.holds_tiles:
             yield slice(period), [slice(at, at + length) for at in range(0, extent, length)]
             return
-        for region in regions(min(extent, period), period, shift):
+        for region in regions(Axis(min(extent, period), period, shift)):
             for done in range(0, region.length, length):
                 count, first = min(length, region.length - done), region.src_start + done
                 starts = range(region.start + done, extent, period)
@@ -115,4 +116,4 @@ def _block_length(extent: int, period: int, room: int) -> int:
     if extent <= room or room < period:
         return min(extent, room)
     # A power of two of tiles, so that equal terms add up across blocks without rounding.
-    return period << ((room // period).bit_length() - 1)
+    return period * power_of_two(room // period)

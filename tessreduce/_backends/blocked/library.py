@@ -8,7 +8,7 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
-from ..._core.dtypes import BOOL, DTYPES, DType
+from ..._core.dtypes import BOOL, DTYPES, DType, dtype_name
 from ..._core.layout import Layout, Shape
 from ..._core.program import Array
 from ..memory import Memory
@@ -23,7 +23,7 @@ class Library:
         with memory.on_device(layout):
             sample = memory.allocator(Layout.dense((0,), BOOL, layout.device))()
         self.xp = compat.array_namespace(sample)
-        self.native_dtype = memory.native_dtype
+        self.native_dtype, self.allocator = memory.native_dtype, memory.allocator
         self._is_numpy = compat.is_numpy_array(sample)
         self._is_torch = compat.is_torch_array(sample)
         # PyTorch is told a device for each new tensor. CuPy uses its current one.
@@ -85,6 +85,13 @@ class Library:
         result[along(axis, shift, None)] = array[along(axis, None, -shift)]
         result[along(axis, None, shift)] = array[along(axis, -shift, None)]
         return result
+
+    def flip(self, array: Array, axes: Shape) -> Array:
+        """PyTorch's copies, and takes the wider uints only as signed ones."""
+        if not (axes and self._is_torch):
+            return self.xp.flip(array, axis=axes) if axes else array
+        signed = self.arithmetic_dtype(DTYPES[dtype_name(array.dtype)])
+        return array.view(signed).flip(axes).view(array.dtype)
 
     def merged(self, array: Array, blocking: Blocking, shape: Shape) -> Array:
         """A view of an array of the index map's rank, with the blocking's axes."""

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from ..._core.dtypes import FLOAT64, INT64, round_to_odd
 from ..._core.problem import Reduce
 from ..._core.program import Array
-from ..._core.regions import regions
 from .blocks import Index
 from .library import Library, along, corner
 from .sums import MOST_TERMS, ReduceStep, Sum
@@ -69,18 +68,18 @@ class Reducer:
         shape = array.shape
         if shape[axis] <= period:
             return array
-        even, *ragged = regions(shape[axis], period)
-        whole = array[along(axis, 0, ragged[0].start)] if ragged else array
-        if even.tiles == 1 and is_scratch:
+        tiles, ragged = divmod(shape[axis], period)
+        whole = array[along(axis, 0, tiles * period)] if ragged else array
+        if tiles == 1 and is_scratch:
             total = whole
         elif method == "slices":
             starts = range(0, shape[axis], period)
             return self._add_up(array[along(axis, start, start + period)] for start in starts)
         else:
-            split = whole.reshape((*shape[:axis], even.tiles, period, *shape[axis + 1 :]))
+            split = whole.reshape((*shape[:axis], tiles, period, *shape[axis + 1 :]))
             total = self._sum_by[method](split, axis)
         if ragged:
-            _add_to_corner(total, array[along(axis, ragged[0].start, None)])
+            _add_to_corner(total, array[along(axis, tiles * period, None)])
         return total
 
     def _add_up(self, parts: Iterator[Array]) -> Array:

@@ -8,7 +8,7 @@ from ..._core.errors import INSTALL_CUDA, Declined, brief
 from ..._core.problem import Expand, Reduce
 from ..._core.program import H200, Gpu, Program, Runner
 from ..memory import CudaMemory
-from . import tuning
+from . import irregular
 from .kernels import expand
 from .kernels.problem import KernelProblem
 from .replay import runner
@@ -20,8 +20,8 @@ def plan(problem: Reduce | Expand, gpu: Gpu) -> Program:
     if isinstance(problem, Expand):
         return Program(problem, (expand.launch(problem, gpu),), {})
     scratch_bytes = problem.grad.nbytes // 8 + 2_000_000
-    launches = tuning.launches(KernelProblem.of(problem), gpu, scratch_bytes)
-    scratch = {str(launch.arrays["out"]): launch.bytes_written for launch in launches[:-1]}
+    scratch: dict[str, int] = {}
+    launches = irregular.launches(KernelProblem.of(problem), gpu, scratch_bytes, scratch)
     return Program(problem, launches, scratch)
 
 

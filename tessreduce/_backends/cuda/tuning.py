@@ -7,10 +7,11 @@ launch it changes. `python -m bench tuning NAME=VALUE` measures such a change.
 
 import math
 
-from ..._core.axes import big_size, most_terms, small_size
-from ..._core.layout import ceil_div, round_up
+from ..._core.axes import are_regular, big_size, most_terms, small_size, two_passes
+from ..._core.layout import ceil_div, next_power_of_two, power_of_two, round_up
 from ..._core.program import Gpu
 from .kernels import columns, direct, rows
+from .kernels.margins import padding_of
 from .kernels.problem import KernelProblem
 from .kernels.reduce import MOST_BLOCKS, MOST_THREADS, UNSPLIT, WARP, Split
 from .kernels.terms import Loader
@@ -28,6 +29,13 @@ MEDIUM_US = 1.5  # Above it, long unrolling and a launch that aligns pay. 0: +17
 ROW_VECTORS = 3  # The shortest aligned inner axis to sum as a row. 1: +12%. 16: +8%.
 UNALIGNED_VECTORS = 16  # The shortest unaligned row or period to read as it is. 4: +10%. 64: +6%.
 LEAST_DEPTH, LEAST_LOADS = 4, 256  # Of a window of columns, or rows are better. 0: +12%, +13%.
+
+PADDED_TERMS = 4
+PAD_ITEMS = 4
+ALIGNED_ITEMS = 4
+MOST_ITEMS = 16
+ONE_TERM = 0
+RUN_TERMS = 8
 
 # Which window of columns, in vectors.
 SLICE_VECTORS = 4  # The shortest aligned period to slice. 2: +1%.
@@ -65,10 +73,9 @@ MOST_CLUSTER_BYTES = 1024  # Of a window's sums: 7 times this fits 48 KB beside 
 
 def launches(problem: KernelProblem, gpu: Gpu, scratch_bytes: int) -> tuple[Launch, ...]:
     """One launch if that does well. Else one that leaves partial sums, and those for the rest."""
-    nbytes = big_size(problem.axes) * problem.big[0].dtype.size  # Broadcast terms are added too.
-    us = max(problem.bytes_read, nbytes) / gpu.bandwidth
-    if launch := _direct(problem, gpu, us):
-        return (launch,)
+    if _has_few_terms(problem, gpu):
+        return (direct_launch(problem, gpu),)
+    us = _microseconds(problem, gpu)
     kind = _kind(problem, us)
     loop = tile_loop(problem, _best_window(problem, gpu, kind))
     is_narrow = not loop.loader.whole and loop.window.vectors < NARROW_VECTORS and us > MEDIUM_US
@@ -83,36 +90,58 @@ def launches(problem: KernelProblem, gpu: Gpu, scratch_bytes: int) -> tuple[Laun
         lanes, split = config
         if split.blocks >= _least_blocks(loop, lanes):
             return (_launch(loop, lanes, split),)
-    periods = _halfway(problem, kind)
-    first = problem.first_pass(periods)
+    near_terms, near_out = two_passes(problem.axes, _halfway(problem, kind))
+    first = problem.first_pass(near_terms)
+    nbytes = big_size(problem.axes) * problem.big[0].dtype.size
     room = min(min(scratch_bytes * 7 // 8, nbytes // 4) // first.bytes_written, MOST_PARTIALS)
     if room < 2:
         return (_launch(loop, _lanes(loop, MOST_THREADS)),)
     launch = _into_partials(first, gpu, us, room)
-    rest = problem.second_pass(periods, partials=launch.grid[1])
+    rest = problem.second_pass(first, near_out, partials=launch.grid[1])
     return launch, *launches(rest, gpu, scratch_bytes - launch.bytes_written)
 
 
-def _direct(problem: KernelProblem, gpu: Gpu, us: float) -> Launch | None:
-    """For outputs of few terms, in the widest aligned vectors that the period holds."""
-    axes, inner, width = problem.axes, problem.inner, problem.width
-    terms, outputs = most_terms(axes), small_size(axes)
+def _microseconds(problem: KernelProblem, gpu: Gpu) -> float:
+    nbytes = big_size(problem.axes) * problem.big[0].dtype.size  # Broadcast terms are added too.
+    return max(problem.bytes_read, nbytes) / gpu.bandwidth
+
+
+def _has_few_terms(problem: KernelProblem, gpu: Gpu) -> bool:
+    axes = problem.axes
     most = SCATTERED_TERMS if sum([axis.tiles > 1 for axis in axes]) >= 3 else DIRECT_TERMS
-    if terms > (most if outputs >= DIRECT_SHARE * gpu.threads * width else FEW_TERMS):
-        return None
-    streams = us > MEDIUM_US and big_size(axes) <= FEW_TERMS * outputs
+    fills = small_size(axes) >= DIRECT_SHARE * gpu.threads * problem.width
+    if (terms := most_terms(axes)) <= (most if fills else FEW_TERMS):
+        return True
+    return fills and terms <= RUN_TERMS * problem.inner.extent and bool(direct.runs_loader(problem))
+
+
+def direct_launch(problem: KernelProblem, gpu: Gpu) -> Launch:
+    """For outputs of few terms, in the widest vectors that the period holds."""
+    axes, inner, width = problem.axes, problem.inner, problem.width
     kept = [index for index, axis in enumerate(axes) if axis.period > 1] or [0]
     contiguous = min(kept, key=lambda index: abs(axes[index].small_stride))
-    transposed = None if contiguous == kept[0] else contiguous
+    transposed = contiguous if contiguous != kept[0] and axes[contiguous].is_regular else None
     if transposed is None and (runs := direct.runs_loader(problem)):
         return direct.launch(runs, 1, 4)
-    narrower = [each for each in (4, 2) if each < width and problem.big[0].dtype.size > 1]
-    loaded = next((n for n in (width, *narrower) if problem.has_vectors(inner.period, n)), 1)
-    if transposed is not None or inner.shift % loaded:
+    widths = [width, *[n for n in (4, 2) if n < width and problem.big[0].dtype.size > 1]]
+    loaded = next((n for n in widths if problem.has_vectors(inner.period, n)), 1)
+    if transposed is not None or inner.shift % loaded or not inner.is_regular:
         loaded = 1
+    mean_terms = big_size(axes) / small_size(axes)
+    if contiguous == 0 and inner.stride == 1 and not problem.src and mean_terms <= PADDED_TERMS:
+        shifted = next((n for n in widths if inner.period % n == 0), 1)
+        if shifted > loaded and (padding := padding_of(inner)):
+            middle = direct.with_unit_axis(padding.middle(problem))
+            items = min(PAD_ITEMS * width // shifted, 8)
+            return direct.launch(Loader(middle, middle.axes, shifted), items, 1, padding=padding)
+    if not are_regular(axes) or (mean_terms < ONE_TERM and loaded == width):
+        problem = direct.with_unit_axis(problem)
+        items = min(ALIGNED_ITEMS * width // loaded, MOST_ITEMS)
+        return direct.launch(Loader(problem, problem.axes, loaded), items, 1, transposed)
     loader = Loader(problem, axes, loaded)
     if loaded == width > 1:
         return direct.launch(loader, 1, 4)
+    streams = mean_terms <= FEW_TERMS and _microseconds(problem, gpu) > MEDIUM_US
     items, terms_at_once = (8, 1) if streams else (4, 4 if loaded == 1 else 2)
     return direct.launch(loader, items, terms_at_once, transposed)
 
@@ -174,14 +203,14 @@ def _in_one_launch(loop: TileLoop, gpu: Gpu, us: float) -> tuple[int, Split] | N
         fits = window.outputs * problem.sum.size <= MOST_CLUSTER_BYTES and not problem.is_long
         if gpu.has_clusters and fits and us <= CLUSTER_US and blocks >= needed * cost:
             wanted = CLUSTER_SHARES[window.kernel] * gpu.threads
-            one_step = _next_power_of_two(ceil_div(steps, MOST_IN_A_CLUSTER))
-            lanes = _lanes(loop, max(min(_power_of_two(wanted / blocks), one_step), THREADS))
+            one_step = next_power_of_two(ceil_div(steps, MOST_IN_A_CLUSTER))
+            lanes = _lanes(loop, max(min(power_of_two(wanted / blocks), one_step), THREADS))
             cluster = _blocks_to_fill(loop, lanes, wanted, MOST_IN_A_CLUSTER)
             return lanes, Split(cluster, clustered=cluster > 1)
         if window.count < needed:
             return None
     least = _least_row_lanes(loop) if window.kernel == "rows" else THREADS // 2
-    return _lanes(loop, _power_of_two(max(SHARE * gpu.threads / window.count, least))), UNSPLIT
+    return _lanes(loop, power_of_two(max(SHARE * gpu.threads / window.count, least))), UNSPLIT
 
 
 def _into_partials(problem: KernelProblem, gpu: Gpu, us: float, most: int) -> Launch:
@@ -211,13 +240,13 @@ def _halfway(problem: KernelProblem, kind: Kind) -> list[int]:
 
 def _least_row_lanes(loop: TileLoop) -> float:
     """Enough to read neighbouring elements together, or all of a row if that fills them."""
-    one_step, width = _next_power_of_two(loop.steps), loop.loader.width
+    one_step, width = next_power_of_two(loop.steps), loop.loader.width
     each = max(ELEMENTS_PER_LANE, loop.unroll.loads * width)
     lanes = min(max(ceil_div(loop.loader.problem.inner.tiles, each), loop.steps / ROW_STEPS), WARP)
     if width > 1 and loop.steps >= FULL_STEP * one_step and WARP <= one_step <= THREADS:
         lanes = one_step
     lanes = max(lanes, min(loop.steps / LONG_ROW_STEPS, THREADS))
-    return max(lanes, _next_power_of_two(_least_blocks(loop, 1)))
+    return max(lanes, next_power_of_two(_least_blocks(loop, 1)))
 
 
 def _lanes(loop: TileLoop, threads: int) -> int:
@@ -225,8 +254,8 @@ def _lanes(loop: TileLoop, threads: int) -> int:
     lanes = max(min(threads, MOST_THREADS) // loop.window.vectors, 1)
     if loop.window.kernel == "columns":
         return evenly(loop.steps, lanes)
-    fits_grid = _power_of_two(MOST_BLOCKS * rows.LEAST_THREADS / loop.window.count)
-    return min(lanes, _next_power_of_two(loop.steps), fits_grid)
+    fits_grid = power_of_two(MOST_BLOCKS * rows.LEAST_THREADS / loop.window.count)
+    return min(lanes, next_power_of_two(loop.steps), fits_grid)
 
 
 def _blocks_to_fill(loop: TileLoop, lanes: int, threads: float, most: int) -> int:
@@ -242,11 +271,3 @@ def _least_blocks(loop: TileLoop, lanes: int) -> int:
 
 def _launch(loop: TileLoop, lanes: int, split: Split = UNSPLIT) -> Launch:
     return (rows.launch if loop.window.kernel == "rows" else columns.launch)(loop, lanes, split)
-
-
-def _power_of_two(most: float) -> int:
-    return 1 << max(int(most).bit_length() - 1, 0)
-
-
-def _next_power_of_two(least: int) -> int:
-    return 1 << max(least - 1, 0).bit_length()

@@ -52,7 +52,7 @@ class Reduction(NamedTuple):
 
     def over(self, axes: Axes) -> Iterator[Self]:
         """Covers `axes`, with a reduction for each choice of a region from every one."""
-        for chosen in product(*(regions(axis.extent, axis.period, axis.shift) for axis in axes)):
+        for chosen in product(*map(regions, axes)):
             source, target, modes = self.source, self.target, []
             for axis, region in zip(axes, chosen):
                 source = source.plus(region.start * axis.stride)

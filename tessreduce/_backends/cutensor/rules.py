@@ -2,6 +2,7 @@
 
 import math
 
+from ..._core.axes import Axes
 from ..._core.errors import Declined
 from ..._core.layout import VECTOR_BYTES
 from ..._core.problem import Reduce
@@ -27,12 +28,14 @@ def check_supported(problem: Reduce, gpu: Gpu) -> None:
         raise Declined("a cuTENSOR reduction takes no weight")
     if grad.size == 0:
         raise Declined("cuTENSOR rejects empty extents")
+    if not problem.index_map.is_regular:
+        _check_is_einsum(problem.axes())
     if problem.backends == "auto":
         _check_size(problem, gpu, _HEAD_START_ON_COLUMNS)
     axes = problem.axes()
     if any(axis.stride < 0 or axis.small_stride < 0 for axis in axes):
         raise Declined("cuTENSOR rejects negative strides")
-    count = math.prod(len(regions(axis.extent, axis.period, axis.shift)) for axis in axes)
+    count = math.prod(len(regions(axis)) for axis in axes)
     if count > _MOST_REGIONS:
         raise Declined(
             f"ragged edges and offsets cut this shape into {count} regions, "
@@ -61,6 +64,14 @@ def check_fast_enough(problem: Reduce, gpu: Gpu) -> None:
         regular and inner.period >= 1024 and inner.period % vector == 0 and inner.tiles >= 64
     ):
         raise Declined("more than 10% slower than the kernel on all but wide columns and full sums")
+
+
+def _check_is_einsum(axes: Axes) -> None:
+    for axis in axes:
+        if axis.mode != "wrap":
+            raise Declined(f"mode {axis.mode!r} is not an einsum")
+        if axis.stretch > 1:
+            raise Declined(f"a stretch of {axis.stretch} with a partial block is not an einsum")
 
 
 def _check_size(problem: Reduce, gpu: Gpu, head_start: float) -> None:

@@ -1,6 +1,7 @@
 """Writes a reduction as the one or two einsums that suit cuTENSOR."""
 
 from ..._core.axes import Axes, big_size, most_terms, simplify, small_size, two_passes
+from ..._core.axis import Axis
 from ..._core.dtypes import DTYPES, DType
 from ..._core.index_map import IndexMap
 from ..._core.layout import VECTOR_BYTES, Layout, reach
@@ -25,7 +26,7 @@ def as_real(problem: Reduce) -> Reduce:
         dtype = DTYPES[f"float{4 * layout.dtype.size}"]
         return layout._replace(shape=(*layout.shape, 2), strides=strides, dtype=dtype)
 
-    index_map = IndexMap(*((*own, last) for own, last in zip(problem.index_map, (2, 2, 0, 2))))
+    index_map = IndexMap.of_axes([*problem.index_map.axes(), Axis(2, 2, 0)])
     return problem._replace(index_map=index_map, grad=pairs(problem.grad), out=pairs(problem.out))
 
 
@@ -36,7 +37,7 @@ def plan_reduce(problem: Reduce) -> tuple[tuple[Clear | Reduction, ...], dict[st
     out = Pointer("out", problem.out.misalignment)
     steps: list[Clear | Reduction] = []
     scratch = {}
-    if any(axis.extent < axis.period for axis in axes) and not problem.accumulate:
+    if problem.index_map.crops and not problem.accumulate:
         if reach(problem.out.shape, problem.out.strides)[1] < problem.out.size:
             steps.append(Clear("out", problem.out.nbytes))
         else:  # A memset would fill the gaps in `out` too, so one zero is copied to each element.
@@ -62,15 +63,13 @@ def _halfway_periods(axes: Axes, dtype: DType) -> list[int] | None:
     period_bytes = inner.period * dtype.size
     if big_size(axes) * dtype.size < _LEAST_BYTES_FOR_TWO_PASSES:
         return None
-    if (
-        VECTOR_BYTES % period_bytes == 0 and inner.extent >= _WIDE_MODE
-    ):  # long rows are fast already
-        return None
+    if VECTOR_BYTES % period_bytes == 0 and inner.extent >= _WIDE_MODE:
+        return None  # Long rows are fast already.
     periods = [axis.period for axis in axes]
     if len(axes) == 1 and inner.period < 16 and period_bytes % VECTOR_BYTES:
         periods[0] *= _WIDE_MODE
     for index, axis in enumerate(axes[:-1]):
-        if big_size(axes[:index]) * axis.covered >= _WIDE_MODE:
+        if big_size(axes[:index]) * axis.span >= _WIDE_MODE:
             break
         periods[index] = axis.extent
     first, second = two_passes(axes, periods)

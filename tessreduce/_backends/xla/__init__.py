@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ..._core.problem import Expand, Reduce
 from ..._core.program import Gpu, Program, Runner, Summary
-from .stages import Stage, stages_of
+from .stages import Stage, stages_of, tiling_of
 
 
 class Sum(NamedTuple):
@@ -20,7 +20,9 @@ def plan(problem: Reduce | Expand, gpu: Gpu) -> Program:
     steps = []
     if isinstance(problem, Reduce):
         read, written = problem.grad.dtype.size, problem.accumulator.size
-        for stage in stages_of(problem.index_map):
+        tiling, periods = tiling_of(problem.index_map), problem.index_map.periods
+        gathers = [] if problem.index_map.is_regular else [Stage(tiling.periods, periods)]
+        for stage in *stages_of(tiling), *gathers:
             steps.append(Sum(stage, math.prod(stage.big) * read + math.prod(stage.small) * written))
             read = written
     return Program(problem, tuple(steps), {})
@@ -35,4 +37,4 @@ def load(program: Program, memory: object) -> Runner:
 
     if isinstance(program.problem, Expand):
         return lowering.lower_expand(program.problem)
-    return lowering.lower_reduce(program.problem, [step.stage for step in program.steps])
+    return lowering.lower_reduce(program.problem)

@@ -4,44 +4,44 @@ JAX derives their derivatives and batching rules. Half types are widened before 
 them, so that the sums in those derivatives are of float32.
 """
 
+import operator
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
+from ..._core.axis import Axis
 from ..._core.dtypes import round_to_odd
 from ..._core.index_map import IndexMap
 from ..._core.layout import Shape, pad_rank, round_up
 from ..._core.problem import Expand, Reduce
 from ..._core.program import Array, Runner
-from ..._core.regions import regions
-from .stages import Stage, split_for_cpu, stages_of
+from ..._core.regions import Region, runs
+from .stages import Stage, split_for_cpu, stages_of, tiling_of
 
 
-def lower_reduce(problem: Reduce, stages: Sequence[Stage]) -> Runner:
+def lower_reduce(problem: Reduce) -> Runner:
     index_map, dtype = problem.index_map, jnp.dtype(problem.out.dtype.name)
     if jax.dtypes.canonicalize_dtype(dtype) != dtype:
         raise TypeError(f"dtype is {dtype}, which JAX would narrow; turn on jax_enable_x64")
     # Wrapping sums need no more bits than their result has, and JAX may be without int64.
     wide = dtype if problem.out.dtype.kind == "integer" else jnp.dtype(problem.accumulator.name)
 
-    def reduce(grad: Array, weight: Array | None) -> Array:
+    def sum_copies(grad: Array, weight: Array | None) -> Array:
         terms = grad.astype(wide)
         if weight is not None:
             terms = terms * _with_rank(weight.astype(wide), grad.ndim)
-        if not terms.size:
+        if not terms.size or not problem.out.size:
             return jnp.zeros_like(terms, dtype, shape=index_map.src_shape)
-        for stage in stages:
-            terms = _reduce_stage(terms, stage)
-        total = _roll(_pad_to(terms, index_map.periods), index_map.shifts)
-        total = total.reshape(index_map.src_shape)
+        total = _untessellate(terms, index_map)
         if problem.out.dtype.is_half and total.dtype == jnp.float64:
             total = _round_to_odd(total)
         return total.astype(dtype)
 
-    return _runner(reduce, index_map.src_shape)
+    return _runner(sum_copies, index_map.src_shape)
 
 
 def lower_expand(problem: Expand) -> Runner:
@@ -92,8 +92,7 @@ def _reduce_stage(array: Array, stage: Stage) -> Array:
     axis = stage.ragged_axis
     if axis is None:
         return _by_platform(_sum_tiles, array, stage, split_for_cpu(stage))
-    _, ragged = regions(stage.big[axis], stage.small[axis])
-    whole, rest = jnp.split(array, [ragged.start], axis)
+    whole, rest = jnp.split(array, [stage.big[axis] - stage.big[axis] % stage.small[axis]], axis)
     return _sum_tiles(whole, Stage(whole.shape, stage.small)) + _pad_to(rest, stage.small)
 
 
@@ -132,13 +131,63 @@ def _repeat_tiles(array: Array, stage: Stage) -> Array:
 
 
 def _tessellate(src: Array, index_map: IndexMap) -> Array:
-    array = _roll(src.reshape(index_map.periods), [-shift for shift in index_map.shifts])
-    array = _crop_to(array, tuple(map(min, index_map.extents, index_map.periods)))
-    if not array.size:
-        return array.reshape(index_map.extents)
-    for stage in reversed(stages_of(index_map)):
+    if not src.size or 0 in index_map.extents:
+        return jnp.zeros_like(src, shape=index_map.extents)
+    array, tiling = src.reshape(index_map.periods), tiling_of(index_map)
+    for index, axis in enumerate(index_map.axes()):
+        array = array if axis.is_regular else _join_runs(array, index, axis)
+    array = _roll(array, [-shift for shift in tiling.shifts])
+    array = _crop_to(array, tuple(map(min, tiling.extents, tiling.periods)))
+    for stage in reversed(stages_of(tiling)):
         array = _expand_stage(array, stage)
     return array
+
+
+def _untessellate(terms: Array, index_map: IndexMap) -> Array:
+    """The adjoint of `_tessellate`."""
+    tiling = tiling_of(index_map)
+    for stage in stages_of(tiling):
+        terms = _reduce_stage(terms, stage)
+    terms = _roll(_pad_to(terms, tiling.periods), tiling.shifts)
+    for index, axis in enumerate(index_map.axes()):
+        terms = terms if axis.is_regular else _add_runs(terms, index, axis)
+    return terms.reshape(index_map.src_shape)
+
+
+def _join_runs(array: Array, index: int, axis: Axis) -> Array:
+    """From the source's extent on an irregular axis, up to one span of it."""
+    found, parts = list(runs(axis, 0, axis.span)), []
+    if not found:
+        return jnp.zeros_like(array, shape=_with_axis(array, index, axis.span))
+    for run in found:
+        part = lax.slice_in_dim(array, run.src_start, run.src_stop, axis=index)
+        stage = _stage_of_blocks(part, index, run)
+        part = (jnp.flip(part, index) if run.mirrored else part).reshape(stage.small)
+        part = _expand_stage(part, stage)
+        parts.append(part.reshape(_with_axis(array, index, run.stop - run.start)))
+    return _pad_axis(jnp.concatenate(parts, index), index, found[0].start, axis.span)
+
+
+def _add_runs(terms: Array, index: int, axis: Axis) -> Array:
+    """The adjoint of `_join_runs`."""
+    parts = []
+    for run in runs(axis, 0, axis.span):
+        part = lax.slice_in_dim(terms, run.start, run.stop, axis=index)
+        stage = _stage_of_blocks(part, index, run)
+        part = _reduce_stage(part.reshape(stage.big), stage).squeeze(index + 1)
+        part = jnp.flip(part, index) if run.mirrored else part
+        parts.append(_pad_axis(part, index, run.src_start, axis.period))
+    if not parts:
+        return jnp.zeros_like(terms, shape=_with_axis(terms, index, axis.period))
+    return reduce(operator.add, parts)
+
+
+def _stage_of_blocks(array: Array, index: int, run: Region) -> Stage:
+    return Stage(*[_with_axis(array, index, run.length, block) for block in (run.repeats, 1)])
+
+
+def _with_axis(array: Array, index: int, *extents: int) -> Shape:
+    return *array.shape[:index], *extents, *array.shape[index + 1 :]
 
 
 def _split(stage: Stage) -> tuple[list[int], list[int]]:
@@ -182,6 +231,12 @@ def _pad_to(array: Array, shape: Shape) -> Array:
         return array
     padding = [(0, goal - extent, 0) for extent, goal in zip(array.shape, shape)]
     return lax.pad(array, array.dtype.type(0), padding)
+
+
+def _pad_axis(array: Array, index: int, before: int, extent: int) -> Array:
+    padding = [(0, 0, 0)] * array.ndim
+    padding[index] = before, extent - before - array.shape[index], 0
+    return array if array.shape[index] == extent else lax.pad(array, array.dtype.type(0), padding)
 
 
 def _crop_to(array: Array, shape: Shape) -> Array:

@@ -6,6 +6,7 @@ Axes are never merged: that would hide from XLA which of them are sharded.
 from itertools import pairwise
 from typing import NamedTuple
 
+from ..._core.axis import Axis
 from ..._core.index_map import IndexMap
 from ..._core.layout import Shape
 
@@ -31,8 +32,14 @@ class Stage(NamedTuple):
         return next((axis for axis, (big, small) in pairs if big % small), None)
 
 
+def tiling_of(index_map: IndexMap) -> IndexMap:
+    """The regular part of a map: from one span of each irregular axis up to the big shape."""
+    axes = [a if a.is_regular else Axis(a.extent, a.span, 0) for a in index_map.axes()]
+    return IndexMap.of_axes(axes)
+
+
 def stages_of(index_map: IndexMap) -> list[Stage]:
-    """From the big shape down to the part of the source that it covers.
+    """For a regular map, from the big shape down to the part of the source that it covers.
 
     The axes of whole tiles go in one stage. Ragged ones follow one by one, outermost first:
     padding them all for a single sum could double the work for each.

@@ -13,7 +13,9 @@ from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 
+from ..._core.arguments import Formula
 from ..._core.dtypes import FLOAT32
+from ..._core.index_map import IndexMap
 from ..._core.layout import Shape, pad_rank
 from .operators import EXPAND_ADD, REDUCE, Request, Role
 from .tensors import Tensors
@@ -47,7 +49,8 @@ class _Division:
         self.shapes = {role: tuple(tensor.shape) for role, tensor in present.items()}
         self.given = {role: t.placements for role, t in present.items() if t.placements}
         self.extents = self.shapes["big"]
-        self.shifts = pad_rank(request.shifts, len(self.extents), fill=0)
+        formula: Any = request.formula
+        self.index_map = IndexMap.of(self.extents, self.shapes["source"], *formula)
         self.mesh: DeviceMesh = (b if a is None else a).device_mesh
         self.splits = [self._split(mesh_axis) for mesh_axis in range(self.mesh.ndim)]
 
@@ -79,8 +82,9 @@ class _Division:
     def spans(self, role: Role, axis: int) -> bool:
         """Whether this tensor matches the big one index for index along `axis`."""
         shape = self.shapes.get(role, ())
-        shifted = role == "source" and self.shifts[axis] != 0
-        return -axis <= len(shape) and shape[axis] == self.extents[axis] and not shifted
+        mapped = self.index_map.axes()[axis]
+        moves = role == "source" and (mapped.shift != 0 or not mapped.is_regular)
+        return -axis <= len(shape) and shape[axis] == self.extents[axis] and not moves
 
     def is_large(self, role: Role) -> bool:
         return math.prod(self.shapes[role]) == math.prod(self.extents)
@@ -100,13 +104,14 @@ class _Division:
 
         return tuple(map(under, self.splits))
 
-    def local_shifts(self) -> Shape:
+    def local_formula(self) -> Formula:
         """A source that is not sharded along an axis starts where this rank's shard does."""
         starts, _ = _shard_bounds(self.extents, self.placements("big"), self.mesh)
-        return tuple(
+        shifts = tuple(
             shift if self.spans("source", axis) else shift + start
-            for axis, shift, start in zip(range(-len(starts), 0), self.shifts, starts)
+            for axis, shift, start in zip(range(-len(starts), 0), self.index_map.shifts, starts)
         )
+        return self.index_map.formula._replace(offset=shifts)
 
 
 def check(names: Sequence[str], a: Any, b: Any, request: Request) -> None:
@@ -161,7 +166,9 @@ def run(a: Any, b: Any, request: Request) -> Tensor:
             local_b = torch.zeros_like(local_b)  # the sum must hold the source only once
         _, shape = _shard_bounds(request.shape, placements, mesh)
         padded = pad_rank(shape, len(division.extents))
-        shard = Request(request.operator, padded, dtype, division.local_shifts(), request.backends)
+        shard = request._replace(
+            shape=padded, dtype=dtype, formula=division.local_formula(), placements=None
+        )
         local = shard.run(local_a, local_b).view(shape)
     strides = request.problem(a, b).out.strides
     result = DTensor.from_local(

@@ -9,7 +9,7 @@ from torch import Tensor
 from ..._backends.cuda import why_no_kernels
 from ..._core.dtypes import common_dtype
 from ..._core.layout import same_shape
-from .operators import EXPAND, EXPAND_ADD, FUSED, REDUCE, UNBROADCAST, Request
+from .operators import EXPAND, EXPAND_ADD, FUSED, NO_FORMULA, REDUCE, UNBROADCAST, Request
 
 _GIVING = {operator.roles[2]: operator for operator in (REDUCE, EXPAND, UNBROADCAST)}
 
@@ -29,19 +29,19 @@ def gradient_calls(
     big = a.shape if roles[0] == "big" else request.shape
 
     def call_for(index: int) -> GradientCall:
-        operator, shifts = _GIVING[roles[index]], request.shifts
+        operator, formula = _GIVING[roles[index]], request.formula
         shape, dtype = layouts[index].shape, layouts[index].dtype
         sums_nothing = operator is not REDUCE and same_shape(shape, big)
         if request.operator is EXPAND_ADD and index == 0:
             if sums_nothing:
                 return GradientCall(None)
-            operator, shifts = REDUCE, ()
+            operator, formula = REDUCE, NO_FORMULA
         elif sums_nothing and a and b:
             # Neither factor is rounded before the product: a scaled loss may not fit a half.
             wide = common_dtype(request.dtype, a.dtype, b.dtype)
             dtype = wide if operator is EXPAND or wide == request.dtype else dtype
         operands = tuple(map(roles.index, operator.roles[:2]))
-        return GradientCall(Request(operator, shape, dtype, shifts), operands)
+        return GradientCall(Request(operator, shape, dtype, formula, request.order), operands)
 
     return [call_for(index) if needed[index] else None for index in range(2)]
 
@@ -49,7 +49,9 @@ def gradient_calls(
 def fused(calls: Sequence[GradientCall | None], x: Any, src: Any, grad: Tensor) -> Request | None:
     """One call on `grad`, `x` and `src` that does both of these in one pass, if there is one."""
     requests = [call.request for call in calls if call and call.request]
-    if [request.operator for request in requests] != [UNBROADCAST, REDUCE]:
+    if [request.operator for request in requests] != [UNBROADCAST, REDUCE] or requests[
+        1
+    ].formula.mode:
         return None
     dtypes = {grad.dtype, x.dtype, src.dtype}
     mixed = grad.dtype == torch.float32 and len(dtypes & {torch.float16, torch.bfloat16}) == 1

@@ -1,6 +1,6 @@
 """The operators that PyTorch's dispatcher knows.
 
-Three are sums of the products `big[i] * weight[i] * source[(i + shifts) % periods]`, in which the
+Three are sums of the products `big[i] * weight[i] * tessellated source[i]`, in which the
 weight broadcasts. Each takes two of the tensors and gives one shaped like the third, so the
 derivatives of each are the other two:
 
@@ -22,8 +22,15 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from ..._core.arguments import Backends, as_dtype
-from ..._core.checks import BACKWARD, Function, binary_problem, broadcast, check_one_device
+from ..._core.arguments import Backends, Formula, as_dtype, as_modes
+from ..._core.checks import (
+    BACKWARD,
+    Function,
+    binary_problem,
+    broadcast,
+    check_one_device,
+    copy_problem,
+)
 from ..._core.dtypes import DType, common_dtype
 from ..._core.index_map import map_for_forward
 from ..._core.layout import Layout, Shape, same_shape
@@ -49,6 +56,8 @@ UNBROADCAST = Operator("collapse", ("big", "source", "weight"))
 EXPAND_ADD = Operator("add", ("weight", "source", "big"))
 FUSED = Operator("multiply_gradients", ("big", "weight", "source"))
 
+NO_FORMULA = Formula((), (), ())
+
 
 class Request(NamedTuple):
     """A call of an operator, less its tensors."""
@@ -56,8 +65,10 @@ class Request(NamedTuple):
     operator: Operator
     shape: Shape
     dtype: DType
-    shifts: Shape
-    """For the source's last axes."""
+    formula: Formula
+    """In tuples, for the source's last axes."""
+    order: Shape = ()
+    """Of the result of a copy or of a reduction, as `order_to_keep` gives it."""
     backends: Backends = "auto"
     placements: Any = None
     """Those of the DTensor that the result is a gradient for."""
@@ -65,13 +76,12 @@ class Request(NamedTuple):
     @classmethod
     def of(cls, problem: Problem) -> "Request":
         """For the problem of a public function."""
-        index_map, out = problem.index_map, problem.out
-        first = len(index_map.shifts) - len(index_map.src_shape)
-        shifts = index_map.shifts[first:] if index_map.is_shifted else ()
+        formula, out = problem.index_map.formula, problem.out
         if isinstance(problem, Reduce):
-            return cls(REDUCE, out.shape, out.dtype, shifts, problem.backends)
-        adds = isinstance(problem, Expand) and problem.operation == "add"
-        return cls(EXPAND_ADD if adds else EXPAND, out.shape, out.dtype, shifts)
+            return cls(REDUCE, out.shape, out.dtype, formula, (), problem.backends)
+        assert isinstance(problem, Expand)
+        operator = EXPAND_ADD if problem.operation == "add" else EXPAND
+        return cls(operator, out.shape, out.dtype, formula, problem.order)
 
     def run(self, *tensors: Any) -> Any:
         """Records no derivative. Plain memory skips the dispatcher, which is slow."""
@@ -82,10 +92,12 @@ class Request(NamedTuple):
 
     def dispatch(self, *tensors: Any) -> Any:
         op = getattr(torch.ops.tessreduce, self.operator.registered_name).default
+        shifts, modes, stretches = self.formula
         if self.operator is FUSED:
-            return op(*tensors, self.shifts)
+            return op(*tensors, shifts, stretches)
         backends = self.backends if isinstance(self.backends, str) else ",".join(self.backends)
-        return op(*tensors, self.shape, Tensors.native_dtype(self.dtype), self.shifts, backends)
+        released = self.shape, Tensors.native_dtype(self.dtype), shifts, backends
+        return op(*tensors, *released, ",".join(modes), stretches, self.order)
 
     def compute(self, *tensors: Any) -> Any:
         adopted = _PLAIN.adopt_all(_OPERATOR, (*tensors, None))
@@ -102,17 +114,21 @@ class Request(NamedTuple):
 
 def _check(promotion: Any, a: Any, b: Any, *rest: Any) -> Problem:
     """A request's problem. The operands' layouts come in their roles' order, the request last."""
-    operator, shape, dtype, shifts, backends, _ = rest[-1]
+    operator, shape, dtype, formula, order, backends, _ = rest[-1]
+    if sorted(order) != [*range(-min(len(order), len(shape)), 0)]:
+        raise ValueError(f"order {order} does not permute the last axes of shape {shape}")
     if operator in (REDUCE, FUSED):
-        problem = BACKWARD.check(promotion, a, b, None, shape, 0, shifts, dtype, False, backends)
+        problem = BACKWARD.check(promotion, a, b, None, shape, 0, formula, dtype, False, backends)
+        if order:
+            return problem._replace(out=Layout.ordered(shape, dtype, a.device, order))
         if operator is FUSED and isinstance(problem, Reduce) and problem.weight:
             src = rest[0]
             check_one_device(grad=a, source=src)
             return problem._replace(src=src, grad_x=problem.weight.dense_like(b.dtype))
         return problem
-    index_map = map_for_forward(b.shape, a.shape if operator is UNBROADCAST else shape, 0, shifts)
+    index_map = map_for_forward(b.shape, a.shape if operator is UNBROADCAST else shape, 0, formula)
     if a is None:
-        return Expand(index_map, "copy", None, b, Layout.dense(shape, dtype, b.device))
+        return copy_problem(index_map, b, order, dtype)
     if operator is not UNBROADCAST:
         return binary_problem(index_map, "multiply" if operator is EXPAND else "add", a, b, dtype)
     if same_shape(shape, a.shape) and dtype == common_dtype(a.dtype, b.dtype, dtype):
@@ -140,23 +156,23 @@ def register(record: Callable[..., Tensor]) -> None:
     """`record` is the operators' autograd kernel. It takes a request and its tensors."""
     for operator in REDUCE, EXPAND, UNBROADCAST, EXPAND_ADD:
         a, b = (f"Tensor{'?' * (role == 'weight')} {role}" for role in operator.roles[:2])
-        rest = "SymInt[] shape, ScalarType dtype, SymInt[] shifts, str backends"
+        rest = "SymInt[] shape, ScalarType dtype, SymInt[] shifts, str backends, "
+        rest += "str modes='', SymInt[] stretches=[], int[] order=[]"
         _define(operator, f"({a}, {b}, {rest}) -> Tensor", Autograd=record)
-    _define(FUSED, "(Tensor grad, Tensor x, Tensor source, SymInt[] shifts) -> (Tensor, Tensor)")
+    fused = "Tensor grad, Tensor x, Tensor source, SymInt[] shifts, SymInt[] stretches=[]"
+    _define(FUSED, f"({fused}) -> (Tensor, Tensor)")
 
 
 def _define(operator: Operator, schema: str, **kernels: Callable[..., Any]) -> None:
     def from_schema(function: Callable[..., Any]) -> Callable[..., Any]:
-        def kernel(*arguments: Any) -> Any:
-            if operator is FUSED:
-                grad, x, src, shifts = arguments
-                arguments = grad, x, src, src.shape, src.dtype, shifts, "kernel"
-            *tensors, shape, dtype, shifts, backends = arguments
-            names = backends if backends == "auto" else tuple(backends.split(","))
-            request = Request(operator, (*shape,), as_dtype("dtype", dtype), (*shifts,), names)
-            return function(request, *tensors)
+        def kernel(a: Any, b: Any, *arguments: Any) -> Any:
+            return function(_request(operator, *arguments), a, b)
 
-        return kernel
+        def fused(grad: Any, x: Any, src: Any, shifts: Any, stretches: Any = ()) -> Any:
+            request = _request(operator, src.shape, src.dtype, shifts, "kernel", "", stretches)
+            return function(request, grad, x, src)
+
+        return fused if operator is FUSED else kernel
 
     # Our results take their memory order from the operands, so a compiler must not change theirs.
     tags = torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides
@@ -164,6 +180,22 @@ def _define(operator: Operator, schema: str, **kernels: Callable[..., Any]) -> N
     for key, function in {"CompositeExplicitAutograd": Request.compute, **kernels}.items():
         _LIBRARY.impl(name, compat.disable_dynamo(from_schema(function)), key)
     torch.library.register_fake(f"tessreduce::{name}", from_schema(_fake), lib=_LIBRARY)
+
+
+def _request(
+    operator: Operator,
+    shape: Any,
+    dtype: torch.dtype,
+    shifts: Any,
+    backends: str,
+    modes: str = "",
+    stretches: Any = (),
+    order: Any = (),
+) -> Request:
+    """From a schema's arguments. The dispatcher leaves out the last ones if they are defaults."""
+    formula = Formula((*shifts,), as_modes(modes.split(",")) if modes else (), (*stretches,))
+    names = backends if backends == "auto" else tuple(backends.split(","))
+    return Request(operator, (*shape,), as_dtype("dtype", dtype), formula, (*order,), names)
 
 
 def _fake(request: Request, *tensors: Any) -> Any:

@@ -1,18 +1,20 @@
 """The gradient of an operand that was broadcast, with no temporary of the big tensor's size.
 
 It is the sum of `grad * tessellated src` over the broadcast axes. Once each tiled axis of `grad` is
-viewed as (tile, period), the source is a plain broadcast `weight` of a reduction.
+viewed as (tile, period, block), the source is a plain broadcast `weight` of a reduction.
 """
 
 import itertools
 import math
+import operator
 from collections.abc import Callable, Sequence
 
 from torch import Tensor
 
+from ..._core.axis import Axis
 from ..._core.dtypes import DType, accumulator, mixes_half_and_float32
 from ..._core.index_map import IndexMap
-from ..._core.layout import VECTOR_BYTES, Layout, Shape, ceil_div, memory_order
+from ..._core.layout import VECTOR_BYTES, Layout, Shape, ceil_div, memory_order, round_up
 from ..._core.problem import Expand, Problem, Reduce, Unbroadcast
 from ..._core.program import Runner
 from ..._core.regions import Region, regions
@@ -27,28 +29,37 @@ LEAST_SHRINKAGE = 16
 
 def lower(problem: Unbroadcast, lower_step: Callable[[Problem], Runner]) -> Runner:
     index_map, grad, src, out = problem
-    if grad.size == 0:
+    if grad.size == 0 or src.size == 0:
         return lambda *tensors: empty(out).zero_()
-    # The source is copied if it must be cast, shifted or widened to serve as the weight.
-    cropped = tuple(map(min, index_map.periods, grad.shape))
-    periods, weight, tessellate = _widen(grad, cropped), src, None
+    # The source is copied if it must be cast, shifted, mirrored or widened to serve as the weight.
+    # It is never stretched: the regions' views see to that.
+    halves = [axis.by_blocks() for axis in index_map.axes()]
+    to_blocks, to_source = [half for half, _ in halves], [half for _, half in halves]
+    cropped = tuple(axis.span for axis in to_source)
+    is_stretched = any(axis.stretch > 1 for axis in to_blocks)
+    periods, weight, tessellate = cropped if is_stretched else _widen(grad, cropped), src, None
     if casts := src.dtype != grad.dtype and not mixes_half_and_float32(src.dtype, grad.dtype):
         src = src.dense_like(accumulator(grad.dtype))
-    if casts or index_map.is_shifted or periods != cropped:
+    copies = IndexMap.of_axes(
+        [a._replace(extent=n).canonical() for a, n in zip(to_source, periods)]
+    )
+    if casts or copies.is_shifted or not copies.is_regular or periods != cropped:
         weight = grad.dense_like(src.dtype, periods)
-        to_periods = index_map._replace(extents=periods)
-        tessellate = lower_step(Expand(to_periods, "copy", None, src, weight))
+        copies = copies._replace(src_shape=index_map.src_shape)
+        tessellate = lower_step(Expand(copies, "copy", None, src, weight))
     # Where several regions meet in one element, they add up in the accumulator's type.
-    by_axis = list(map(regions, grad.shape, periods))
+    axes = [axis._replace(period=period).canonical() for axis, period in zip(to_blocks, periods)]
+    by_axis = list(map(regions, axes))
     pairs = zip(out.broadcast_to(grad.shape).strides, by_axis)
     accumulate = any(stride == 0 and len(own) > 1 for stride, own in pairs)
     total = out._replace(dtype=accumulator(grad.dtype, out.dtype)) if accumulate else out
     arrays = grad, weight.broadcast_to(periods), total.broadcast_to(grad.shape)
     sums = []
     for chosen in itertools.product(*by_axis):
-        views, offsets = _views(chosen, *arrays)
+        views, offsets = _views(axes, chosen, *arrays)
         region_map = IndexMap.of(views[0].shape, views[2].shape, ())
-        sums.append((lower_step(Reduce(region_map, *views, accumulate)), views, offsets))
+        reduction = Reduce(region_map, views[0], views[1], views[2], accumulate)
+        sums.append((lower_step(reduction), views, offsets))
 
     def run(terms: Tensor, factors: Tensor, _: None) -> Tensor:
         if tessellate:
@@ -62,20 +73,21 @@ def lower(problem: Unbroadcast, lower_step: Callable[[Problem], Runner]) -> Runn
 
 
 def _views(
-    chosen: Sequence[Region], grad: Layout, weight: Layout, out: Layout
-) -> tuple[tuple[Layout, Layout, Layout], Shape]:
+    axes: Sequence[Axis], chosen: Sequence[Region], grad: Layout, weight: Layout, out: Layout
+) -> tuple[tuple[Layout, ...], Shape]:
     """Those of the three arrays for a region of each axis, and their offsets."""
-    modes, grad_offset, out_offset = [], 0, 0
+    modes, offsets = [], [0, 0, 0]
     steps = zip(grad.strides, weight.strides, out.strides)
-    for region, period, (in_grad, in_weight, in_out) in zip(chosen, weight.shape, steps):
-        modes.append((region.tiles, in_grad * period, 0, in_out * period))
-        modes.append((region.length, in_grad, in_weight, in_out))
-        grad_offset += region.start * in_grad
-        out_offset += region.start * in_out
+    for axis, region, (in_grad, in_weight, in_out) in zip(axes, chosen, steps):
+        modes.append((region.tiles, in_grad * axis.span, 0, in_out * axis.span))
+        modes.append((region.length, in_grad * region.repeats, in_weight, in_out * region.repeats))
+        modes.append((region.repeats, in_grad, 0, in_out))
+        starts = region.start * in_grad, region.src_start * in_weight, region.start * in_out
+        offsets = list(map(operator.add, offsets, starts))
     shape, *strides = zip(*([mode for mode in modes if mode[0] > 1] or [(1, 0, 0, 0)]))
     kept = tuple(extent if stride else 1 for extent, stride in zip(shape, strides[2]))
-    terms, factors = grad.view(shape, strides[0], grad_offset), weight.view(shape, strides[1], 0)
-    return (terms, factors, out.view(kept, strides[2], out_offset)), (grad_offset, 0, out_offset)
+    views = map(Layout.view, (grad, weight, out), (shape, shape, kept), strides, offsets)
+    return tuple(views), tuple(offsets)
 
 
 def _as_view(tensor: Tensor, layout: Layout, offset: int) -> Tensor:
@@ -104,5 +116,5 @@ def _widen(grad: Layout, periods: Shape) -> Shape:
 def _copies(run: int, tiles: int, dtype: DType) -> int:
     """How many copies of `run` make a long run of whole vectors. A divisor of `tiles` is best."""
     step = VECTOR_BYTES // math.gcd(VECTOR_BYTES, run * dtype.size)
-    least = ceil_div(LONG_RUN, run * step) * step
+    least = round_up(ceil_div(LONG_RUN, run), step)
     return next((copies for copies in range(least, 4 * least, step) if tiles % copies == 0), least)

@@ -2,11 +2,25 @@
 //
 // It unrolls over items, not tiles, which keeps several loads in flight even where an output has
 // one term. It takes TERMS_AT_ONCE terms of each item at a time.
-#include "terms.cuh"
+//
+// It alone takes irregular axes. The unrolled axis is never one, so the items share every search.
+#include "margins.cuh"
 
 struct Params {
   ReduceParams reduce;
   OutAxis unrolled;  // where the unrolled axis lands in `out`
+  Margins margins;
+  AxisMap maps[IRREGULAR_AXES];  // as far as the last irregular axis
+
+  // Along axis `a`, the index of a position's first term, and of the one after `index`.
+  INLINE Index first_term(int a, Index position) const {
+    return has_axis(IRREGULAR, a) ? maps[a < IRREGULAR_AXES ? a : 0].seek(position, 0) : position;
+  }
+
+  INLINE Index next_term(int a, Index position, Index index) const {
+    if (!has_axis(IRREGULAR, a)) return index + reduce.axes[a].period;
+    return maps[a < IRREGULAR_AXES ? a : 0].seek(position, index + 1);
+  }
 };
 
 // Visits an item's terms, innermost axis first, and none of those that a ragged edge cuts off.
@@ -14,11 +28,11 @@ struct Odometer {
   Point first, point;
   bool running;
 
-  INLINE void advance(const ReduceParams& reduce) {
+  INLINE void advance(const Params& p, const Point& position) {
     bool carry = true;
     UNROLLED for (int a = 0; a < RANK; ++a) {
-      const Index next = point.on[a] + reduce.axes[a].period;
-      const bool rolls_over = next >= reduce.axes[a].extent;
+      const Index next = p.next_term(a, position.on[a], point.on[a]);
+      const bool rolls_over = next >= p.reduce.axes[a].extent;
       if (carry) point.on[a] = rolls_over ? first.on[a] : next;
       carry &= rolls_over;
     }
@@ -36,18 +50,20 @@ struct Items {
 
 INLINE void gather(const Arrays& arrays, const Params& p, Items& items) {
   const ReduceParams& reduce = p.reduce;
+  Point first;
+  UNROLLED for (int a = 0; a < RANK; ++a) first.on[a] = p.first_term(a, items.position.on[a]);
   UNROLLED for (int s = 0; s < UNROLL; ++s) {
-    const Offsets first = reduce.offsets(items.position).plus(s, reduce.unroll.jump);
-    items.sums[s].load_src<true>(arrays, reduce, first);
+    items.sums[s].load_src<true>(arrays, reduce, reduce.offsets(first).plus(s, reduce.unroll.jump));
   }
-  Odometer at{items.position, items.position, items.reach > 0 && reduce.contains(items.position)};
+  Odometer at{first, first, items.reach > 0 && reduce.contains(first)};
   wait_for_last_launch();
   while (at.running) {
     Terms terms[TERMS_AT_ONCE];
-    UNROLLED for (int k = 0; k < TERMS_AT_ONCE; ++k, at.advance(reduce)) {
+    UNROLLED for (int k = 0; k < TERMS_AT_ONCE; ++k, at.advance(p, items.position)) {
       const Index left = reduce.unroll.extent - at.point.pick(reduce.unroll.axis);
       const Index reach = at.running ? min(items.reach, left) : 0;
       terms[k].start(arrays, reduce, at.point, reach);
+      if (HAS_MARGINS) p.margins.add_to(items.sums, arrays, reduce, at.point, reach);
     }
     UNROLLED for (int k = 0; k < TERMS_AT_ONCE; ++k) terms[k].add_to(items.sums, arrays, reduce);
   }
@@ -96,7 +112,7 @@ INLINE void store_transposed(const Arrays& arrays, const Params& p, const Items&
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 3)
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     direct(const Arrays arrays, const Params p) {
   p.reduce.startup.begin(arrays.grad);
   const Index item = Index(blockIdx.x) * THREADS + threadIdx.x;

@@ -2,47 +2,76 @@
 
 import math
 
-from ...._core.layout import ceil_div
+from ...._core.axes import unit_axis
+from ...._core.layout import ceil_div, next_power_of_two
 from ..launch import Launch
 from ..params import Struct
+from .indices import axis_map_structs, irregular_mask
+from .margins import NO_PADDING, Padding
 from .problem import KernelProblem
 from .reduce import Grid, Items, items_of, out_struct, reduction_launch
 from .terms import Loader, Unroll, fullest
 from .vectors import Access
 
 _THREADS = 256
+_BLOCKS = 3
 
 _LONGEST_RUN = 7
 """Without such loads, bfloat16 rows of 5 take 51% longer. With them, rows of 8 and 9 take 6%."""
 
 
-def launch(loader: Loader, items: int, terms_at_once: int, transposed: int | None = None) -> Launch:
+def launch(
+    loader: Loader,
+    items: int,
+    terms_at_once: int,
+    transposed: int | None = None,
+    padding: Padding = NO_PADDING,
+) -> Launch:
     """Each thread takes so many work items and terms of each at once, if its registers allow.
 
     Its items lie on the axis that they fill best, or on the `transposed` one, along which `out`
-    is contiguous. The inner axis's shift must cut no vector in two.
+    is contiguous. That axis must be regular, and have no margins. The inner axis's shift must cut
+    no vector in two. With `padding`, the loader is for its middle.
     """
-    (inner, *outer), width = loader.axes, loader.width
+    (inner, *outer), width, axes = loader.axes, loader.width, loader.axes
+    firsts = [Items(ceil_div(inner.period, width), width), *items_of(axes[1:])]
+    has_margins = bool(padding.before or padding.after)
+    regular = [index for index, axis in enumerate(axes) if axis.is_regular and index >= has_margins]
     loads = loader.loads_fitting(items * terms_at_once)
     items, transposes = min(items, loads), transposed is not None
-    firsts = [Items(ceil_div(inner.period, width), width), *items_of(loader.axes[1:])]
-    axis = fullest([each.total for each in firsts], items) if transposed is None else transposed
+    if has_margins or len(regular) < len(axes):  # There may then be few items to choose from.
+        items = min(items, next_power_of_two(max([firsts[index].total for index in regular])))
+        loads = min(loads, items * terms_at_once)
+    axis = regular[fullest([firsts[index].total for index in regular], items)]
+    axis = axis if transposed is None else transposed
     total, spacing = ceil_div(firsts[axis].total, items), firsts[axis].spacing
     firsts[axis] = Items(total, items if transposes else spacing)  # The first of each thread's.
     blocks = ceil_div(math.prod([each.total for each in firsts]), _THREADS)
     whole = inner.small_stride == 1 and inner.period % width == 0
     aligned = whole and loader.problem.out.is_aligned(width, *[a.small_stride for a in outer])
+    maps = axis_map_structs(axes)
     return reduction_launch(
         "direct",
         loader,
         Unroll(axis, items, 1 if transposes else total * spacing),
         Grid(firsts, inner, blocks, _THREADS),
-        Struct(unrolled=out_struct(loader.axes[axis])),
+        Struct(unrolled=out_struct(axes[axis]), margins=padding.struct(), maps=maps),
         THREADS=_THREADS,
+        BLOCKS=_BLOCKS,
         TERMS_AT_ONCE=loads // items,
         TRANSPOSES=transposes,
         OUT_ACCESS=Access.ALIGNED if aligned else Access.STRIDED,
+        IRREGULAR=irregular_mask(axes),
+        IRREGULAR_AXES=len(maps),
+        HAS_MARGINS=has_margins,
     )
+
+
+def with_unit_axis(problem: KernelProblem) -> KernelProblem:
+    """With an axis that a launch can unroll on, if the outer ones are all irregular."""
+    if any(axis.is_regular for axis in problem.axes[1:]):
+        return problem
+    return problem._replace(axes=(*problem.axes, unit_axis(len(problem.big))))
 
 
 def runs_loader(problem: KernelProblem) -> Loader | None:
@@ -56,6 +85,13 @@ def runs_loader(problem: KernelProblem) -> Loader | None:
     tile_stride = across.period * across.stride if across.tiles > 1 else 0
     aligned = problem.big[0].is_aligned(width, tile_stride, *[axis.stride for axis in rest])
     uncut = across.shift == 0 or across.shift % width == across.period % width == 0
-    if aligned and uncut and across.period >= width > 1 and across.continues(inner):
+    if (
+        aligned
+        and uncut
+        and inner.is_regular
+        and across.is_regular
+        and across.period >= width > 1
+        and across.continues(inner)
+    ):
         return Loader(problem, problem.axes[1:], width, run=inner.extent)
     return None

@@ -21,7 +21,7 @@ struct Params {
   Index size;  // elements of `out`
   Index slab;  // elements that one step of all threads covers: whole layers of the outermost axis
   Offsets slab_strides;
-  Index phase_step;  // how far a step moves within the outermost period
+  Index phase_step;  // how far a step moves within the outermost period, or along that axis
 };
 
 constexpr bool HAS_X = OPERATION != Operation::copy;
@@ -32,30 +32,35 @@ template <Access ACCESS>
 struct Sources {
   // Only a gathered vector has an offset for each element.
   static constexpr int COUNT = ACCESS == Access::strided ? WIDTH : 1;
+  // The axes that `offsets` account for. To remap, `phases` hold indices on the last one instead.
+  static constexpr int AXES = MOTION == Motion::remap ? OUTER : MAP_RANK;
   const Src* data;
   Index offsets[COUNT], phases[COUNT];
+  bool exist[COUNT];
   Load<Src, ACCESS> load;
 
-  INLINE Sources(const Src* src, const IndexMap& index_map, Element element) : data(src) {
-    UNROLLED for (int e = 0; e < COUNT; ++e, index_map.advance(element)) {
-      offsets[e] = index_map.src_offset(element);
-      phases[e] = element.phase[OUTER];
+  INLINE Sources(const Src* src, const Params& p, Element element) : data(src) {
+    UNROLLED for (int e = 0; e < COUNT; ++e, p.index_map.advance(element)) {
+      offsets[e] = p.index_map.src_offset(element, AXES);
+      phases[e] = MOTION == Motion::remap ? element.index[OUTER] : element.phase[OUTER];
+      exist[e] = !HAS_ZEROS || p.index_map.copies(element, AXES);
     }
-    if (MOTION == Motion::stay) start();
+    if (MOTION == Motion::stay) start(offsets, exist);
   }
 
-  INLINE void start() {
+  INLINE void start(const Index (&at)[COUNT], const bool (&wanted)[COUNT]) {
     if constexpr (ACCESS == Access::strided) {
-      load.gather(data, offsets);
+      load.gather(data, at, wanted);
     } else {
-      load.start(data + offsets[0], 0, WIDTH);
+      load.start(data + at[0], 0, wanted[0] ? WIDTH : 0);
     }
   }
 
   // Loads this step's, and moves on to the next one's.
   INLINE Load<Src, ACCESS> take(const Params& p) {
     const MappedAxis& outer = p.index_map.axes[OUTER];
-    if (MOTION != Motion::stay) start();
+    if (MOTION == Motion::remap) remap(p);
+    if (MOTION == Motion::slide || MOTION == Motion::wrap) start(offsets, exist);
     if (MOTION == Motion::slide) data += p.phase_step * outer.src_stride;
     UNROLLED for (int e = 0; e < COUNT && MOTION == Motion::wrap; ++e) {
       const Index phase = wrap(phases[e] + p.phase_step, outer.period.divisor);
@@ -63,6 +68,19 @@ struct Sources {
       phases[e] = phase;
     }
     return load;
+  }
+
+  INLINE void remap(const Params& p) {
+    const AxisMap& map = p.index_map.map(OUTER);
+    Index at[COUNT];
+    bool wanted[COUNT];
+    UNROLLED for (int e = 0; e < COUNT; ++e) {
+      const Index position = map.source(phases[e]);
+      at[e] = offsets[e] + position * p.index_map.axes[OUTER].src_stride;
+      wanted[e] = !HAS_ZEROS || (exist[e] && map.holds(position));
+      phases[e] += p.phase_step;
+    }
+    start(at, wanted);
   }
 };
 
@@ -79,11 +97,14 @@ INLINE T combine(T x, T src) {
   return src;
 }
 
-// Takes STEPS steps at a time, with their loads of `x` in flight together, while so many are left.
+// Takes STEPS steps at a time, with their loads in flight together, while so many are left.
+// Sources that come from a cache wait their turn instead, which saves registers.
 template <int STEPS>
 INLINE void run(const Arrays& arrays, const Params& p, Thread& thread) {
   _Pragma("unroll 1") while (thread.left > (STEPS - 1) * p.slab) {
     Load<XType, X_ACCESS> xs[STEPS];
+    Load<Src, SRC_ACCESS> sources[STEPS];
+    UNROLLED for (int k = 0; k < STEPS && STREAMS_SRC; ++k) sources[k] = thread.sources.take(p);
     UNROLLED for (int k = 0; k < STEPS && HAS_X; ++k) {
       const Index offset = thread.at.plus(k, p.slab_strides).of[X];
       const Index count = WHOLE_VECTORS ? WIDTH : thread.left - k * p.slab;
@@ -91,7 +112,7 @@ INLINE void run(const Arrays& arrays, const Params& p, Thread& thread) {
       xs[k].start(arrays.x + offset, p.x_stride, risky ? 0 : count);
     }
     UNROLLED for (int k = 0; k < STEPS; ++k) {
-      const auto sources = thread.sources.take(p);
+      if (!STREAMS_SRC) sources[k] = thread.sources.take(p);
       const Index count = WHOLE_VECTORS ? WIDTH : thread.left;
       Vector<Value> values{};
       UNROLLED for (int e = 0; e < WIDTH && HAS_X; ++e) values[e] = xs[k].template get<Value>(e);
@@ -101,7 +122,7 @@ INLINE void run(const Arrays& arrays, const Params& p, Thread& thread) {
         }
       }
       UNROLLED for (int e = 0; e < WIDTH; ++e) {
-        values[e] = combine(values[e], sources.get<Value>(e));
+        values[e] = combine(values[e], sources[k].template get<Value>(e));
       }
       store<Access::aligned>(arrays.out, thread.at.of[OUT], 1, count, values);
       thread.at = thread.at.plus(1, p.slab_strides);
@@ -110,12 +131,12 @@ INLINE void run(const Arrays& arrays, const Params& p, Thread& thread) {
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 3)
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     expand(const Arrays arrays, const Params p) {
   const Index first = (Index(blockIdx.x) * THREADS + threadIdx.x) * WIDTH;
   if (first >= min(p.slab, p.size)) return;
   const Element element = p.index_map.element(first);
-  Thread thread{{}, p.size - first, {arrays.src, p.index_map, element}};
+  Thread thread{{}, p.size - first, {arrays.src, p, element}};
   UNROLLED for (int a = 0; a < MAP_RANK; ++a) {
     thread.at = thread.at.plus(element.index[a], p.strides[a]);
   }

@@ -2,18 +2,31 @@
 
 import math
 
-from ...._core.axes import Axes, Axis, axes_of, big_size, simplify, unit_axis
+from ...._core.axes import Axes, axes_of, big_size, simplify, unit_axis
+from ...._core.axis import Axis
 from ...._core.dtypes import DTYPES, accumulator
 from ...._core.layout import VECTOR_BYTES, ceil_div, round_up
 from ...._core.problem import Expand
 from ...._core.program import Gpu
 from ..launch import Launch, Variant
 from ..params import Struct
-from .indices import compiled_rank, end_of, index_bits, index_map_struct, small_span, span
+from .indices import (
+    compiled_rank,
+    end_of,
+    index_bits,
+    index_map_constants,
+    index_map_struct,
+    map_span,
+    small_span,
+    span,
+)
 from .vectors import Access, Operand
 
 _THREADS = 256
 _UNROLL = 4
+_BLOCKS = 3
+_STREAMED = 16
+_SHARE = 2
 _MOST_WIDTH = 8
 _MOST_STEPS = {Access.SAME: 8, Access.ALIGNED: 4, Access.STRIDED: 16}
 """For each way to load the source. A gather costs some 200 instructions to set up."""
@@ -40,7 +53,10 @@ def launch(problem: Expand, gpu: Gpu) -> Launch:
     constants = dtypes | {
         "OPERATION": f"Operation::{problem.operation}",
         "BIG_ARRAYS": len(layouts),
-        "MAP_RANK": len(padded),
+        **index_map_constants(padded),
+        "HAS_ZEROS": any(axis.mode == "constant" for axis in axes),
+        "STREAMS_SRC": not problem.x and problem.src.size * _STREAMED > size,
+        "BLOCKS": _BLOCKS,
         "WIDTH": width,
         "WHOLE_VECTORS": size % width == 0,
         "UNROLL": _UNROLL,
@@ -53,6 +69,7 @@ def launch(problem: Expand, gpu: Gpu) -> Launch:
         (size + _UNROLL * slab) // 2,
         *[span(axes, index) for index in range(len(layouts))],
         small_span(axes),
+        map_span(axes),
         size,
     )
     return Launch(
@@ -68,7 +85,7 @@ def launch(problem: Expand, gpu: Gpu) -> Launch:
             size=size,
             slab=slab,
             slab_strides=[layers * stride for stride in outer.strides],
-            phase_step=layers % outer.period,
+            phase_step=layers % outer.period if outer.is_regular else layers,
         ),
         bytes_read=problem.src.nbytes + (problem.x.nbytes if problem.x else 0),
         bytes_written=problem.out.nbytes,
@@ -84,26 +101,34 @@ def _width(axes: Axes, even: int, out: Operand) -> int:
 def _layers_per_step(axes: Axes, width: int, most_steps: int, gpu: Gpu) -> int:
     """How far a thread moves along the outermost axis from one step to the next."""
     outer, layer = axes[-1], big_size(axes[:-1])
-    threads_wanted = gpu.threads // 2
+    threads_wanted = int(gpu.threads / _SHARE)
     steps = min(max(big_size(axes) // width // threads_wanted, 1), most_steps)
     least = ceil_div(outer.extent, steps)
     whole_vectors = width // math.gcd(layer, width)
+    if not outer.is_regular:
+        return round_up(least, whole_vectors)
     whole_periods = math.lcm(whole_vectors, outer.period)  # The sources then stay in registers.
     return round_up(least, whole_periods if whole_periods <= 2 * least else whole_vectors)
 
 
 def _motion(outer: Axis, layers: int, whole_vectors: bool) -> str:
     """How a thread's sources move between steps. A cut last vector would slide out of them."""
-    if layers % outer.period == 0 or layers >= outer.extent:
+    if layers >= outer.extent or (outer.is_regular and layers % outer.period == 0):
         return "Motion::stay"
+    if not outer.is_regular:
+        return "Motion::remap"
     slides = whole_vectors and outer.shift + outer.extent <= outer.period
     return "Motion::slide" if slides else "Motion::wrap"
 
 
 def _src_access(axes: Axes, src: Operand, width: int) -> Access:
     inner, *outer = axes
-    if width == 1 or (inner.small_stride == 0 and (inner.extent % width == 0 or not outer)):
+    in_one_row = inner.extent % width == 0 or not outer
+    is_constant = inner.small_stride == 0 and inner.mode != "constant"
+    in_one_block = inner.stretch % width == inner.shift % width == 0
+    if width == 1 or (in_one_row and (is_constant or in_one_block)):
         return Access.SAME
     whole = inner.extent % width == inner.period % width == inner.shift % width == 0
+    whole = whole and inner.stretch == 1 and inner.mode in ("wrap", "constant")
     aligned = inner.small_stride == 1 and src.is_aligned(width, *[a.small_stride for a in outer])
     return Access.ALIGNED if whole and aligned else Access.STRIDED

@@ -16,6 +16,11 @@ struct FastDivmod {
     return remainder;
   }
 
+  INLINE Index quotient(Index number) const {
+    take_digit(number);
+    return number;
+  }
+
   INLINE Index remainder(Index number) const { return take_digit(number); }
 };
 

@@ -1,12 +1,14 @@
 """The ranks and index types that kernels are compiled for, and `index_map.cuh`'s struct."""
 
 from ...._core.axes import Axes
+from ...._core.axis import Axis
 from ..params import Struct
 
-_RANKS = (2, 3, 4, 6, 8, 16, 24, 34)
+_RANKS = (2, 3, 4, 6, 8, 16, 24, 34, 66)
 """Kernels are compiled for these numbers of axes only; fewer are padded with axes of extent 1.
 
-The last leaves room for the axis of partial sums, and for the one that marks an empty `grad`.
+The last two leave room for the axis of partial sums, and for the one that marks an empty `grad`.
+A stretch can make two axes of one.
 """
 
 
@@ -28,13 +30,63 @@ def small_span(axes: Axes) -> int:
     return sum([max(abs(axis.small_stride), 1) * axis.period for axis in axes])
 
 
+def map_span(axes: Axes) -> int:
+    """Half of the most that the arithmetic of an `AxisMap` reaches."""
+    irregular = [axis for axis in axes if not axis.is_regular]
+    return max([a.extent + 2 * _lead_and_cycle(a)[1] * a.stretch for a in irregular], default=0)
+
+
 def end_of(axes: Axes, array: int) -> int:
     """One past the greatest offset in a big array."""
     return sum([max((axis.extent - 1) * axis.strides[array], 0) for axis in axes]) + 1
 
 
-def index_map_struct(axes: Axes) -> list[Struct]:
-    return [
-        Struct(extent=a.extent, period=a.period, shift=a.shift, src_stride=a.small_stride)
-        for a in axes
-    ]
+def irregular_mask(axes: Axes) -> int:
+    return sum([1 << index for index, axis in enumerate(axes) if not axis.is_regular])
+
+
+def index_map_constants(axes: Axes) -> dict[str, int]:
+    mask = irregular_mask(axes)
+    return {"MAP_RANK": len(axes), "MAP_IRREGULAR": mask, "MAPS": max(mask.bit_length(), 1)}
+
+
+def index_map_struct(axes: Axes) -> Struct:
+    return Struct(
+        axes=[
+            Struct(extent=a.extent, period=a.period, shift=a.shift, src_stride=a.small_stride)
+            for a in axes
+        ],
+        maps=axis_map_structs(axes),
+    )
+
+
+def axis_map_structs(axes: Axes) -> list[Struct]:
+    """As far as the last irregular axis. C++ has no empty arrays, so there is always one."""
+    return [*map(_axis_map_struct, axes[: irregular_mask(axes).bit_length()])] or [_UNUSED]
+
+
+def _axis_map_struct(axis: Axis) -> Struct:
+    """A mode that does not mirror has its mirror so far off that the next cycle comes first."""
+    lead, cycle = _lead_and_cycle(axis)
+    clamps = axis.mode == "edge"
+    return Struct(
+        stretch=axis.stretch,
+        cycle=cycle,
+        shift=axis.shift + lead * axis.stretch,
+        lead=lead,
+        low=lead if clamps else 0,
+        high=lead + axis.period - 1 if clamps else cycle,
+        mirror=axis.mirror if axis.mode in ("reflect", "symmetric") else 3 * cycle,
+        size=axis.period,
+    )
+
+
+def _lead_and_cycle(axis: Axis) -> tuple[int, int]:
+    """An axis that is not periodic gets no negative block, and a cycle that it never finishes."""
+    if axis.is_periodic:
+        return 0, axis.cycle
+    lead = max(-(axis.shift // axis.stretch), 0)
+    return lead, lead + max(axis.period, (axis.shift + axis.extent) // axis.stretch + 1)
+
+
+_UNUSED = _axis_map_struct(Axis(1, 1, 0))

@@ -1,13 +1,23 @@
-"""What one launch of a reduction has to do, and how that becomes two."""
+"""What one launch of a reduction has to do, and how that becomes two or more."""
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple, Self
 
-from ...._core.axes import Axes, Axis, axes_of, most_terms, simplify, small_size, two_passes
+from ...._core.axes import (
+    Axes,
+    axes_of,
+    most_terms,
+    simplify,
+    small_size,
+    split_whole_blocks,
+    unit_axis,
+)
+from ...._core.axis import Axis
 from ...._core.dtypes import COMPLEX128, FLOAT64, DType
 from ...._core.layout import VECTOR_BYTES
 from ...._core.problem import Reduce
+from ...._core.regions import Region
+from .indices import compiled_rank, small_span, span
 from .vectors import Operand
 
 _EXACT_IN_FLOAT32 = 2**24
@@ -28,12 +38,13 @@ class KernelProblem(NamedTuple):
     """The elements of a full vector."""
     accumulate: bool = False
     src: DType | None = None
-    src_axes: Axes = ()
-    """For `grad_x`: the source's index map, in `grad_x`'s memory order."""
+    src_axes: Axes = (unit_axis(1),)
+    """For `grad_x`: the source's index map, in `grad_x`'s memory order, at a compiled rank."""
     pass_index: int = 0
-    """How many launches come before. The last of them has just written the terms, to L2."""
-    writes_partials: bool = False
-    """Whether it leaves its sums in scratch, for a later launch to finish."""
+    """How many passes come before. The last of them has just written the terms, to L2."""
+    source: str = "grad"
+    target: str = "out"
+    """With `source`, the program's names for the arrays of its terms and of its sums."""
 
     @classmethod
     def of(cls, problem: Reduce) -> Self:
@@ -44,14 +55,23 @@ class KernelProblem(NamedTuple):
         if problem.grad.size and min(problem.grad.strides, default=0) < 0:
             axes, big, out = _ascending(axes, big, out)
         axes = simplify(axes, len(big)) if problem.grad.size else _without_terms(axes)
-        src_axes = simplify(axes_of(index_map, src, grad_x)) if src and grad_x else ()
         wide = problem.accumulator
         width = _width(problem.grad.dtype, wide)
-        return cls(axes, big, out, wide, width, problem.accumulate, src and src.dtype, src_axes)
+        plain = cls(axes, big, out, wide, width, problem.accumulate)
+        if not (src and grad_x):
+            return plain
+        src_axes = simplify(axes_of(index_map, src, grad_x))
+        padding = (unit_axis(1),) * (compiled_rank(len(src_axes)) - len(src_axes))
+        return plain._replace(src=src.dtype, src_axes=src_axes + padding)
 
     @property
     def inner(self) -> Axis:
         return self.axes[0]
+
+    @property
+    def writes_partials(self) -> bool:
+        """Whether it leaves its sums in scratch, for a later launch to finish."""
+        return self.target != "out"
 
     @property
     def is_long(self) -> bool:
@@ -80,27 +100,52 @@ class KernelProblem(NamedTuple):
     def arrays(self) -> dict[str, str | None]:
         """The program's names for what the kernel's `Arrays` point to."""
         return {
-            "grad": f"partials{self.pass_index}" if self.pass_index else "grad",
-            "out": f"partials{self.pass_index + 1}" if self.writes_partials else "out",
+            "grad": self.source,
+            "out": self.target,
             "weight": "weight" if len(self.big) > 1 else None,
             **{name: name if self.src else None for name in ("src", "grad_x")},
         }
 
-    def first_pass(self, periods: Sequence[int]) -> Self:
-        """The same terms, summed only as far as `periods`, into scratch."""
-        axes = simplify(two_passes(self.axes, periods)[0], len(self.big))
-        scratch = Operand(self.sum)
-        return self._replace(axes=axes, out=scratch, accumulate=False, writes_partials=True)
+    def part(self, index: int, region: Region) -> Self:
+        """The terms and the outputs in a region of one axis. With no repeats, it has no terms."""
+        axis, length = self.axes[index], region.length
+        own = Axis(region.stop - region.start, length, 0, axis.strides, axis.small_stride)
+        own = own._replace(stretch=max(region.repeats, 1))
+        big = tuple(
+            each._replace(
+                start=each.start + region.start * axis.strides[array],
+                reach=each.reach or span(self.axes, array),
+            )
+            for array, each in enumerate(self.big)
+        )
+        start = self.out.start + region.src_start * axis.small_stride
+        out = self.out._replace(start=start, reach=self.out.reach or small_span(self.axes))
+        axes = *self.axes[:index], *split_whole_blocks([own]), *self.axes[index + 1 :]
+        return self._replace(axes=axes if own.extent else _without_terms(axes), big=big, out=out)
 
-    def second_pass(self, periods: Sequence[int], partials: int) -> "KernelProblem":
-        """What is left to do after `first_pass`, which wrote so many arrays of partial sums."""
-        first, axes = two_passes(self.axes, periods)
-        axes = simplify([*axes, Axis(partials, 1, 0, (small_size(first),), 0)])
+    def simplified(self) -> Self:
+        is_empty = self.axes[-1].extent == 0
+        return self if is_empty else self._replace(axes=simplify(self.axes, len(self.big)))
+
+    def first_pass(self, axes: Axes) -> Self:
+        """The same terms, summed only as far as the first of `two_passes`, into scratch."""
+        target = f"partials_{self.source}_{self.target}"
+        first = self._replace(axes=axes, out=Operand(self.sum), accumulate=False, target=target)
+        return first.simplified()
+
+    def second_pass(self, first: Self, axes: Axes, partials: int = 1) -> "KernelProblem":
+        """What is left to do after `first`, which wrote so many arrays of partial sums."""
+        axes = simplify([*axes, Axis(partials, 1, 0, (small_size(first.axes),), 0)])
         wide = self.sum
         if self.is_long:
             wide = {"float": FLOAT64, "complex": COMPLEX128}.get(wide.kind, wide)
         rest = KernelProblem(axes, (Operand(self.sum),), self.out, wide, _width(self.sum, wide))
-        return rest._replace(accumulate=self.accumulate, pass_index=self.pass_index + 1)
+        return rest._replace(
+            accumulate=self.accumulate,
+            pass_index=self.pass_index + 1,
+            source=first.target,
+            target=self.target,
+        )
 
 
 def _width(terms: DType, sums: DType) -> int:
@@ -120,11 +165,12 @@ def _ascending(
     """Takes each axis of negative stride from its other end, and the result's to match."""
     turned = []
     for axis in axes:
-        extent, period, shift, strides, small_stride = axis
+        extent, period, shift, strides, small_stride, mode, stretch = axis
         if axis.stride < 0:
             big = tuple(a._replace(start=a.start + (extent - 1) * s) for a, s in zip(big, strides))
             out = out._replace(start=out.start + (period - 1) * small_stride)
             backwards = tuple(-stride for stride in strides)
-            axis = Axis(extent, period, (-extent - shift) % period, backwards, -small_stride)
+            shift = period * stretch - extent - shift
+            axis = Axis(extent, period, shift, backwards, -small_stride, mode, stretch).canonical()
         turned.append(axis)
     return tuple(turned), big, out

@@ -4,11 +4,20 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ...._core.axes import Axes, Axis, most_terms, small_size, unit_axis
+from ...._core.axes import Axes, most_terms, small_size, unit_axis
+from ...._core.axis import Axis
 from ...._core.layout import ceil_div
 from ..launch import Launch, Variant
 from ..params import Struct
-from .indices import compiled_rank, end_of, index_bits, index_map_struct, small_span, span
+from .indices import (
+    end_of,
+    index_bits,
+    index_map_constants,
+    index_map_struct,
+    map_span,
+    small_span,
+    span,
+)
 from .startup import startup_struct
 from .terms import Loader, Unroll
 from .vectors import Access
@@ -54,7 +63,8 @@ def items_of(axes: Axes) -> list[Items]:
 
 
 def out_struct(axis: Axis) -> Struct:
-    return Struct(period=axis.period, shift=axis.shift, stride=axis.small_stride)
+    """Positions on an irregular axis are the source's own, so nothing shifts them."""
+    return Struct(period=axis.period, shift=axis.shift * axis.is_regular, stride=axis.small_stride)
 
 
 def reduction_launch(
@@ -63,16 +73,19 @@ def reduction_launch(
     """`params` and `constants` are the kernel's own, and are joined by those that all share."""
     problem, axes, (sharers, clustered) = loader.problem, loader.axes, grid.split
     partials, inbox = (1, grid.outputs * ((sharers - 1) | 1)) if clustered else (sharers, 0)
-    spans = [span(axes, index) for index in range(len(problem.big))]
+    spans = [max(span(axes, index), operand.reach) for index, operand in enumerate(problem.big)]
     bits = index_bits(
         # The inputs' offsets may use the spare bit. Those of `grad_x` also number its elements.
         max(spans[:2]) // 2 + loader.width,
         *spans[2:],
         *[max(axis.extent, axis.period) for axis in axes],
-        *map(small_span, (problem.axes, problem.src_axes)),
+        small_span(problem.src_axes),
+        map_span(problem.axes + problem.src_axes),
         unroll.loads * unroll.step // 2,
         grid.blocks * grid.threads,
         partials * small_size(problem.axes),
+        small_span(problem.axes),
+        problem.out.reach,
         most_terms(axes),
     )
     constants |= _constants(loader, unroll)
@@ -81,7 +94,7 @@ def reduction_launch(
         grid=(grid.blocks, sharers),
         threads=grid.threads,
         arrays=problem.arrays(),
-        params=Struct(reduce=_reduce_struct(loader, unroll, grid, constants["MAP_RANK"]), **params),
+        params=Struct(reduce=_reduce_struct(loader, unroll, grid), **params),
         bytes_read=problem.bytes_read + problem.bytes_written * problem.accumulate,
         bytes_written=problem.bytes_written * partials,
         shared_bytes=(grid.shared_sums + inbox) * problem.sum.size,
@@ -102,7 +115,7 @@ def _constants(loader: Loader, unroll: Unroll) -> dict[str, Any]:
         "Out": problem.out.dtype,
         "BIG_ARRAYS": len(problem.big),
         "RANK": loader.rank,
-        "MAP_RANK": compiled_rank(len(problem.src_axes)) if problem.src else 1,
+        **index_map_constants(problem.src_axes),
         "WIDTH": loader.width,
         "RUN": loader.run,
         "UNROLL": unroll.loads,
@@ -111,12 +124,12 @@ def _constants(loader: Loader, unroll: Unroll) -> dict[str, Any]:
         "GRAD_ACCESS": access[0],
         "WEIGHT_ACCESS": access[1],
         "GRAD_X_ACCESS": Access.ALIGNED if access[2] is Access.ALIGNED else Access.STRIDED,
-        "ROTATES": any(axis.shift for axis in problem.axes),
+        "ROTATES": any(axis.shift and axis.is_regular for axis in problem.axes),
         "ACCUMULATES": problem.accumulate,
     }
 
 
-def _reduce_struct(loader: Loader, unroll: Unroll, grid: Grid, map_rank: int) -> Struct:
+def _reduce_struct(loader: Loader, unroll: Unroll, grid: Grid) -> Struct:
     problem, axes, unrolled = loader.problem, loader.axes, loader.axes[unroll.axis]
     sharers, clustered = grid.split
     tiles = [axis.tiles for axis in axes]
@@ -140,7 +153,7 @@ def _reduce_struct(loader: Loader, unroll: Unroll, grid: Grid, map_rank: int) ->
         starts=[operand.start for operand in problem.big],
         ends=[each.start + end_of(problem.axes, index) for index, each in enumerate(problem.big)],
         axes=[*map(_axis_struct, axes, tiles, grid.items, (grid.inner_out, *axes[1:])), *padding],
-        src_map=index_map_struct(problem.src_axes + (unit,) * (map_rank - len(problem.src_axes))),
+        src_map=index_map_struct(problem.src_axes),
     )
 
 

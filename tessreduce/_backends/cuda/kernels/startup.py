@@ -39,9 +39,8 @@ def _prefetched(problem: KernelProblem) -> tuple[int, int]:
     first, length = grad.start * size, end_of(problem.axes, 0) * size
     is_sparse = problem.stored_bytes(0) < _LEAST_DENSITY * length
     is_empty = problem.axes[-1].extent == 0
-    if (
-        problem.pass_index or is_sparse or is_empty or abs(first) >= 2**30
-    ):  # The last overflows `Index`.
+    overflows_index = abs(first) >= 2**30
+    if problem.pass_index or is_sparse or is_empty or overflows_index:
         return 0, 0
     skipped = -(grad.misalignment + first) % VECTOR_BYTES
     length = min(max(length - skipped, 0), _PREFETCH_BYTES)

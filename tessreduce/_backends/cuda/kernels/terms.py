@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...._core.axes import Axes
-from ...._core.layout import ceil_div
+from ...._core.layout import ceil_div, power_of_two
 from .indices import compiled_rank
 from .problem import KernelProblem
 from .vectors import Access
@@ -58,7 +58,7 @@ class Loader:
     def loads_fitting(self, most: int) -> int:
         """How many vectors of terms a thread can load at once: a power of two, up to `most`."""
         registers = _LOAD_REGISTERS if self.rank <= 8 else _LOAD_REGISTERS // 4
-        return 1 << (min(max(registers // self._registers(), 1), most).bit_length() - 1)
+        return power_of_two(min(registers // self._registers(), most))
 
     def _registers(self) -> int:
         """That one vector of terms takes while it loads."""

@@ -24,6 +24,7 @@ enum class Motion {
   stay,   // the step is a whole number of periods
   slide,  // they move on, and never reach the end of the period
   wrap,
+  remap,  // the outermost axis is irregular, so each step finds them anew
 };
 
 struct float16 {

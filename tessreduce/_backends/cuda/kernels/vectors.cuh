@@ -126,8 +126,12 @@ struct Load<T, Access::strided> {
     }
   }
 
-  INLINE void gather(const T* data, const Index (&offsets)[WIDTH]) {
-    UNROLLED for (int e = 0; e < WIDTH; ++e) elements[e] = Words<T>::read(data + offsets[e]);
+  // Those that do not exist come back as zeros.
+  INLINE void gather(const T* data, const Index (&offsets)[WIDTH], const bool (&exist)[WIDTH]) {
+    UNROLLED for (int e = 0; e < WIDTH; ++e) {
+      elements[e] = {};
+      if (exist[e]) elements[e] = Words<T>::read(data + offsets[e]);
+    }
   }
 
   template <class To>

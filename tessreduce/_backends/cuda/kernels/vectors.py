@@ -25,6 +25,8 @@ class Operand(NamedTuple):
     misalignment: int = 0
     start: int = 0
     """The offset of the element whose indices are all 0."""
+    reach: int = 0
+    """In a part of a problem, a bound on the offsets of the whole."""
 
     @classmethod
     def of(cls, layout: Layout) -> Self:

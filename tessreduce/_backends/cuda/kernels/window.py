@@ -4,7 +4,8 @@ import math
 from enum import Enum
 from typing import NamedTuple
 
-from ...._core.axes import Axes, Axis, small_size, unit_axis
+from ...._core.axes import Axes, small_size, unit_axis
+from ...._core.axis import Axis
 from ...._core.layout import ceil_div, round_up
 from .problem import KernelProblem
 from .reduce import MOST_THREADS

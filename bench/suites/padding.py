@@ -1,0 +1,80 @@
+"""Pads, upsampling and block scales, forward plus backward, beside PyTorch's own."""
+
+import math
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from bench import reference
+from bench.cases import ITEMSIZE, Case
+from bench.contest import Contender, Contest, Entrant, hold, precompile
+from bench.fused import differentiated
+from bench.inputs import DEVICE, fresh
+from bench.peers.pytorch import compile_static, compiling_ahead
+from bench.reference import Expected
+from bench.resizing import RESIZINGS, Resizing
+from bench.results import AUTO, Declined, Row, new_row
+
+
+def run(options: Namespace) -> Iterator[Row]:
+    if unknown := set(options.layers) - RESIZINGS.keys():
+        raise ValueError(f"bench/padding.json has no layer named {', '.join(sorted(unknown))}")
+    layers = [RESIZINGS[name] for name in options.layers or RESIZINGS]
+    pairs = [(layer, dtype) for layer in layers for dtype in options.dtypes]
+    contests = [contest(layer, dtype, options.peers) for layer, dtype in pairs]
+    first_calls = [partial(_compile, *pair) for pair in pairs]
+    with compiling_ahead(first_calls if "torch-compile" in options.peers else []):
+        precompile(contests, [AUTO])
+    yield from hold(contests, memory=True, repeats=True)
+
+
+def contest(layer: Resizing, dtype: str, peers: list[str]) -> Contest:
+    case = Case(layer.name, layer.result, layer.operands[-1], dtype)
+    entrants: dict[str, Entrant] = {
+        AUTO: lambda _: differentiated(layer.ours()),
+        "torch": lambda _: differentiated(layer.stock()),
+        "torch-deterministic": lambda _: _deterministic(differentiated(layer.stock()).call),
+        "torch-compile": lambda _: differentiated(compile_static(layer.stock())),
+    }
+    # Each way, everything is read or written once. A product also reads its operands again.
+    passes = 3 if layer.scale else 2
+    elements = passes * sum(map(math.prod, layer.operands)) + 2 * math.prod(layer.result)
+    return Contest(
+        case,
+        new_row(case),
+        {name: entrants[name] for name in (AUTO, *peers)},
+        inputs=lambda: tuple(
+            layer.laid_out(fresh(shape, dtype)) for shape in (*layer.operands, layer.result)
+        ),
+        expected=partial(_expected, layer, case.copies),
+        floor_bytes=elements * ITEMSIZE[dtype],
+    )
+
+
+def _deterministic(call: Callable[..., tuple[Tensor, ...]]) -> Contender:
+    def in_that_mode(*tensors: Tensor) -> tuple[Tensor, ...]:
+        torch.use_deterministic_algorithms(True)
+        try:
+            return call(*tensors)
+        except RuntimeError as error:
+            if "deterministic" in str(error):
+                raise Declined("it has no deterministic form") from error
+            raise
+        finally:
+            torch.use_deterministic_algorithms(False)
+
+    return Contender(in_that_mode)
+
+
+def _compile(layer: Resizing, dtype: str) -> None:
+    shapes, native = (*layer.operands, layer.result), getattr(torch, dtype)
+    tensors = [layer.laid_out(torch.randn(s, dtype=native, device=DEVICE)) for s in shapes]
+    differentiated(compile_static(layer.stock())).call(*tensors)
+
+
+def _expected(layer: Resizing, terms: int, *tensors: Tensor) -> list[Expected]:
+    y, *gradients = differentiated(layer.stock()).call(*map(reference.widen, tensors))
+    return [*map(Expected, (y.detach(), *gradients[:-1])), Expected(gradients[-1], terms)]

@@ -1,0 +1,133 @@
+"""The rules of `pad`, `repeat` and `tile`: NumPy's arguments, turned into a call of `forward`."""
+
+from collections.abc import Callable
+from typing import Any
+
+from .arguments import Formula, Modes, as_integers, as_modes, as_one_or_each, as_pad_width
+from .checks import Function, Promotion, copy_problem
+from .index_map import count_axes, map_for_forward
+from .layout import Layout, Shape, order_to_keep, pad_rank
+from .problem import Expand
+
+
+def _parse_pad(pad_width: Any, mode: Any) -> tuple[Any, ...]:
+    return *as_pad_width(pad_width), as_modes(mode)
+
+
+def _parse_repeat(repeats: Any, axis: Any) -> tuple[Any, ...]:
+    return as_integers("repeats", repeats), None if axis is None else as_one_or_each("axis", axis)
+
+
+def _parse_tile(reps: Any) -> tuple[Any, ...]:
+    return (as_integers("reps", reps),)
+
+
+def _check_pad(x: Layout, rows: tuple[Shape, ...], axes: Shape | None, mode: Modes) -> Expand:
+    rank = len(x.shape)
+    widths = _pad_widths(x.shape, rows, axes)
+    modes: Any = mode if isinstance(mode, tuple) else (mode,) * rank
+    if len(modes) > rank:
+        raise ValueError(
+            f"mode {mode} has {len(modes)} entries but x {x.shape} has {count_axes(rank)}; "
+            "drop an entry"
+        )
+    dims: list[int] = []
+    used: list[Any] = []
+    for axis, (extent, (before, after)) in enumerate(zip(x.shape, widths)):
+        own = modes[axis - rank] if rank - axis <= len(modes) else None
+        if before + after == 0:
+            own = "wrap"
+        elif own is None:
+            raise ValueError(
+                f"mode {mode} has no entry for axis {axis} of x {x.shape}, which is padded; "
+                "give one for each axis from there on"
+            )
+        elif own != "constant" and extent == 0:
+            raise ValueError(
+                f"pad_width extends axis {axis} of x {x.shape}, which is empty; "
+                "only mode 'constant' can"
+            )
+        dims.append(before + extent + after)
+        used.append(own)
+    return _keeping_order(x, (*dims,), Formula(tuple(-before for before, _ in widths), (*used,)))
+
+
+def _pad_widths(shape: Shape, rows: tuple[Shape, ...], axes: Shape | None) -> list[Shape]:
+    """The widths before and after each axis."""
+    _check_not_negative("pad_width", "width", *[width for row in rows for width in row])
+    pairs: list[Shape] = [(row[0], row[-1]) for row in rows]
+    if axes is not None:
+        given = dict(zip(_distinct_axes("pad_width", axes, shape), pairs))
+        return [given.get(axis, (0, 0)) for axis in range(len(shape))]
+    if len(pairs) not in (1, len(shape)):
+        raise ValueError(
+            f"pad_width has {len(pairs)} entries but x {shape} has {count_axes(len(shape))}; "
+            "give one (before, after) for each axis, or one for all"
+        )
+    return pairs * len(shape) if len(pairs) == 1 else pairs
+
+
+def _check_repeat(x: Layout, repeats: Shape, axis: int | Shape | None) -> Expand:
+    """With no `axis` it repeats along the last one, in C order, for the caller to flatten."""
+    shape = x.shape or (1,)
+    axes = axis if isinstance(axis, tuple) else (-1 if axis is None else axis,)
+    if len(repeats) not in (1, len(axes)):
+        raise ValueError(
+            f"repeats has {len(repeats)} counts but axis is {axis}; pass one count, or one for "
+            "each axis in a tuple of them (a count for each element is not supported)"
+        )
+    _check_not_negative("repeats", "count", *repeats)
+    given = dict(zip(_distinct_axes("axis", axes, shape), repeats * len(axes)))
+    counts = [given.get(each, 1) for each in range(len(shape))]
+    dims = tuple(extent * count for extent, count in zip(shape, counts))
+    formula = Formula(stretch=tuple(count if count > 0 else 1 for count in counts[: len(x.shape)]))
+    if axis is None or not x.shape:
+        return copy_problem(map_for_forward(x.shape, dims, 0, formula), x)
+    return _keeping_order(x, dims, formula)
+
+
+def _check_tile(x: Layout, reps: Shape) -> Expand:
+    _check_not_negative("reps", "count", *reps)
+    rank = max(len(reps), len(x.shape))
+    dims = tuple(a * b for a, b in zip(pad_rank(x.shape, rank), pad_rank(reps, rank)))
+    return copy_problem(map_for_forward(x.shape, dims, 0, Formula(), ("reps", "x")), x)
+
+
+def _keeping_order(x: Layout, dims: Shape, formula: Formula) -> Expand:
+    index_map = map_for_forward(x.shape, dims, 0, formula, ("the result", "x"))
+    return copy_problem(index_map, x, order_to_keep(x, dims))
+
+
+def _check_not_negative(name: str, noun: str, *values: int) -> None:
+    for value in values:
+        if value < 0:
+            raise ValueError(f"{name} holds {value}; pass a {noun} of 0 or more")
+
+
+def _distinct_axes(name: str, axes: Shape, shape: Shape) -> list[int]:
+    """Counted from the first."""
+    rank = len(shape)
+    for axis in axes:
+        if not -rank <= axis < rank:
+            raise ValueError(
+                f"{name} names axis {axis} but x {shape} has {count_axes(rank)}; "
+                f"pass one from {-rank} to {rank - 1}"
+            )
+    found = [int(axis % rank) for axis in axes]
+    if len(set(found)) < len(found):
+        raise ValueError(f"{name} names axes {axes}, and so one of x {shape} twice; drop an entry")
+    return found
+
+
+def _function(name: str, parse: Callable[..., Any], check: Callable[..., Expand]) -> Function:
+    """`x` takes the place of `forward`'s `src`, and there is no other array."""
+
+    def check_arrays(promotion: Promotion, _: None, x: Layout, out: None, *options: Any) -> Expand:
+        return check(x, *options)
+
+    return Function(name, ("", "x", "out"), ("x",), parse, check_arrays)
+
+
+PAD = _function("pad", _parse_pad, _check_pad)
+REPEAT = _function("repeat", _parse_repeat, _check_repeat)
+TILE = _function("tile", _parse_tile, _check_tile)
