@@ -28,12 +28,13 @@ class Formula(NamedTuple):
     Each part is one value for all of the source's axes, or a tuple for the last of them.
     """
 
-    offset: int | Shape = 0
-    mode: Modes = "wrap"
-    stretch: int | Shape = 1
+    offset: int | Shape = ()
+    mode: Modes = ()
+    stretch: int | Shape = ()
 
 
 TILING = Formula()
+"""No offset, mode or stretch."""
 
 
 def parse_backward(

@@ -79,7 +79,7 @@ def small_size(axes: Axes) -> int:
 
 def most_terms(axes: Axes) -> int:
     """How many big elements one small element meets, at most."""
-    return math.prod([axis.tiles if axis.is_regular else axis.terms for axis in axes])
+    return math.prod([axis.terms for axis in axes])
 
 
 def are_regular(axes: Axes) -> bool:

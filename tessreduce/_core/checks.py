@@ -11,8 +11,9 @@ from typing import Any, Protocol
 
 from .arguments import Backends, Formula, parse_backward, parse_binary, parse_forward
 from .dtypes import DType, mixes_half_and_float32
-from .index_map import IndexMap, map_for_backward, map_for_binary, map_for_forward
+from .index_map import IndexMap
 from .layout import Layout, Shape
+from .line_up import map_for_backward, map_for_binary, map_for_forward
 from .problem import Expand, Operation, Problem, Reduce
 
 

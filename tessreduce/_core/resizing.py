@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from .arguments import Formula, Modes, as_integers, as_modes, as_one_or_each, as_pad_width
+from .arguments import TILING, Formula, Modes, as_integers, as_modes, as_one_or_each, as_pad_width
 from .checks import Function, Promotion, copy_problem
-from .index_map import count_axes, map_for_forward
 from .layout import Layout, Shape, order_to_keep, pad_rank
+from .line_up import count_axes, map_for_forward
 from .problem import Expand
 
 
@@ -90,7 +90,7 @@ def _check_tile(x: Layout, reps: Shape) -> Expand:
     _check_not_negative("reps", "count", *reps)
     rank = max(len(reps), len(x.shape))
     dims = tuple(a * b for a, b in zip(pad_rank(x.shape, rank), pad_rank(reps, rank)))
-    return copy_problem(map_for_forward(x.shape, dims, 0, Formula(), ("reps", "x")), x)
+    return copy_problem(map_for_forward(x.shape, dims, 0, TILING, ("reps", "x")), x)
 
 
 def _keeping_order(x: Layout, dims: Shape, formula: Formula) -> Expand:

@@ -41,14 +41,14 @@ _EXTENTS = (2, 3, 5, 6, 9, 12, 16, 31, 32, 64, 66, 68, 128, 259, 1024, 4100)
 _TRAITS = (
     *("WIDTH", "UNROLL", "TERMS_AT_ONCE", "RUN", "WHOLE_VECTORS", "MASKS", "TRANSPOSES", "MOTION"),
     *("GRAD_ACCESS", "OUT_ACCESS", "SRC_ACCESS", "X_ACCESS"),
-    *("HAS_ZEROS", "HAS_MARGINS", "STREAMS_SRC"),
+    *("HAS_ZEROS", "MARGIN_STEP", "STREAMS_SRC", "SRC_SHARERS", "LONG_ROWS"),
 )
 
 
 def kind_of(launch):
     constants = dict(launch.variant.constants)
     irregular = constants.get("IRREGULAR", 0)
-    traits = *map(constants.get, _TRAITS), irregular & 1, irregular > 1
+    traits = *map(constants.get, _TRAITS), irregular & 1, bool(constants.get("MARGIN_ELEMENTS"))
     return launch.variant.kernel, launch.clustered, *traits
 
 

@@ -21,7 +21,7 @@ def plan(problem: Reduce | Expand, gpu: Gpu) -> Program:
         return Program(problem, (expand.launch(problem, gpu),), {})
     scratch_bytes = problem.grad.nbytes // 8 + 2_000_000
     scratch: dict[str, int] = {}
-    launches = irregular.launches(KernelProblem.of(problem), gpu, scratch_bytes, scratch)
+    launches = tuple(irregular.launches(KernelProblem.of(problem), gpu, scratch_bytes, scratch))
     return Program(problem, launches, scratch)
 
 

@@ -1,7 +1,7 @@
 """Plans a reduction that may have irregular axes, which only the direct kernel takes.
 
 That suits outputs of few terms, as pads have. Long sums become regular problems instead: one for
-each region of an axis, or a first pass that shrinks the input. Times are an H200's.
+each region of an axis, or a first pass that shrinks the input.
 """
 
 from collections.abc import Iterator
@@ -24,44 +24,47 @@ from .launch import Launch
 
 LONG_RUN = 40  # Neighbouring terms of one output, past which one thread takes too long over them.
 LONG_INNER_BLOCK = 8  # From here on, the threads of a warp would load from too many lines at once.
-MANY_TERMS = 24  # For the average output. With more, there are too few threads to fill the GPU.
 
 
 def launches(
     problem: KernelProblem, gpu: Gpu, room: int, scratch: dict[str, int]
-) -> tuple[Launch, ...]:
+) -> Iterator[Launch]:
     """They use at most `room` bytes of scratch, whose arrays and sizes are added to `scratch`."""
-    axes = problem.axes
-    if are_regular(axes):
-        found = tuning.launches(problem, gpu, room)
-        for launch in found[:-1]:
+    if are_regular(problem.axes):
+        *firsts, last = tuning.launches(problem, gpu, room)
+        for launch in firsts:
             _reserve(scratch, str(launch.arrays["out"]), launch.bytes_written)
-        return found
+        yield from (*firsts, last)
+    elif smaller := _simpler_problems(problem, room, scratch):
+        for each, share in smaller:
+            yield from launches(each, gpu, share, scratch)
+    else:
+        yield tuning.direct_launch(problem, gpu)
+
+
+def _simpler_problems(
+    problem: KernelProblem, room: int, scratch: dict[str, int]
+) -> list[tuple[KernelProblem, int]]:
+    """Those to run in its place, each with its share of the room. Empty if it runs as it is."""
+    axes = problem.axes
     is_too_long = most_terms(axes) > tuning.MOST_TERMS_PER_THREAD
-    is_heavy = is_too_long or big_size(axes) > MANY_TERMS * small_size(axes)
-    long = [i for i, axis in enumerate(axes) if _has_long_runs(axis, not i, is_heavy)]
-    cuttable = [i for i, axis in enumerate(axes) if axis.is_monotonic and not axis.is_regular]
-    if not set(long) & set(cuttable) and (long or is_heavy):
+    is_heavy = is_too_long or big_size(axes) > tuning.SCATTERED_TERMS * small_size(axes)
+    long = {i for i, axis in enumerate(axes) if _has_long_runs(axis, not i, is_heavy)}
+    cuttable = {i for i, axis in enumerate(axes) if axis.is_monotonic and not axis.is_regular}
+    if (long or is_heavy) and not long & cuttable:
         near_terms, near_out = _two_passes(axes)
         first = problem.first_pass(near_terms)
         if first.bytes_written <= room and 2 * small_size(near_terms) <= big_size(axes):
             _reserve(scratch, first.target, first.bytes_written)
-            passes, share = (
-                (first, problem.second_pass(first, near_out)),
-                (room - first.bytes_written) // 2,
-            )
-            return tuple(
-                launch for each in passes for launch in launches(each, gpu, share, scratch)
-            )
-    if candidates := [i for i in cuttable if i in long] or cuttable * is_too_long:
-        index = max(candidates, key=lambda i: axes[i].terms)
-        return tuple(
-            launch
-            for region in _cover(axes[index])
-            for share in [room * (region.stop - region.start) // axes[index].extent]
-            for launch in launches(problem.part(index, region).simplified(), gpu, share, scratch)
-        )
-    return (tuning.direct_launch(problem, gpu),)
+            share = (room - first.bytes_written) // 2
+            return [(first, share), (problem.second_pass(first, near_out), share)]
+    if not (long & cuttable or (is_too_long and cuttable)):
+        return []
+    index = max(sorted(long & cuttable or cuttable), key=lambda i: axes[i].terms)
+    return [
+        (problem.part(index, run).simplified(), room * (run.stop - run.start) // axes[index].extent)
+        for run in _cover(axes[index])
+    ]
 
 
 def _has_long_runs(axis: Axis, is_inner: bool, is_heavy: bool) -> bool:
@@ -72,15 +75,16 @@ def _has_long_runs(axis: Axis, is_inner: bool, is_heavy: bool) -> bool:
 
 def _two_passes(axes: Axes) -> tuple[Axes, Axes]:
     """The first sums either the blocks or the whole spans of each axis, whichever leaves less."""
+    first, second = [], []
     halfway = [min(axis.span, axis.blocks) for axis in axes]
-    first, second = map(list, two_passes(axes, halfway))
-    for index, axis in enumerate(axes):
+    for axis, *halves in zip(axes, *two_passes(axes, halfway)):
         if axis.blocks < axis.span:
-            for own, half in zip((first, second), axis.by_blocks()):
-                own[index] = half._replace(
-                    strides=own[index].strides, small_stride=own[index].small_stride
-                )
-        second[index] = second[index].canonical()
+            halves = [
+                own._replace(strides=half.strides, small_stride=half.small_stride)
+                for own, half in zip(axis.by_blocks(), halves)
+            ]
+        first.append(halves[0])
+        second.append(halves[1].canonical())
     return tuple(split_whole_blocks(first)), tuple(split_whole_blocks(second))
 
 

@@ -71,9 +71,18 @@ def packer(kernel: str, constants: Mapping[str, Any], bits: int) -> Callable[[An
     It is compiled to one expression. A loop over the leaves takes twice as long.
     """
     in_order = itemgetter(*[field.name for field in declarations(kernel)["FastDivmod"]])
+    variables: dict[tuple[str | int, ...], str] = {(): "params"}
+
+    def struct_at(path: tuple[str | int, ...]) -> str:
+        """Looks it up the first time, and names it for the next."""
+        if path in variables:
+            return variables[path]
+        variables[path] = name = f"struct{len(variables)}"
+        return f"({name} := {struct_at(path[:-1])}[{path[-1]!r}])"
+
     words = []
     for path, is_divisor in leaves(kernel, constants):
-        value = "params" + "".join(f"[{key!r}]" for key in path)
+        value = f"{struct_at(path[:-1])}[{path[-1]!r}]"
         words.append(f"*divisor({value})" if is_divisor else f"{value} & {2**bits - 1}")
     names = {"array": array, "divisor": lambda value: in_order(fast_divmod(value, bits))}
     code = "I" if bits == 32 else "Q"

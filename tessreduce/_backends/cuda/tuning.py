@@ -11,7 +11,7 @@ from ..._core.axes import are_regular, big_size, most_terms, small_size, two_pas
 from ..._core.layout import ceil_div, next_power_of_two, power_of_two, round_up
 from ..._core.program import Gpu
 from .kernels import columns, direct, rows
-from .kernels.margins import padding_of
+from .kernels.margins import NO_PADDING, Padding, padding_of
 from .kernels.problem import KernelProblem
 from .kernels.reduce import MOST_BLOCKS, MOST_THREADS, UNSPLIT, WARP, Split
 from .kernels.terms import Loader
@@ -30,12 +30,11 @@ ROW_VECTORS = 3  # The shortest aligned inner axis to sum as a row. 1: +12%. 16:
 UNALIGNED_VECTORS = 16  # The shortest unaligned row or period to read as it is. 4: +10%. 64: +6%.
 LEAST_DEPTH, LEAST_LOADS = 4, 256  # Of a window of columns, or rows are better. 0: +12%, +13%.
 
-PADDED_TERMS = 4
-PAD_ITEMS = 4
-ALIGNED_ITEMS = 4
-MOST_ITEMS = 16
-ONE_TERM = 0
-RUN_TERMS = 8
+# How direct takes its terms. These costs are those on the layers of `python -m bench padding`.
+RUN_TERMS = 8  # It takes outputs of so many short runs, as upsampling has. 0: up to +200%.
+PADDED_TERMS = 4  # Up to so many on average, a pad's middle is loaded in vectors. 0: +20%.
+SPARSE_TERMS = 2  # Below so many, a thread unrolls over outputs and not terms. 0: up to +35%.
+OUTPUT_VECTORS, MOST_OUTPUTS = 4, 16  # For such a thread, in full vectors and at all. 2: +12%.
 
 # Which window of columns, in vectors.
 SLICE_VECTORS = 4  # The shortest aligned period to slice. 2: +1%.
@@ -66,6 +65,7 @@ NARROW_VECTORS = 12  # A narrower window of cut vectors is worth a launch that a
 SPARED_SHRINK = 128  # By which a launch that spares the inner axis must shrink the rest. 16: +18%.
 
 # Limits.
+SECTOR_BYTES = 32  # The least that memory reads or writes.
 MOST_TERMS_PER_THREAD = 1024  # Keeps the error of a float32 running sum near 3e-7.
 MOST_PARTIALS, MOST_IN_A_CLUSTER = 65535, 8  # CUDA's. An H200 allows 16, which is no faster.
 MOST_CLUSTER_BYTES = 1024  # Of a window's sums: 7 times this fits 48 KB beside any window.
@@ -122,7 +122,7 @@ def direct_launch(problem: KernelProblem, gpu: Gpu) -> Launch:
     contiguous = min(kept, key=lambda index: abs(axes[index].small_stride))
     transposed = contiguous if contiguous != kept[0] and axes[contiguous].is_regular else None
     if transposed is None and (runs := direct.runs_loader(problem)):
-        return direct.launch(runs, 1, 4)
+        return direct.launch(runs, *((OUTPUT_VECTORS, 1) if most_terms(runs.axes) == 1 else (1, 4)))
     widths = [width, *[n for n in (4, 2) if n < width and problem.big[0].dtype.size > 1]]
     loaded = next((n for n in widths if problem.has_vectors(inner.period, n)), 1)
     if transposed is not None or inner.shift % loaded or not inner.is_regular:
@@ -131,19 +131,30 @@ def direct_launch(problem: KernelProblem, gpu: Gpu) -> Launch:
     if contiguous == 0 and inner.stride == 1 and not problem.src and mean_terms <= PADDED_TERMS:
         shifted = next((n for n in widths if inner.period % n == 0), 1)
         if shifted > loaded and (padding := padding_of(inner)):
-            middle = direct.with_unit_axis(padding.middle(problem))
-            items = min(PAD_ITEMS * width // shifted, 8)
-            return direct.launch(Loader(middle, middle.axes, shifted), items, 1, padding=padding)
-    if not are_regular(axes) or (mean_terms < ONE_TERM and loaded == width):
-        problem = direct.with_unit_axis(problem)
-        items = min(ALIGNED_ITEMS * width // loaded, MOST_ITEMS)
-        return direct.launch(Loader(problem, problem.axes, loaded), items, 1, transposed)
+            return _over_outputs(problem.part(0, padding.middle), shifted, None, padding)
+    sector = SECTOR_BYTES // problem.big[0].dtype.size
+    is_kept = inner.is_regular and (inner.period, inner.shift) == (inner.extent, 0)
+    if contiguous != kept[0] and transposed is None and is_kept and inner.extent % sector == 0:
+        # Threads can't trade sums along an irregular axis, so they lie along it themselves.
+        problem = problem.with_second_axis(contiguous, sector)
+    if not are_regular(axes) or (mean_terms < SPARSE_TERMS and loaded == width):
+        return _over_outputs(problem, loaded, transposed, NO_PADDING)
     loader = Loader(problem, axes, loaded)
     if loaded == width > 1:
         return direct.launch(loader, 1, 4)
     streams = mean_terms <= FEW_TERMS and _microseconds(problem, gpu) > MEDIUM_US
     items, terms_at_once = (8, 1) if streams else (4, 4 if loaded == 1 else 2)
     return direct.launch(loader, items, terms_at_once, transposed)
+
+
+def _over_outputs(
+    problem: KernelProblem, width: int, transposed: int | None, padding: Padding
+) -> Launch:
+    """A thread takes one term at a time, for several outputs that share the search for it."""
+    if padding.has_margins or not are_regular(problem.axes):
+        problem = direct.with_unit_axis(problem)
+    items = min(OUTPUT_VECTORS * problem.width // width, MOST_OUTPUTS) // len(problem.big)
+    return direct.launch(Loader(problem, problem.axes, width), items, 1, transposed, padding)
 
 
 def _kind(problem: KernelProblem, us: float) -> Kind:
@@ -241,7 +252,8 @@ def _halfway(problem: KernelProblem, kind: Kind) -> list[int]:
 def _least_row_lanes(loop: TileLoop) -> float:
     """Enough to read neighbouring elements together, or all of a row if that fills them."""
     one_step, width = next_power_of_two(loop.steps), loop.loader.width
-    each = max(ELEMENTS_PER_LANE, loop.unroll.loads * width)
+    each = loop.unroll.loads * width
+    each = each if loop.loader.problem.src and width > 1 else max(each, ELEMENTS_PER_LANE)
     lanes = min(max(ceil_div(loop.loader.problem.inner.tiles, each), loop.steps / ROW_STEPS), WARP)
     if width > 1 and loop.steps >= FULL_STEP * one_step and WARP <= one_step <= THREADS:
         lanes = one_step

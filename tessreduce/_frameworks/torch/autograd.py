@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from ..._core.arguments import TILING
 from ..._core.layout import pad_rank
 from . import compat, operators
 from .gradients import GradientCall, fused, gradient_calls
-from .operators import EXPAND, EXPAND_ADD, NO_FORMULA, Request
+from .operators import EXPAND, EXPAND_ADD, Request
 from .tensors import is_memory, is_recorded, is_sharded, is_transformed, layout_of
 
 
@@ -98,7 +99,7 @@ class Differentiable(torch.autograd.Function):
             if request.operator is EXPAND_ADD and a_tangent is None:
                 return call(request._replace(operator=EXPAND), None, b_tangent)
             if request.operator is EXPAND_ADD and b_tangent is None:
-                return call(request._replace(operator=EXPAND, formula=NO_FORMULA), None, a_tangent)
+                return call(request._replace(operator=EXPAND, formula=TILING), None, a_tangent)
             return call(request, a_tangent, b_tangent)
 
     @staticmethod

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from ..._backends.cuda import why_no_kernels
+from ..._core.arguments import TILING
 from ..._core.dtypes import common_dtype
 from ..._core.layout import same_shape
-from .operators import EXPAND, EXPAND_ADD, FUSED, NO_FORMULA, REDUCE, UNBROADCAST, Request
+from .operators import EXPAND, EXPAND_ADD, FUSED, REDUCE, UNBROADCAST, Request
 
 _GIVING = {operator.roles[2]: operator for operator in (REDUCE, EXPAND, UNBROADCAST)}
 
@@ -35,7 +36,7 @@ def gradient_calls(
         if request.operator is EXPAND_ADD and index == 0:
             if sums_nothing:
                 return GradientCall(None)
-            operator, formula = REDUCE, NO_FORMULA
+            operator, formula = REDUCE, TILING
         elif sums_nothing and a and b:
             # Neither factor is rounded before the product: a scaled loss may not fit a half.
             wide = common_dtype(request.dtype, a.dtype, b.dtype)

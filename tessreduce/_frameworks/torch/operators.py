@@ -32,8 +32,8 @@ from ..._core.checks import (
     copy_problem,
 )
 from ..._core.dtypes import DType, common_dtype
-from ..._core.index_map import map_for_forward
 from ..._core.layout import Layout, Shape, same_shape
+from ..._core.line_up import map_for_forward
 from ..._core.problem import Expand, Problem, Reduce, Unbroadcast
 from ..._core.program import Runner
 from ..base import Entry
@@ -55,8 +55,6 @@ EXPAND = Operator("spread", ("weight", "source", "big"))
 UNBROADCAST = Operator("collapse", ("big", "source", "weight"))
 EXPAND_ADD = Operator("add", ("weight", "source", "big"))
 FUSED = Operator("multiply_gradients", ("big", "weight", "source"))
-
-NO_FORMULA = Formula((), (), ())
 
 
 class Request(NamedTuple):
@@ -115,7 +113,7 @@ class Request(NamedTuple):
 def _check(promotion: Any, a: Any, b: Any, *rest: Any) -> Problem:
     """A request's problem. The operands' layouts come in their roles' order, the request last."""
     operator, shape, dtype, formula, order, backends, _ = rest[-1]
-    if sorted(order) != [*range(-min(len(order), len(shape)), 0)]:
+    if order and sorted(order) != [*range(-min(len(order), len(shape)), 0)]:
         raise ValueError(f"order {order} does not permute the last axes of shape {shape}")
     if operator in (REDUCE, FUSED):
         problem = BACKWARD.check(promotion, a, b, None, shape, 0, formula, dtype, False, backends)

@@ -46,6 +46,11 @@ struct Items {
   Index start;     // the same on the unrolled axis
   Index reach;     // positions from there to the end of its period
   Sums sums[UNROLL];
+
+  // The same for their terms at `point`, which a ragged edge may cut short.
+  INLINE Index reach_at(const ReduceParams& reduce, const Point& point) const {
+    return min(reach, reduce.unroll.extent - point.pick(reduce.unroll.axis));
+  }
 };
 
 INLINE void gather(const Arrays& arrays, const Params& p, Items& items) {
@@ -59,13 +64,15 @@ INLINE void gather(const Arrays& arrays, const Params& p, Items& items) {
   wait_for_last_launch();
   while (at.running) {
     Terms terms[TERMS_AT_ONCE];
+    const Point point = at.point;
     UNROLLED for (int k = 0; k < TERMS_AT_ONCE; ++k, at.advance(p, items.position)) {
-      const Index left = reduce.unroll.extent - at.point.pick(reduce.unroll.axis);
-      const Index reach = at.running ? min(items.reach, left) : 0;
-      terms[k].start(arrays, reduce, at.point, reach);
-      if (HAS_MARGINS) p.margins.add_to(items.sums, arrays, reduce, at.point, reach);
+      terms[k].start(arrays, reduce, at.point, at.running ? items.reach_at(reduce, at.point) : 0);
     }
     UNROLLED for (int k = 0; k < TERMS_AT_ONCE; ++k) terms[k].add_to(items.sums, arrays, reduce);
+    static_assert(!MARGIN_ELEMENTS || TERMS_AT_ONCE == 1);
+    if (MARGIN_ELEMENTS) {
+      p.margins.add_to(items.sums, arrays, reduce, point, items.reach_at(reduce, point));
+    }
   }
 }
 

@@ -2,7 +2,7 @@
 
 import math
 
-from ...._core.axes import unit_axis
+from ...._core.axes import are_regular, unit_axis
 from ...._core.layout import ceil_div, next_power_of_two
 from ..launch import Launch
 from ..params import Struct
@@ -13,8 +13,10 @@ from .reduce import Grid, Items, items_of, out_struct, reduction_launch
 from .terms import Loader, Unroll, fullest
 from .vectors import Access
 
-_THREADS = 256
-_BLOCKS = 3
+_EVEN, _UNEVEN = (256, 3), (128, 5)
+"""A block's threads, and the blocks that a multiprocessor must hold. Where outputs differ in their
+terms, a block waits for its slowest warp and registers are short: there the first costs 3 to 18%.
+"""
 
 _LONGEST_RUN = 7
 """Without such loads, bfloat16 rows of 5 take 51% longer. With them, rows of 8 and 9 take 6%."""
@@ -35,18 +37,20 @@ def launch(
     """
     (inner, *outer), width, axes = loader.axes, loader.width, loader.axes
     firsts = [Items(ceil_div(inner.period, width), width), *items_of(axes[1:])]
-    has_margins = bool(padding.before or padding.after)
+    has_margins = padding.has_margins
     regular = [index for index, axis in enumerate(axes) if axis.is_regular and index >= has_margins]
+    is_uneven = has_margins or len(regular) < len(axes)
+    threads, resident = _UNEVEN if is_uneven else _EVEN
     loads = loader.loads_fitting(items * terms_at_once)
     items, transposes = min(items, loads), transposed is not None
-    if has_margins or len(regular) < len(axes):  # There may then be few items to choose from.
+    if is_uneven:  # There may then be few items to choose from.
         items = min(items, next_power_of_two(max([firsts[index].total for index in regular])))
         loads = min(loads, items * terms_at_once)
     axis = regular[fullest([firsts[index].total for index in regular], items)]
     axis = axis if transposed is None else transposed
     total, spacing = ceil_div(firsts[axis].total, items), firsts[axis].spacing
     firsts[axis] = Items(total, items if transposes else spacing)  # The first of each thread's.
-    blocks = ceil_div(math.prod([each.total for each in firsts]), _THREADS)
+    blocks = ceil_div(math.prod([each.total for each in firsts]), threads)
     whole = inner.small_stride == 1 and inner.period % width == 0
     aligned = whole and loader.problem.out.is_aligned(width, *[a.small_stride for a in outer])
     maps = axis_map_structs(axes)
@@ -54,16 +58,16 @@ def launch(
         "direct",
         loader,
         Unroll(axis, items, 1 if transposes else total * spacing),
-        Grid(firsts, inner, blocks, _THREADS),
+        Grid(firsts, inner, blocks, threads),
         Struct(unrolled=out_struct(axes[axis]), margins=padding.struct(), maps=maps),
-        THREADS=_THREADS,
-        BLOCKS=_BLOCKS,
+        THREADS=threads,
+        BLOCKS=resident,
         TERMS_AT_ONCE=loads // items,
         TRANSPOSES=transposes,
         OUT_ACCESS=Access.ALIGNED if aligned else Access.STRIDED,
         IRREGULAR=irregular_mask(axes),
         IRREGULAR_AXES=len(maps),
-        HAS_MARGINS=has_margins,
+        **padding.constants(width),
     )
 
 
@@ -85,13 +89,7 @@ def runs_loader(problem: KernelProblem) -> Loader | None:
     tile_stride = across.period * across.stride if across.tiles > 1 else 0
     aligned = problem.big[0].is_aligned(width, tile_stride, *[axis.stride for axis in rest])
     uncut = across.shift == 0 or across.shift % width == across.period % width == 0
-    if (
-        aligned
-        and uncut
-        and inner.is_regular
-        and across.is_regular
-        and across.period >= width > 1
-        and across.continues(inner)
-    ):
+    fits = are_regular((inner, across)) and across.period >= width > 1
+    if aligned and uncut and fits and across.continues(inner):
         return Loader(problem, problem.axes[1:], width, run=inner.extent)
     return None

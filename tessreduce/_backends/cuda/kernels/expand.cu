@@ -39,8 +39,12 @@ struct Sources {
   bool exist[COUNT];
   Load<Src, ACCESS> load;
 
-  INLINE Sources(const Src* src, const Params& p, Element element) : data(src) {
-    UNROLLED for (int e = 0; e < COUNT; ++e, p.index_map.advance(element)) {
+  INLINE Sources(const Src* src, const Params& p, Index number) : data(src) {
+    const Element first = p.index_map.element(number);
+    const Element last = p.index_map.element(number + COUNT - 1);
+    UNROLLED for (int e = 0; e < COUNT; ++e) {
+      const Element element = LONG_ROWS && e > 0 ? p.index_map.between(first, last, e)
+                                                 : p.index_map.element(number + e);
       offsets[e] = p.index_map.src_offset(element, AXES);
       phases[e] = MOTION == Motion::remap ? element.index[OUTER] : element.phase[OUTER];
       exist[e] = !HAS_ZEROS || p.index_map.copies(element, AXES);
@@ -50,7 +54,7 @@ struct Sources {
 
   INLINE void start(const Index (&at)[COUNT], const bool (&wanted)[COUNT]) {
     if constexpr (ACCESS == Access::strided) {
-      load.gather(data, at, wanted);
+      load.template gather<SRC_SHARERS>(data, at, wanted);
     } else {
       load.start(data + at[0], 0, wanted[0] ? WIDTH : 0);
     }
@@ -131,12 +135,12 @@ INLINE void run(const Arrays& arrays, const Params& p, Thread& thread) {
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
+extern "C" __global__ void __launch_bounds__(THREADS, 3)
     expand(const Arrays arrays, const Params p) {
   const Index first = (Index(blockIdx.x) * THREADS + threadIdx.x) * WIDTH;
   if (first >= min(p.slab, p.size)) return;
   const Element element = p.index_map.element(first);
-  Thread thread{{}, p.size - first, {arrays.src, p, element}};
+  Thread thread{{}, p.size - first, {arrays.src, p, first}};
   UNROLLED for (int a = 0; a < MAP_RANK; ++a) {
     thread.at = thread.at.plus(element.index[a], p.strides[a]);
   }

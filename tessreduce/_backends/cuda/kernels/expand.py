@@ -24,12 +24,13 @@ from .vectors import Access, Operand
 
 _THREADS = 256
 _UNROLL = 4
-_BLOCKS = 3
-_STREAMED = 16
-_SHARE = 2
 _MOST_WIDTH = 8
 _MOST_STEPS = {Access.SAME: 8, Access.ALIGNED: 4, Access.STRIDED: 16}
 """For each way to load the source. A gather costs some 200 instructions to set up."""
+
+_MOST_COPIES_TO_STREAM = 20
+"""A source with fewer comes from memory, not a cache. Loading it in turn costs bfloat16 pads up to
+30%, and a thread is best off with one unrolled step: a second costs 4%."""
 
 
 def launch(problem: Expand, gpu: Gpu) -> Launch:
@@ -41,7 +42,9 @@ def launch(problem: Expand, gpu: Gpu) -> Launch:
     even = next((n for n in range(1, len(axes)) if not axes[n].continues(axes[n - 1])), len(axes))
     width = _width(axes, even, out)
     src_access = _src_access(axes, src, width)
-    layers = _layers_per_step(axes, width, _MOST_STEPS[src_access], gpu)
+    streams = not problem.x and problem.src.size * _MOST_COPIES_TO_STREAM > big_size(axes)
+    layers = _layers_per_step(axes, width, _UNROLL if streams else _MOST_STEPS[src_access], gpu)
+    gathers, is_block = src_access is Access.STRIDED, axes[0].is_regular and axes[0].period == 1
     size, slab = big_size(axes), layers * big_size(inner)
     padding = [unit_axis(len(layouts))] * (compiled_rank(len(axes)) - len(axes) if inner else 0)
     padded = (*inner, *padding, outer)
@@ -55,8 +58,10 @@ def launch(problem: Expand, gpu: Gpu) -> Launch:
         "BIG_ARRAYS": len(layouts),
         **index_map_constants(padded),
         "HAS_ZEROS": any(axis.mode == "constant" for axis in axes),
-        "STREAMS_SRC": not problem.x and problem.src.size * _STREAMED > size,
-        "BLOCKS": _BLOCKS,
+        "LONG_ROWS": gathers and axes[0].extent >= width,
+        "STREAMS_SRC": streams,
+        "SRC_SHARERS": math.gcd(axes[0].extent, width) if gathers and is_block else 1,
+        "STRETCHES": any(axis.stretch > 1 for axis in axes),
         "WIDTH": width,
         "WHOLE_VECTORS": size % width == 0,
         "UNROLL": _UNROLL,
@@ -101,7 +106,7 @@ def _width(axes: Axes, even: int, out: Operand) -> int:
 def _layers_per_step(axes: Axes, width: int, most_steps: int, gpu: Gpu) -> int:
     """How far a thread moves along the outermost axis from one step to the next."""
     outer, layer = axes[-1], big_size(axes[:-1])
-    threads_wanted = int(gpu.threads / _SHARE)
+    threads_wanted = gpu.threads // 2
     steps = min(max(big_size(axes) // width // threads_wanted, 1), most_steps)
     least = ceil_div(outer.extent, steps)
     whole_vectors = width // math.gcd(layer, width)

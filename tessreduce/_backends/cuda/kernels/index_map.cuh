@@ -14,7 +14,7 @@ struct AxisMap {
 
   // Of the source element, which `holds` denies where the index copies a zero.
   INLINE Index source(Index index) const {
-    const Index block = clamped(cycle.remainder(stretch.quotient(index + shift)));
+    const Index block = clamped(cycle.remainder(block_of(index)));
     return min(block, mirror - block) - lead;
   }
 
@@ -22,10 +22,14 @@ struct AxisMap {
 
   // The least index from `index` on that copies this position. Past the axis's end if none does.
   INLINE Index seek(Index position, Index index) const {
-    const Index block = stretch.quotient(index + shift), phase = cycle.remainder(block);
+    const Index block = block_of(index), phase = cycle.remainder(block);
     const Index here = clamped(phase), own = position + lead, again = own + cycle.divisor;
     const Index next = here <= own ? own : here <= mirror - own ? min(mirror - own, again) : again;
-    return next == here ? index : (block - phase + next) * stretch.divisor - shift;
+    return next == here ? index : (block - phase + next) * (STRETCHES ? stretch.divisor : 1) - shift;
+  }
+
+  INLINE Index block_of(Index index) const {
+    return STRETCHES ? stretch.quotient(index + shift) : index + shift;
   }
 
   INLINE Index clamped(Index block) const { return min(max(block, low), high); }
@@ -58,27 +62,27 @@ struct IndexMap {
   INLINE Element element(Index number) const {
     Element found;
     UNROLLED for (int a = 0; a < MAP_RANK; ++a) {
-      const Index index = a < MAP_RANK - 1 ? axes[a].extent.take_digit(number) : number;
-      found.index[a] = index;
-      found.phase[a] = is_irregular(a) ? map(a).source(index)
-                                       : axes[a].period.remainder(index + axes[a].shift);
+      found.index[a] = a < MAP_RANK - 1 ? axes[a].extent.take_digit(number) : number;
+      found.phase[a] = phase(a, found.index[a]);
     }
     return found;
   }
 
-  // To the element with the next number.
-  INLINE void advance(Element& element) const {
-    UNROLLED for (int a = 0; a < MAP_RANK; ++a) {
-      const bool rolls_over = ++element.index[a] == axes[a].extent.divisor;
-      if (rolls_over) element.index[a] = 0;
-      if (is_irregular(a)) {
-        element.phase[a] = map(a).source(element.index[a]);
-      } else {
-        const Index next = wrap(element.phase[a] + 1, axes[a].period.divisor);
-        element.phase[a] = rolls_over ? axes[a].shift : next;
-      }
-      if (!rolls_over) return;
+  // The element `steps` on from `first`, if it lies in that one's row or in `last`'s, the next.
+  INLINE Element between(const Element& first, const Element& last, int steps) const {
+    const Index index = first.index[0] + steps, extent = axes[0].extent.divisor;
+    Element found;
+    UNROLLED for (int a = 1; a < MAP_RANK; ++a) {
+      found.index[a] = index < extent ? first.index[a] : last.index[a];
+      found.phase[a] = index < extent ? first.phase[a] : last.phase[a];
     }
+    found.index[0] = wrap(index, extent);
+    found.phase[0] = phase(0, found.index[0]);
+    return found;
+  }
+
+  INLINE Index phase(int a, Index index) const {
+    return is_irregular(a) ? map(a).source(index) : axes[a].period.remainder(index + axes[a].shift);
   }
 
   // Whether, as far as the innermost `count` axes go, it copies the source and not a zero.

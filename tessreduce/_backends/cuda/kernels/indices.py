@@ -47,7 +47,7 @@ def irregular_mask(axes: Axes) -> int:
 
 def index_map_constants(axes: Axes) -> dict[str, int]:
     mask = irregular_mask(axes)
-    return {"MAP_RANK": len(axes), "MAP_IRREGULAR": mask, "MAPS": max(mask.bit_length(), 1)}
+    return {"MAP_RANK": len(axes), "MAP_IRREGULAR": mask, "MAPS": mask.bit_length() or 1}
 
 
 def index_map_struct(axes: Axes) -> Struct:

@@ -1,18 +1,53 @@
 // The terms that padding adds along a reduction's inner axis.
 //
 // The kernel is given only the middle of that axis, which it loads in vectors. A thread whose
-// outputs have copies in a margin adds those one by one, mostly from lines that it has sent for.
+// outputs have copies in a margin adds those one by one, mostly from lines that it has just read.
 #pragma once
 
 #include "terms.cuh"
 
-// `count` positions from `first` on have `repeats` neighbouring terms each.
+// Positions from `first` up to `stop` have copies there, from index `start` on. Those of
+// neighbouring positions lie MARGIN_STEP apart. If that is 0, one position has `copies` of them.
 struct Margin {
-  Index first, count, repeats;
-  Index start, step;  // the index of the first one's, and from there to the next one's
+  Index first, stop, start, copies;
 
   INLINE bool meets_vector_at(Index position) const {
-    return position + WIDTH > first && position < first + count;
+    return position + WIDTH > first && position < stop;
+  }
+};
+
+// A vector's worth of a margin's terms, for each item of an unrolled step.
+struct MarginTerms {
+  static constexpr int STEP = MARGIN_STEP ? MARGIN_STEP : 1;
+  Load<Grad, Access::same> grads[UNROLL][WIDTH];
+  Load<Weight, Access::same> weights[UNROLL][WIDTH];
+
+  // Whether any thread needs this element. A pad by 1 needs only two.
+  static INLINE constexpr bool is_used(int e) { return MARGIN_ELEMENTS >> e & 1; }
+
+  // Elements `from` up to `to` exist. An item out of reach rereads the first, to spare a branch.
+  INLINE MarginTerms(const Arrays& arrays, const ReduceParams& reduce, const Offsets& first,
+                     Index reach, Index from, Index to) {
+    UNROLLED for (int s = 0; s < UNROLL; ++s) {
+      const Offsets at = first.plus(s * reduce.unroll.step < reach ? s : 0, reduce.unroll.jump);
+      const Grad* const grad = arrays.grad + at.of[GRAD];
+      UNROLLED for (int e = 0; e < WIDTH; ++e) {
+        const bool exists = is_used(e) && from <= e && e < to;
+        const Index weight = at.plus(e * STEP, reduce.inner().strides).of[WEIGHT];
+        grads[s][e].start(grad + e * STEP, 0, exists);
+        weights[s][e].start(arrays.weight + weight, 0, WEIGHTED && exists);
+      }
+    }
+  }
+
+  INLINE void add_to(Sums (&sums)[UNROLL], const Unroll& unroll, Index reach) const {
+    UNROLLED for (int s = 0; s < UNROLL; ++s) {
+      UNROLLED for (int e = 0; e < WIDTH; ++e) {
+        if (is_used(e) && s * unroll.step < reach) {
+          sums[s].add(MARGIN_STEP ? e : 0, grads[s][e].get<Sum>(0), weights[s][e].get<Sum>(0));
+        }
+      }
+    }
   }
 };
 
@@ -24,34 +59,27 @@ struct Margins {
                      const Point& point, Index reach) const {
     const Index position = point.on[0];
     const Offsets& strides = reduce.inner().strides;
-    const Offsets row = reduce.offsets(point).plus(-position, strides);
-    const int sides = reach > 0 ? 1 + after.meets_vector_at(position) : 0;
+    const int sides = 1 + after.meets_vector_at(position);
     // The threads at a row's two ends go round together.
     _Pragma("unroll 1") for (int side = !before.meets_vector_at(position); side < sides; ++side) {
       const Margin margin = side ? after : before;
-      UNROLLED for (int e = 0; e < WIDTH; ++e) {
-        const Index along = position + e - margin.first;
-        if (along < 0 || along >= margin.count) continue;
-        Offsets at = row.plus(margin.start + along * margin.step, strides);
-        _Pragma("unroll 1") for (Index left = margin.repeats; left > 0; --left) {
-          add_one(sums, e, arrays, reduce.unroll, at, reach);
-          at = at.plus(1, strides);
+      const Index from = margin.first - position, index = margin.start - from * MARGIN_STEP;
+      const Offsets at = reduce.offsets(point).plus(index - position, strides);
+      if constexpr (MARGIN_STEP != 0) {
+        const MarginTerms terms(arrays, reduce, at, reach, from, margin.stop - position);
+        terms.add_to(sums, reduce.unroll, reach);
+      } else {
+        Sums edges[UNROLL];
+        _Pragma("unroll 1") for (Index done = 0; done < margin.copies; done += WIDTH) {
+          const Offsets next = at.plus(done, strides);
+          const MarginTerms terms(arrays, reduce, next, reach, 0, margin.copies - done);
+          terms.add_to(edges, reduce.unroll, reach);
+        }
+        UNROLLED for (int s = 0; s < UNROLL; ++s) {
+          sums[s].of[0] += side ? Sum{} : edges[s].of[0];
+          sums[s].of[WIDTH - 1] += side ? edges[s].of[0] : Sum{};
         }
       }
-    }
-  }
-
-  static INLINE void add_one(Sums (&sums)[UNROLL], int e, const Arrays& arrays,
-                             const Unroll& unroll, const Offsets& first, Index reach) {
-    Load<Grad, Access::same> grads[UNROLL];
-    Load<Weight, Access::same> weights[UNROLL];
-    UNROLLED for (int s = 0; s < UNROLL; ++s) {
-      const Offsets at = first.plus(s, unroll.jump);
-      grads[s].start(arrays.grad + at.of[GRAD], 0, s * unroll.step < reach);
-      weights[s].start(arrays.weight + at.of[WEIGHT], 0, WEIGHTED && s * unroll.step < reach);
-    }
-    UNROLLED for (int s = 0; s < UNROLL; ++s) {
-      sums[s].add(e, grads[s].get<Sum>(0), weights[s].get<Sum>(0));
     }
   }
 };

@@ -6,44 +6,48 @@ from typing import NamedTuple
 from ...._core.axis import Axis
 from ...._core.regions import Region, runs
 from ..params import Struct
-from .problem import KernelProblem
+
+_NO_MARGIN = Region(0, 0, 0)
 
 
 class Padding(NamedTuple):
-    """The inner axis holds the whole source once, from index `start`, and a margin on each side."""
+    """An axis that holds the whole source once, and one run of it on either side."""
 
-    start: int
-    before: Region | None
-    after: Region | None
+    middle: Region
+    before: Region = _NO_MARGIN
+    after: Region = _NO_MARGIN
 
-    def middle(self, problem: KernelProblem) -> KernelProblem:
-        return problem.part(0, Region(self.start, 0, problem.inner.period))
+    @property
+    def has_margins(self) -> bool:
+        return bool(self.before.length or self.after.length)
+
+    def constants(self, width: int) -> dict[str, int]:
+        """They follow from the mode and the margins' widths, and not from the source's extent."""
+        margins = self.before, self.after
+        if (copies := max(run.repeats for run in margins)) > 1:
+            return {"MARGIN_STEP": 0, "MARGIN_ELEMENTS": 2 ** min(copies, width) - 1}
+        used = {at % width for run in margins for at in range(run.src_start, run.src_stop)[:width]}
+        return {
+            "MARGIN_STEP": -1 if any(run.mirrored for run in margins) else 1,
+            "MARGIN_ELEMENTS": sum(1 << element for element in used),
+        }
 
     def struct(self) -> Struct:
         return Struct(before=self._margin(self.before), after=self._margin(self.after))
 
-    def _margin(self, run: Region | None) -> Struct:
-        run = run or Region(0, 0, 0)
-        first = run.stop - 1 if run.mirrored else run.start
-        return Struct(
-            first=run.src_start,
-            count=run.length,
-            repeats=run.repeats,
-            start=first - self.start,
-            step=-1 if run.mirrored else 1,
-        )
+    def _margin(self, run: Region) -> Struct:
+        start = (run.stop - 1 if run.mirrored else run.start) - self.middle.start
+        return Struct(first=run.src_start, stop=run.src_stop, start=start, copies=run.repeats)
 
 
-NO_PADDING = Padding(0, None, None)
+NO_PADDING = Padding(_NO_MARGIN)
 
 
 def padding_of(axis: Axis) -> Padding | None:
     """None unless each margin is a single run, as it is while no wider than the source."""
-    start = -axis.shift % axis.cycle if axis.is_periodic else -axis.shift
-    stop = start + axis.period
-    if axis.stretch > 1 or start < 0 or stop > axis.extent:
+    middle = Region(-axis.shift % axis.cycle if axis.is_periodic else -axis.shift, 0, axis.period)
+    if axis.stretch > 1 or middle.start < 0 or middle.stop > axis.extent:
         return None
-    before, after = ([*islice(runs(axis, *ends), 2)] for ends in ((0, start), (stop, axis.extent)))
-    if len(before) > 1 or len(after) > 1:
-        return None
-    return Padding(start, next(iter(before), None), next(iter(after), None))
+    ends = (0, middle.start), (middle.stop, axis.extent)
+    before, after = ([*islice(runs(axis, *each), 2)] or [_NO_MARGIN] for each in ends)
+    return Padding(middle, before[0], after[0]) if len(before) == len(after) == 1 else None

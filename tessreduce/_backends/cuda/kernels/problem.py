@@ -123,6 +123,14 @@ class KernelProblem(NamedTuple):
         axes = *self.axes[:index], *split_whole_blocks([own]), *self.axes[index + 1 :]
         return self._replace(axes=axes if own.extent else _without_terms(axes), big=big, out=out)
 
+    def with_second_axis(self, index: int, inner_extent: int) -> Self:
+        """Cuts the inner axis, a kept one, to that extent, and puts another between its halves."""
+        inner, *others = self.axes
+        count, step = inner.extent // inner_extent, inner_extent * inner.small_stride
+        rest = Axis(count, count, 0, tuple(inner_extent * each for each in inner.strides), step)
+        inner = inner._replace(extent=inner_extent, period=inner_extent)
+        return self._replace(axes=(inner, others.pop(index - 1), rest, *others))
+
     def simplified(self) -> Self:
         is_empty = self.axes[-1].extent == 0
         return self if is_empty else self._replace(axes=simplify(self.axes, len(self.big)))

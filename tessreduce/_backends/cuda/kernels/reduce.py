@@ -125,6 +125,7 @@ def _constants(loader: Loader, unroll: Unroll) -> dict[str, Any]:
         "WEIGHT_ACCESS": access[1],
         "GRAD_X_ACCESS": Access.ALIGNED if access[2] is Access.ALIGNED else Access.STRIDED,
         "ROTATES": any(axis.shift and axis.is_regular for axis in problem.axes),
+        "STRETCHES": any(axis.stretch > 1 for axis in problem.axes + problem.src_axes),
         "ACCUMULATES": problem.accumulate,
     }
 

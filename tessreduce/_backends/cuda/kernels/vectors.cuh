@@ -126,11 +126,12 @@ struct Load<T, Access::strided> {
     }
   }
 
-  // Those that do not exist come back as zeros.
+  // Those that do not exist come back as zeros. Each SHARERS in a row are one element.
+  template <int SHARERS>
   INLINE void gather(const T* data, const Index (&offsets)[WIDTH], const bool (&exist)[WIDTH]) {
     UNROLLED for (int e = 0; e < WIDTH; ++e) {
-      elements[e] = {};
-      if (exist[e]) elements[e] = Words<T>::read(data + offsets[e]);
+      elements[e] = e % SHARERS ? elements[e - 1] : Words<T>{};
+      if (e % SHARERS == 0 && exist[e]) elements[e] = Words<T>::read(data + offsets[e]);
     }
   }
 
@@ -163,11 +164,27 @@ INLINE bool overruns(const Load<T, ACCESS>& load, Index offset, Index end) {
   return !exact && offset > end - load.REACH;
 }
 
+template <class T, class From>
+INLINE Vector<T> round_all(const Vector<From>& values) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (IS_BFLOAT16<T> && sizeof(From) == 4 && WIDTH > 1) {  // a third of the instructions
+    Array<unsigned, sizeof(Vector<T>) / 4> pairs;
+    UNROLLED for (int i = 0; i < WIDTH / 2; ++i) {
+      const float low = values[2 * i], high = values[2 * i + 1];
+      asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pairs[i]) : "f"(high), "f"(low));
+    }
+    return reinterpret<Vector<T>>(pairs);
+  }
+#endif
+  Vector<T> rounded;
+  UNROLLED for (int e = 0; e < WIDTH; ++e) rounded[e] = T(values[e]);
+  return rounded;
+}
+
 // Rounds the first `count` elements to T and writes them.
 template <Access ACCESS, class T, class From>
 INLINE void store(T* data, Index offset, Index stride, Index count, const Vector<From>& values) {
-  Vector<T> rounded;
-  UNROLLED for (int e = 0; e < WIDTH; ++e) rounded[e] = T(values[e]);
+  const Vector<T> rounded = round_all<T>(values);
   if (ACCESS == Access::aligned && count >= WIDTH) {
     reinterpret<Words<Vector<T>>>(rounded).write(data + offset);
   } else {

@@ -11,6 +11,9 @@ from .problem import KernelProblem
 from .reduce import MOST_THREADS
 from .terms import Loader, Unroll, fullest
 
+_SHORT_ROW_VECTORS = 16
+"""With 4 loads, so few lanes share such a row that their stores of `grad_x` split sectors: +20%."""
+
 
 class Kind(Enum):
     """`columns.cu` has an example of each of the last three."""
@@ -73,8 +76,11 @@ def tile_loop(problem: KernelProblem, window: Window) -> TileLoop:
     Columns are up to 10% faster with 8 vectors than with 4. Rows are not, and would waste more.
     """
     loader = Loader(problem, window.axes, window.width, window.runs * window.run.extent)
-    loads = loader.loads_fitting(4 if window.kernel == "rows" and window.width > 1 else 8)
     counts = [axis.tiles for axis in window.axes]
+    most = 4 if window.kernel == "rows" and window.width > 1 else 8
+    if problem.src and most == 4 and math.prod(counts) == counts[0] <= _SHORT_ROW_VECTORS:
+        most = 2
+    loads = loader.loads_fitting(most)
     index = fullest(counts, loads)
     counts[index] = ceil_div(counts[index], loads)
     unroll = Unroll(index, loads, counts[index] * window.axes[index].period)

@@ -1,0 +1,149 @@
+"""Lines a call's two shapes up as an index map, or says why they do not fit."""
+
+from typing import Any, NamedTuple
+
+from .arguments import TILING, Formula
+from .index_map import IndexMap, is_plainly
+from .layout import Shape, pad_rank
+
+MAX_RANK = 32
+
+
+def map_for_backward(grad: Shape, src_dims: Shape, batch_dims: int, formula: Formula) -> IndexMap:
+    _check_extents("src_dims", src_dims)
+    _check_batch_dims(batch_dims, "grad", grad)
+    if batch_dims + len(src_dims) > len(grad):
+        raise ValueError(
+            f"src_dims {src_dims} has {count_axes(len(src_dims))} but grad {grad} has "
+            f"{len(grad) - batch_dims}{_after(batch_dims)}; drop an entry or reshape grad"
+        )
+    names = _Names("grad", grad, "src_dims", src_dims)
+    return _line_up(grad, grad[:batch_dims] + src_dims, batch_dims, formula, names)
+
+
+def map_for_forward(
+    src: Shape,
+    dims: Shape,
+    batch_dims: int,
+    formula: Formula,
+    called: tuple[str, str] = ("dims", "src"),
+) -> IndexMap:
+    """`called` is what the caller knows `dims` and `src` as."""
+    _check_extents("dims", dims)
+    _check_batch_dims(batch_dims, "src", src)
+    if len(src) > batch_dims + len(dims):
+        raise ValueError(
+            f"src {src} has {count_axes(len(src) - batch_dims)}{_after(batch_dims)} but "
+            f"dims {dims} has {len(dims)}; give dims an entry for each axis, or reshape src"
+        )
+    names = _Names(called[0], dims, called[1], src)
+    return _line_up(src[:batch_dims] + dims, src, batch_dims, formula, names)
+
+
+def map_for_binary(x: Shape, src: Shape, formula: Formula) -> IndexMap:
+    """For `add` and `multiply`, where an extent of 1 in `x` broadcasts unless it is stretched."""
+    rank, names = max(len(x), len(src)), _Names("x", x, "src", src)
+    stretches = pad_rank(_in_tuples(formula, len(src), names)[2], rank)
+    extents = []
+    for axis, (extent, period) in enumerate(zip(pad_rank(x, rank), pad_rank(src, rank))):
+        if axis < rank - len(x) and stretches[axis] > 1 and period != 1:
+            raise ValueError(
+                f"stretch {formula.stretch} stretches axis {axis} of src {src}, which x {x} lacks; "
+                "give x that axis, or pass a tuple for the last axes alone"
+            )
+        extents.append(period if extent == 1 and stretches[axis] == 1 else extent)
+    return _line_up((*extents,), src, 0, formula, names)
+
+
+class _Names(NamedTuple):
+    """The two shapes as the caller wrote them, for messages."""
+
+    big: str
+    big_shape: Shape
+    source: str
+    source_shape: Shape
+
+    def both(self) -> str:
+        return f"{self.source} {self.source_shape} against {self.big} {self.big_shape}"
+
+
+def _line_up(
+    extents: Shape, source: Shape, batch: int, formula: Formula, names: _Names
+) -> IndexMap:
+    rank = len(extents)
+    if rank > MAX_RANK:
+        raise ValueError(
+            f"{names.both()} makes {rank} axes but the most is {MAX_RANK}; "
+            "merge some axes, or drop those of extent 1"
+        )
+    periods = pad_rank(source, rank)
+    short = len(source) < rank
+    if short and batch:
+        raise ValueError(
+            f"{names.both()} leaves out {count_axes(rank - len(source))}, which is unclear with "
+            f"batch_dims={batch}; write a 1 in {names.source} for each axis left out"
+        )
+    offsets, modes, stretches = _in_tuples(formula, len(source) - batch, names)
+    for axis, (extent, period) in enumerate(zip(extents, periods)):
+        if period == 0 and extent != 0 and _entry(modes, axis - rank, "wrap") != "constant":
+            raise ValueError(
+                f"{names.both()} tiles an extent of 0 up to {extent} on axis {axis}; "
+                f"give {names.source} an extent of 1 or more there"
+            )
+        if not (short and period > 1):
+            continue
+        stretch = _entry(stretches, axis - rank, 1)
+        if (period - 1) * stretch >= extent > 0:
+            raise ValueError(
+                f"{names.both()} has fewer axes and crops axis {axis} from {period * stretch} "
+                f"to {extent}; if you mean to crop, write the leading 1s: {periods}"
+            )
+    return IndexMap.of(extents, source, offsets, modes, stretches)
+
+
+def _in_tuples(formula: Formula, count: int, names: _Names) -> tuple[Any, ...]:
+    """Each part of the formula for the last of `count` axes, and empty if it is the default."""
+    if formula is TILING:
+        return (), (), ()
+    stretch = formula.stretch
+    if any(each < 1 for each in (stretch if isinstance(stretch, tuple) else [stretch])):
+        raise ValueError(f"stretch is {stretch}; pass 1 or more for each axis")
+    return tuple(
+        _for_each(*part, count, names) for part in zip(Formula._fields, formula, (0, "wrap", 1))
+    )
+
+
+def _entry(entries: tuple[Any, ...], from_end: int, default: Any) -> Any:
+    return entries[from_end] if -from_end <= len(entries) else default
+
+
+def _for_each(name: str, value: Any, default: Any, count: int, names: _Names) -> Any:
+    if not isinstance(value, tuple):
+        return () if is_plainly(value, default) else (value,) * count
+    if len(value) > count:
+        raise ValueError(
+            f"{name} {value} has {len(value)} entries but {names.source} {names.source_shape} "
+            f"has {count_axes(count)} to apply it to; drop an entry"
+        )
+    return value
+
+
+def _check_extents(name: str, extents: Shape) -> None:
+    if any(extent < 0 for extent in extents):
+        raise ValueError(f"{name} {extents} has a negative extent; write each extent in full")
+
+
+def _check_batch_dims(batch_dims: int, name: str, shape: Shape) -> None:
+    if not 0 <= batch_dims <= len(shape):
+        raise ValueError(
+            f"batch_dims is {batch_dims} but {name} {shape} has {count_axes(len(shape))}; "
+            f"pass a count from 0 to {len(shape)}"
+        )
+
+
+def count_axes(count: int) -> str:
+    return "1 axis" if count == 1 else f"{count} axes"
+
+
+def _after(batch_dims: int) -> str:
+    return f" after batch_dims={batch_dims}" if batch_dims else ""
