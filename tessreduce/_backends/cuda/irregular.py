@@ -22,7 +22,7 @@ from . import tuning
 from .kernels.problem import KernelProblem
 from .launch import Launch
 
-LONG_RUN = 40  # Neighbouring terms of one output, past which one thread takes too long over them.
+LONG_RUN = 40  # Neighbouring terms that one thread may add. 4: +130% on an edge pad by 8.
 LONG_INNER_BLOCK = 8  # From here on, the threads of a warp would load from too many lines at once.
 
 

@@ -30,11 +30,11 @@ ROW_VECTORS = 3  # The shortest aligned inner axis to sum as a row. 1: +12%. 16:
 UNALIGNED_VECTORS = 16  # The shortest unaligned row or period to read as it is. 4: +10%. 64: +6%.
 LEAST_DEPTH, LEAST_LOADS = 4, 256  # Of a window of columns, or rows are better. 0: +12%, +13%.
 
-# How direct takes its terms. These costs are those on the layers of `python -m bench padding`.
-RUN_TERMS = 8  # It takes outputs of so many short runs, as upsampling has. 0: up to +200%.
-PADDED_TERMS = 4  # Up to so many on average, a pad's middle is loaded in vectors. 0: +20%.
-SPARSE_TERMS = 2  # Below so many, a thread unrolls over outputs and not terms. 0: up to +35%.
-OUTPUT_VECTORS, MOST_OUTPUTS = 4, 16  # For such a thread, in full vectors and at all. 2: +12%.
+# How direct takes its terms. These costs are the worst on `python -m bench padding`'s layers.
+RUN_TERMS = 8  # It takes outputs of so many short runs, as upsampling has. 0: +196%.
+PADDED_TERMS = 4  # Up to so many on average, a pad's middle is loaded in vectors. 0: +113%.
+SPARSE_TERMS = 2  # Below so many, a thread unrolls over outputs and not over terms. 0: +38%.
+OUTPUT_VECTORS, MOST_OUTPUTS = 4, 16  # Its full vectors, and its items. Half: +9%, +26%.
 
 # Which window of columns, in vectors.
 SLICE_VECTORS = 4  # The shortest aligned period to slice. 2: +1%.
@@ -135,7 +135,7 @@ def direct_launch(problem: KernelProblem, gpu: Gpu) -> Launch:
     sector = SECTOR_BYTES // problem.big[0].dtype.size
     is_kept = inner.is_regular and (inner.period, inner.shift) == (inner.extent, 0)
     if contiguous != kept[0] and transposed is None and is_kept and inner.extent % sector == 0:
-        # Threads can't trade sums along an irregular axis, so they lie along it themselves.
+        # Threads can't trade sums along an irregular axis, so they lie along it: 7 times as fast.
         problem = problem.with_second_axis(contiguous, sector)
     if not are_regular(axes) or (mean_terms < SPARSE_TERMS and loaded == width):
         return _over_outputs(problem, loaded, transposed, NO_PADDING)

@@ -15,8 +15,8 @@ from .vectors import Access
 
 _EVEN, _UNEVEN = (256, 3), (128, 5)
 """A block's threads, and the blocks that a multiprocessor must hold. Where outputs differ in their
-terms, a block waits for its slowest warp and registers are short: there the first costs 3 to 18%.
-"""
+terms, a block waits for its slowest warp, and registers are short. The first then costs up
+to 18%."""
 
 _LONGEST_RUN = 7
 """Without such loads, bfloat16 rows of 5 take 51% longer. With them, rows of 8 and 9 take 6%."""

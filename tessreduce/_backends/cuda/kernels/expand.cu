@@ -32,8 +32,8 @@ template <Access ACCESS>
 struct Sources {
   // Only a gathered vector has an offset for each element.
   static constexpr int COUNT = ACCESS == Access::strided ? WIDTH : 1;
-  // The axes that `offsets` account for. To remap, `phases` hold indices on the last one instead.
-  static constexpr int AXES = MOTION == Motion::remap ? OUTER : MAP_RANK;
+  // To remap, `offsets` and `exist` leave out the outermost axis, and `phases` hold its indices.
+  static constexpr bool REMAPS = MOTION == Motion::remap;
   const Src* data;
   Index offsets[COUNT], phases[COUNT];
   bool exist[COUNT];
@@ -45,9 +45,10 @@ struct Sources {
     UNROLLED for (int e = 0; e < COUNT; ++e) {
       const Element element = LONG_ROWS && e > 0 ? p.index_map.between(first, last, e)
                                                  : p.index_map.element(number + e);
-      offsets[e] = p.index_map.src_offset(element, AXES);
-      phases[e] = MOTION == Motion::remap ? element.index[OUTER] : element.phase[OUTER];
-      exist[e] = !HAS_ZEROS || p.index_map.copies(element, AXES);
+      offsets[e] = p.index_map.src_offset(element);
+      if (REMAPS) offsets[e] -= element.phase[OUTER] * p.index_map.axes[OUTER].src_stride;
+      phases[e] = REMAPS ? element.index[OUTER] : element.phase[OUTER];
+      exist[e] = !HAS_ZEROS || p.index_map.copies(element, MAP_RANK - REMAPS);
     }
     if (MOTION == Motion::stay) start(offsets, exist);
   }
@@ -63,7 +64,7 @@ struct Sources {
   // Loads this step's, and moves on to the next one's.
   INLINE Load<Src, ACCESS> take(const Params& p) {
     const MappedAxis& outer = p.index_map.axes[OUTER];
-    if (MOTION == Motion::remap) remap(p);
+    if (REMAPS) remap(p);
     if (MOTION == Motion::slide || MOTION == Motion::wrap) start(offsets, exist);
     if (MOTION == Motion::slide) data += p.phase_step * outer.src_stride;
     UNROLLED for (int e = 0; e < COUNT && MOTION == Motion::wrap; ++e) {
@@ -135,7 +136,7 @@ INLINE void run(const Arrays& arrays, const Params& p, Thread& thread) {
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 3)
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     expand(const Arrays arrays, const Params p) {
   const Index first = (Index(blockIdx.x) * THREADS + threadIdx.x) * WIDTH;
   if (first >= min(p.slab, p.size)) return;

@@ -1,11 +1,12 @@
 """The launch of `expand.cu`, which serves `forward`, `add` and `multiply`."""
 
 import math
+from typing import Any
 
 from ...._core.axes import Axes, axes_of, big_size, simplify, unit_axis
 from ...._core.axis import Axis
 from ...._core.dtypes import DTYPES, accumulator
-from ...._core.layout import VECTOR_BYTES, ceil_div, round_up
+from ...._core.layout import VECTOR_BYTES, ceil_div, power_of_two, round_up
 from ...._core.problem import Expand
 from ...._core.program import Gpu
 from ..launch import Launch, Variant
@@ -25,12 +26,11 @@ from .vectors import Access, Operand
 _THREADS = 256
 _UNROLL = 4
 _MOST_WIDTH = 8
-_MOST_STEPS = {Access.SAME: 8, Access.ALIGNED: 4, Access.STRIDED: 16}
-"""For each way to load the source. A gather costs some 200 instructions to set up."""
+_MOST_STEPS, _MOST_GATHERED_STEPS = 4, 8
+"""Of one thread. Twice as many cost up to 18%. A gather takes some 200 instructions to set up."""
 
 _MOST_COPIES_TO_STREAM = 20
-"""A source with fewer comes from memory, not a cache. Loading it in turn costs bfloat16 pads up to
-30%, and a thread is best off with one unrolled step: a second costs 4%."""
+"""A source with fewer comes from memory, not a cache. Loading it in turn costs pads up to 30%."""
 
 
 def launch(problem: Expand, gpu: Gpu) -> Launch:
@@ -43,8 +43,9 @@ def launch(problem: Expand, gpu: Gpu) -> Launch:
     width = _width(axes, even, out)
     src_access = _src_access(axes, src, width)
     streams = not problem.x and problem.src.size * _MOST_COPIES_TO_STREAM > big_size(axes)
-    layers = _layers_per_step(axes, width, _UNROLL if streams else _MOST_STEPS[src_access], gpu)
     gathers, is_block = src_access is Access.STRIDED, axes[0].is_regular and axes[0].period == 1
+    most_steps = _MOST_GATHERED_STEPS if gathers and not streams else _MOST_STEPS
+    layers = _layers_per_step(axes, width, most_steps, gpu)
     size, slab = big_size(axes), layers * big_size(inner)
     padding = [unit_axis(len(layouts))] * (compiled_rank(len(axes)) - len(axes) if inner else 0)
     padded = (*inner, *padding, outer)
@@ -77,6 +78,7 @@ def launch(problem: Expand, gpu: Gpu) -> Launch:
         map_span(axes),
         size,
     )
+    constants["BLOCKS"] = _resident_blocks(constants, bits)
     return Launch(
         Variant("expand", bits, tuple(constants.items())),
         grid=(ceil_div(min(slab, size), width * _THREADS), 1),
@@ -97,6 +99,15 @@ def launch(problem: Expand, gpu: Gpu) -> Launch:
     )
 
 
+def _resident_blocks(constants: dict[str, Any], bits: int) -> int:
+    """A fourth on each multiprocessor saves up to 14%, where 64 registers do with no spills."""
+    is_simple = (
+        constants["MOTION"] in ("Motion::stay", "Motion::slide") and not constants["HAS_ZEROS"]
+    )
+    is_narrow = bits == 32 and constants["MAP_RANK"] <= 4 and constants["Out"].size <= 4
+    return 4 if is_simple and is_narrow else 3
+
+
 def _width(axes: Axes, even: int, out: Operand) -> int:
     width = min(VECTOR_BYTES // out.dtype.size, _MOST_WIDTH)
     fits = axes[0].stride == 1 and (even == len(axes) or big_size(axes[:even]) % width == 0)
@@ -107,7 +118,7 @@ def _layers_per_step(axes: Axes, width: int, most_steps: int, gpu: Gpu) -> int:
     """How far a thread moves along the outermost axis from one step to the next."""
     outer, layer = axes[-1], big_size(axes[:-1])
     threads_wanted = gpu.threads // 2
-    steps = min(max(big_size(axes) // width // threads_wanted, 1), most_steps)
+    steps = min(power_of_two(1.4 * big_size(axes) / width / threads_wanted), most_steps)
     least = ceil_div(outer.extent, steps)
     whole_vectors = width // math.gcd(layer, width)
     if not outer.is_regular:

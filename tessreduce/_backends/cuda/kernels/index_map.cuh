@@ -49,6 +49,7 @@ struct MappedAxis {
 struct Element {
   Index index[MAP_RANK];  // along each axis
   Index phase[MAP_RANK];  // the same within the source
+  Index row;              // the source's offset, leaving out the innermost axis
 };
 
 struct IndexMap {
@@ -60,10 +61,11 @@ struct IndexMap {
 
   // `number` counts the big array's elements in the order of `axes`.
   INLINE Element element(Index number) const {
-    Element found;
+    Element found{};
     UNROLLED for (int a = 0; a < MAP_RANK; ++a) {
       found.index[a] = a < MAP_RANK - 1 ? axes[a].extent.take_digit(number) : number;
       found.phase[a] = phase(a, found.index[a]);
+      if (a > 0) found.row += found.phase[a] * axes[a].src_stride;
     }
     return found;
   }
@@ -72,6 +74,7 @@ struct IndexMap {
   INLINE Element between(const Element& first, const Element& last, int steps) const {
     const Index index = first.index[0] + steps, extent = axes[0].extent.divisor;
     Element found;
+    found.row = index < extent ? first.row : last.row;
     UNROLLED for (int a = 1; a < MAP_RANK; ++a) {
       found.index[a] = index < extent ? first.index[a] : last.index[a];
       found.phase[a] = index < extent ? first.phase[a] : last.phase[a];
@@ -95,9 +98,7 @@ struct IndexMap {
   }
 
   // If it `copies`, this is inside the source, even for an element past the end of the big array.
-  INLINE Index src_offset(const Element& element, int count = MAP_RANK) const {
-    Index offset = 0;
-    UNROLLED for (int a = 0; a < count; ++a) offset += element.phase[a] * axes[a].src_stride;
-    return offset;
+  INLINE Index src_offset(const Element& element) const {
+    return element.row + element.phase[0] * axes[0].src_stride;
   }
 };
