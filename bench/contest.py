@@ -10,11 +10,13 @@ import torch
 
 from bench import timing
 from bench.cases import Case
+from bench.clock import wall_times
 from bench.reference import Expected
-from bench.results import FLOOR, TOLERANCE, Row, progress, recording, verdict
+from bench.results import FLOOR, OURS, TOLERANCE, Row, progress, recording, verdict
 from bench.timing import Job
 
 _CONTESTS_PER_SESSION = 16  # a profiler session is slow to start
+_LONGEST_TO_REPEAT = 50_000  # microseconds; the wall clock does for a peer that takes longer
 
 
 @dataclass(frozen=True)
@@ -110,9 +112,19 @@ def _check(contest: Contest) -> dict[str, Contender]:
             errors = [e.error(_as_tensor(o)) for e, o in zip(expected, outputs, strict=True)]
             worst = torch.tensor(errors).max().item()  # unlike the built-in, keeps a NaN
             result |= verdict(name, worst, TOLERANCE[contest.case.dtype])
-            if "wrong" not in result:
+            if "wrong" in result:
+                continue
+            if name not in OURS and (us := _wall_time(contender, inputs)) > _LONGEST_TO_REPEAT:
+                result["us"] = us
+            else:
                 field[name] = contender
     return field
+
+
+def _wall_time(contender: Contender, inputs: Sequence[torch.Tensor]) -> float:
+    arguments = [*map(contender.adopt, inputs)]
+    call = {"": lambda: (contender.call(*arguments), torch.cuda.synchronize())}
+    return wall_times(call, 2, between=torch.cuda.synchronize, pick=min)[""]
 
 
 def _repeats_its_bits(job: Job, calls: int = 4) -> bool:

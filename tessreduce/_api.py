@@ -21,7 +21,7 @@ class _Shaped(Protocol):
 ArrayT = TypeVar("ArrayT", bound=_Shaped)
 HostArray: TypeAlias = NDArray[Any] | np.generic | Sequence[Any] | complex
 """All that counts as a NumPy array, and gives one."""
-Modes: TypeAlias = str | Sequence[str]
+ModeNames: TypeAlias = str | Sequence[str]
 PadWidth: TypeAlias = Integers | Sequence[Integers] | Mapping[int, Integers] | NDArray[Any]
 
 
@@ -29,14 +29,16 @@ PadWidth: TypeAlias = Integers | Sequence[Integers] | Mapping[int, Integers] | N
 @overload
 def backward(
     grad: HostArray, src_dims: Integers, *, batch_dims: int = 0, offset: Integers | None = None,
-    mode: Modes = "wrap", stretch: Integers = 1, weight: HostArray | None = None, dtype: Any = None,
-    out: NDArray[Any] | None = None, accumulate: bool = False, backend: Backends = "auto",
+    mode: ModeNames = "wrap", stretch: Integers = 1, weight: HostArray | None = None,
+    dtype: Any = None, out: NDArray[Any] | None = None, accumulate: bool = False,
+    backend: Backends = "auto",
 ) -> NDArray[Any]: ...
 @overload
 def backward(
     grad: ArrayT, src_dims: Integers, *, batch_dims: int = 0, offset: Integers | None = None,
-    mode: Modes = "wrap", stretch: Integers = 1, weight: ArrayT | None = None, dtype: Any = None,
-    out: ArrayT | None = None, accumulate: bool = False, backend: Backends = "auto",
+    mode: ModeNames = "wrap", stretch: Integers = 1, weight: ArrayT | None = None,
+    dtype: Any = None, out: ArrayT | None = None, accumulate: bool = False,
+    backend: Backends = "auto",
 ) -> ArrayT: ...
 # fmt: on
 def backward(
@@ -45,7 +47,7 @@ def backward(
     *,
     batch_dims: int = 0,
     offset: Integers | None = None,
-    mode: Modes = "wrap",
+    mode: ModeNames = "wrap",
     stretch: Integers = 1,
     weight: Any = None,
     dtype: Any = None,
@@ -85,12 +87,12 @@ def backward(
 @overload
 def forward(
     src: HostArray, dims: Integers, *, batch_dims: int = 0, offset: Integers | None = None,
-    mode: Modes = "wrap", stretch: Integers = 1, out: NDArray[Any] | None = None,
+    mode: ModeNames = "wrap", stretch: Integers = 1, out: NDArray[Any] | None = None,
 ) -> NDArray[Any]: ...
 @overload
 def forward(
     src: ArrayT, dims: Integers, *, batch_dims: int = 0, offset: Integers | None = None,
-    mode: Modes = "wrap", stretch: Integers = 1, out: ArrayT | None = None,
+    mode: ModeNames = "wrap", stretch: Integers = 1, out: ArrayT | None = None,
 ) -> ArrayT: ...
 # fmt: on
 def forward(
@@ -99,7 +101,7 @@ def forward(
     *,
     batch_dims: int = 0,
     offset: Integers | None = None,
-    mode: Modes = "wrap",
+    mode: ModeNames = "wrap",
     stretch: Integers = 1,
     out: Any = None,
 ) -> Any:
@@ -143,10 +145,10 @@ def multiply(x: Any, src: Any, *, offset: Integers | None = None, stretch: Integ
 
 
 @overload
-def pad(x: HostArray, pad_width: PadWidth, mode: Modes = "constant") -> NDArray[Any]: ...
+def pad(x: HostArray, pad_width: PadWidth, mode: ModeNames = "constant") -> NDArray[Any]: ...
 @overload
-def pad(x: ArrayT, pad_width: PadWidth, mode: Modes = "constant") -> ArrayT: ...
-def pad(x: Any, pad_width: PadWidth, mode: Modes = "constant") -> Any:
+def pad(x: ArrayT, pad_width: PadWidth, mode: ModeNames = "constant") -> ArrayT: ...
+def pad(x: Any, pad_width: PadWidth, mode: ModeNames = "constant") -> Any:
     """`numpy.pad`, for any kind of array. The result and the gradient keep `x`'s memory order.
 
     Args:
@@ -188,7 +190,7 @@ def plan(
     *,
     batch_dims: int = 0,
     offset: Integers | None = None,
-    mode: Modes = "wrap",
+    mode: ModeNames = "wrap",
     stretch: Integers = 1,
     weight: HostArray | _Shaped | None = None,
     dtype: Any = None,

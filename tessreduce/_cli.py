@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -18,7 +19,9 @@ class _Parser(argparse.ArgumentParser):
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = _parser()
-    given = parser.parse_args(arguments)
+    given = parser.parse_args(
+        _join_negative_values(sys.argv[1:] if arguments is None else arguments)
+    )
     if given.command is None:
         return run_demo()
     try:
@@ -32,6 +35,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (ValueError, TypeError, BackendError) as error:
         parser.error(str(error))
     return 0
+
+
+def _join_negative_values(arguments: Sequence[str]) -> list[str]:
+    """`argparse` takes a list such as -1,2 for an option, unless it follows an equals sign."""
+    joined: list[str] = []
+    for argument in arguments:
+        if joined and re.fullmatch(r"--[\w-]+", joined[-1]) and re.match(r"-\d", argument):
+            joined[-1] += f"={argument}"
+        else:
+            joined.append(argument)
+    return joined
 
 
 def _parser() -> _Parser:
@@ -59,7 +73,7 @@ def _parser() -> _Parser:
 
 
 def _names(text: str) -> tuple[str, ...]:
-    return tuple(name.strip() for name in text.split(","))
+    return tuple(re.findall(r"[^\s,()\[\]'\"]+", text))
 
 
 def _integers(text: str) -> tuple[int, ...]:

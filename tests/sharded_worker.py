@@ -92,7 +92,9 @@ def placements_for(shape):
 
 
 def is_refused(case, placements):
-    """A weight of grad's size can't be gathered."""
+    """A weight of grad's size can't be gathered, nor can shards be flattened."""
+    if case.name == "repeat-flat":
+        return placements[0].is_shard()
     if not case.name.startswith("backward") or case.shapes[1:] != case.shapes[:1]:
         return False
     grad, weight = placements
@@ -214,6 +216,22 @@ def pads_and_repeats_leave_other_axes_sharded(rank):
 
 
 @check
+def evenly_sharded_heads_repeat_where_they_lie(rank):
+    case = Case("heads", ((2, 12, 3),), lambda t, x: t.repeat(x, 4, 1))
+    x = rank.place(*case.inputs(rank.device), Shard(1)).requires_grad_()
+    with Traffic() as traffic:
+        result = case.ours(x)
+        (gradient,) = torch.autograd.grad(result, x, result.detach())
+    assert result.placements == gradient.placements == (Shard(1),) and traffic.sent == []
+    rank.compare(case, [[Shard(1)]])
+    scaled = Case("blocks", ((24, 5), (12, 2)), lambda t, x, s: t.multiply(x, s, stretch=(2, 3)))
+    rank.compare(scaled, [[Shard(0)], [WHOLE]])
+    if rank.grid:
+        rank.compare(case, [[Shard(1), Shard(1)]])
+        rank.compare(Case("six", ((6, 2),), lambda t, x: t.repeat(x, 2, 0)), [[Shard(0), Shard(0)]])
+
+
+@check
 def a_shard_of_a_tiled_axis_costs_one_all_reduce_of_the_source(rank):
     whole = rank.random((101, 6))
     grad = rank.place(whole, Shard(0))
@@ -317,6 +335,7 @@ def refusals_come_on_every_rank_before_any_traffic(rank):
         (ValueError, "different device meshes", lambda: tessreduce.add(rows, elsewhere)),
         (ValueError, "not supported", lambda: tessreduce.backward(greatest, (3,))),
         (ValueError, "grad's size", lambda: tessreduce.backward(rows, (3,), weight=columns)),
+        (ValueError, "axis is None", lambda: tessreduce.repeat(columns, 2)),
         (ValueError, "might decline", lambda: tessreduce.backward(rows, 3, backend="cutensor")),
         (ValueError, r"grad \(2, 6\) has 2", lambda: tessreduce.backward(rows, (1, 1, 1))),
     ]:

@@ -25,10 +25,10 @@ def test_explain_takes_the_options_of_plan(capsys):
 
 
 def test_explain_takes_modes_and_stretches(capsys):
-    options = "--offset=-1 --mode reflect,edge --stretch 2"
+    options = "--offset -1,-2 --mode (reflect,edge) --stretch 2"
     assert main(["explain", "4,10,9", "3,2", *options.split()]) == 0
     grad = tessreduce.ArraySpec((4, 10, 9))
-    plan = tessreduce.plan(grad, (3, 2), offset=-1, mode=("reflect", "edge"), stretch=2)
+    plan = tessreduce.plan(grad, (3, 2), offset=(-1, -2), mode=("reflect", "edge"), stretch=2)
     assert capsys.readouterr().out == f"{plan}\n"
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from support import oracle
 from support.checks import check_backward, check_forward, check_layer, check_values, unchanged
-from support.host import NUMBERS, assert_equal, normal, small_integers
+from support.host import NUMBERS, Layout, assert_equal, normal, poison, small_integers
 from support.problems import LARGE, MODES, Problem, for_problems
 from support.targets import (
     ALL,
@@ -193,6 +193,40 @@ def test_the_same_bits_on_every_call(target, mode):
     assert len({target.get(call()).tobytes() for _ in range(20)}) == 1
 
 
+@on(KERNEL)
+@pytest.mark.parametrize("layout", [Layout(), Layout(order=(0, 2, 3, 1))], ids=["nchw", "nhwc"])
+@pytest.mark.parametrize("width", [3, 12, 45])
+def test_edges_of_every_width_in_either_order(target, layout, width):
+    shape = 4, 32, 40 + 2 * width, 48 + 2 * width
+    problem = Problem(shape, (40, 48), 2, -width, "bfloat16", layout, mode="edge")
+    check_backward(target, problem)
+    check_backward(target, replace(problem, src_layout=layout, out=True, accumulate=True))
+
+
+@on(KERNEL)
+def test_regions_that_overlap_in_time_all_end_before_what_follows(target):
+    """The small ones would finish long before the first, which the copy needs too."""
+    values = small_integers((4100, 4100))
+    expected = oracle.backward(values, (33, 33), stretch=128).astype("float32")
+    grad = target.put(values)
+    with target.new_stream():
+        outs = [target.put(poison((33, 33), "float32")) for _ in range(40)]
+        tessreduce.backward(grad, (33, 33), stretch=128, out=outs[0])
+        tessreduce.forward(outs[0], (33, 33), out=outs[1])
+        target.synchronize()
+        target.stall()
+        for out, copy in zip(outs[::2], outs[1::2]):
+            tessreduce.backward(grad, (33, 33), stretch=128, out=out)
+            tessreduce.forward(out, (33, 33), out=copy)
+        target.synchronize()
+        call = partial(tessreduce.backward, grad, (33, 33), stretch=128)
+        captured, replay = target.capture(lambda: tessreduce.forward(call(), (33, 33)))
+        replay()
+        target.synchronize()
+    for copy in *outs[1::2], captured:
+        assert_equal(target.get(copy), expected)
+
+
 class TestPlans:
     @pytest.mark.parametrize(
         ("shape", "src_dims", "formula", "reason"),
@@ -225,6 +259,16 @@ class TestPlans:
             grad = ArraySpec(batch + (extent,) * axes, dtype)
             plan = tessreduce.plan(grad, (size,) * axes, batch_dims=len(batch), **formula)
             assert len(plan._steps) == 1, formula
+
+    @pytest.mark.parametrize("width", [9, 16, 31])
+    def test_no_thread_is_left_a_whole_corner_of_a_wide_edge(self, width):
+        extent = 64 + 2 * width
+        strides = (extent * extent * 64, 1, extent * 64, 64)
+        grad = ArraySpec((8, 64, extent, extent), element_strides=strides)
+        plan = tessreduce.plan(grad, (64, 64), batch_dims=2, offset=-width, mode="edge")
+        for launch in plan._steps:
+            assert bin(dict(launch.variant.constants).get("IRREGULAR", 0)).count("1") < 2
+        assert [launch.is_dependent for launch in plan._steps][:2] == [False, True]
 
     def test_a_gathered_mode_is_printed_as_such(self):
         plan = tessreduce.plan(ArraySpec((8, 66)), 64, offset=-1, mode="reflect")
@@ -284,6 +328,12 @@ def test_only_zeros_extend_an_empty_axis(target):
     for mode in MODES[:-1]:
         with pytest.raises(ValueError, match=r"src \(2, 0\) .* extent of 0"):
             tessreduce.forward(src, (2, 3), mode=mode)
+
+
+def test_a_source_with_fewer_axes_is_refused_only_if_its_blocks_are_cropped():
+    assert tessreduce.forward([0, 1, 2], (2, 4), stretch=2, offset=1).tolist() == [[0, 1, 1, 2]] * 2
+    with pytest.raises(ValueError, match="crops axis 1 from 6 to 4"):
+        tessreduce.forward([0, 1, 2], (2, 4), stretch=2)
 
 
 def test_a_stretched_axis_that_x_lacks_is_refused():

@@ -125,6 +125,14 @@ def test_pad_and_repeat_keep_the_memory_order(target, layout, shape):
 
 
 @on(FRAMEWORKS)
+def test_a_contiguous_x_gives_c_order_whatever_the_strides_of_its_unit_axes(target):
+    for x in small_integers((1, 8, 16)).transpose(1, 0, 2), small_integers((4, 1)).T:
+        assert x.flags.c_contiguous
+        for result in tessreduce.pad(target.put(x), 1), tessreduce.repeat(target.put(x), 3, (0, 1)):
+            assert target.get(result).flags.c_contiguous
+
+
+@on(FRAMEWORKS)
 @pytest.mark.parametrize(
     ("name", "arguments", "error", "words"),
     [

@@ -128,6 +128,18 @@ def test_a_saved_program_pads_and_repeats_at_any_size(strict, tmp_path):
         assert_close(with_gradients(loaded, inputs), expected)
 
 
+def test_an_exported_width_may_be_0_and_an_exported_block_ragged():
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            scaled = tessreduce.multiply(x, x[0, ::4].clone(), stretch=4)
+            return tessreduce.pad(scaled, ((0, 0), (0, 40 - x.shape[1])), "edge")
+
+    free = [{1: torch.export.Dim.DYNAMIC}]
+    program = torch.export.export(Model(), (random((3, 13)),), dynamic_shapes=free).module()
+    for length in 9, 16, 40:
+        assert_close(program(random((3, length))), Model()(random((3, length))))
+
+
 @every_device
 @pytest.mark.parametrize("how", ["eager", "compiled", "vmap", "twice"])
 @pytest.mark.parametrize("incoming", [torch.contiguous_format, torch.channels_last], ids=str)

@@ -16,7 +16,7 @@ Backends: TypeAlias = str | tuple[str, ...]
 AUTO = "auto"
 BACKENDS = ("cutensor", "kernel", "array-api")
 
-WRAP = "wrap"
+WRAP: Mode = "wrap"
 
 _ONLY_INT, _ONLY_TUPLE, _ONLY_PAIRS = frozenset([int]), frozenset([tuple]), frozenset([2])
 _PYTORCH_MODES = {"circular": "wrap", "replicate": "edge", "zeros": "constant"}

@@ -64,7 +64,7 @@ def two_passes(axes: Axes, periods: Sequence[int]) -> tuple[Axes, Axes]:
     for axis, period in zip(axes, periods):
         period = min(period, axis.extent)
         first.append(Axis(axis.extent, period, 0, axis.strides, stride))
-        second.append(Axis(period, axis.period, axis.shift, (stride,), *axis[4:]))
+        second.append(axis._replace(extent=period, strides=(stride,)))
         stride *= period
     return tuple(first), tuple(second)
 
@@ -89,7 +89,7 @@ def are_regular(axes: Axes) -> bool:
 def _without_unused_strides(axis: Axis) -> Axis:
     if axis.extent <= 1:
         axis = axis._replace(strides=(0,) * len(axis.strides))
-    return Axis(*axis[:4], 0, *axis[5:]) if axis.period == 1 and axis.small_stride else axis
+    return axis._replace(small_stride=0) if axis.period == 1 and axis.small_stride else axis
 
 
 def _outwardness(axis: Axis) -> float:

@@ -66,13 +66,13 @@ class Axis(NamedTuple):
     @property
     def tiles(self) -> int:
         """Of a regular axis, counting a ragged last one."""
-        return -(-self.extent // self.period)
+        return ceil_div(self.extent, self.period)
 
     @property
     def terms(self) -> int:
         """How many big indices one small index meets, at most."""
-        if self.stretch == 1 and self.mode == "wrap":
-            return -(-self.extent // self.period)
+        if self.is_regular:
+            return self.tiles
         if self.is_periodic:
             runs = ceil_div(self.blocks, self.cycle) * (1 if self.mode == "wrap" else 2)
             return min(runs * self.stretch, self.extent)

@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple, Self
 
-from .arguments import TILING, Formula
-from .axis import MODES, Axis, Mode
+from .arguments import TILING, WRAP, Formula
+from .axis import Axis, Mode
 from .layout import Shape, pad_rank
 
 
@@ -36,7 +36,7 @@ class IndexMap(NamedTuple):
         periods, offsets = pad_rank(src_shape, rank), pad_rank(offsets, rank, fill=0)
         if not (modes or stretches):
             return cls(extents, periods, tuple(map(_wrapped, offsets, periods)), src_shape)
-        modes = MODES[:1] * (rank - len(modes)) + modes
+        modes = (WRAP,) * (rank - len(modes)) + modes
         axes = map(_axis, extents, periods, offsets, modes, pad_rank(stretches, rank))
         return cls.of_axes([*axes])._replace(src_shape=src_shape)
 

@@ -98,13 +98,16 @@ def memory_order(shape: Sequence[int], strides: Sequence[int]) -> list[int]:
 def order_to_keep(layout: Layout, shape: Shape) -> Shape:
     """The memory order for a copy that grows to `shape`, counted from the end. Empty for C order.
 
-    An axis that grows from one element lies just inside any other axis of the same stride.
+    An axis that grows from one element lies just inside any other axis of the same stride. Such
+    strides are often arbitrary, so an array in C order leaves it only for channels-last.
     """
     own, strides, axes = layout.shape, layout.strides, range(-len(shape), 0)
     stored = [axis for axis in axes if (own[axis] > 1 or shape[axis] > 1) and strides[axis] != 0]
     by_stride = iter(sorted(stored, key=lambda axis: (-abs(strides[axis]), bool(own[axis] == 1))))
     order = tuple(next(by_stride) if axis in stored else axis for axis in axes)
-    return () if order == tuple(axes) else order
+    is_channels_last = len(axes) > 3 and order == (axes[0], *axes[2:], axes[1])
+    is_in_c_order = memory_order(own, strides) == list(range(len(own)))
+    return () if is_in_c_order and not is_channels_last else order
 
 
 def reach(shape: Iterable[int], strides: Iterable[int]) -> tuple[int, int]:

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from .arguments import TILING, Formula
+from .axis import Axis
 from .index_map import IndexMap, is_plainly
 from .layout import Shape, pad_rank
 
@@ -90,15 +91,23 @@ def _line_up(
                 f"{names.both()} tiles an extent of 0 up to {extent} on axis {axis}; "
                 f"give {names.source} an extent of 1 or more there"
             )
-        if not (short and period > 1):
+        if not short:
             continue
-        stretch = _entry(stretches, axis - rank, 1)
-        if (period - 1) * stretch >= extent > 0:
+        offset, stretch = _entry(offsets, axis - rank, 0), _entry(stretches, axis - rank, 1)
+        if _crops(extent, period, offset, stretch):
             raise ValueError(
                 f"{names.both()} has fewer axes and crops axis {axis} from {period * stretch} "
                 f"to {extent}; if you mean to crop, write the leading 1s: {periods}"
             )
     return IndexMap.of(extents, source, offsets, modes, stretches)
+
+
+def _crops(extent: int, period: int, offset: int, stretch: int) -> bool:
+    """A stretch of symbolic extents is let pass, for the operator to check when it runs."""
+    if is_plainly(stretch, 1):
+        return period > 1 and period > extent > 0
+    is_known = all(type(each) is int for each in (extent, period, offset, stretch))
+    return is_known and extent > 0 and Axis(extent, period, offset, stretch=stretch).blocks < period
 
 
 def _in_tuples(formula: Formula, count: int, names: _Names) -> tuple[Any, ...]:

@@ -39,8 +39,8 @@ def regions(axis: Axis) -> list[Region]:
     if axis.is_regular:
         return _of_tiles(axis.extent, axis.period, axis.shift)
     tiles = axis.extent // axis.span
-    found = [run._replace(tiles=tiles) for run in runs(axis, 0, axis.span)]
-    found += runs(axis, tiles * axis.span, axis.extent)
+    found = [each._replace(tiles=tiles) for each in regions_in_order(axis, 0, axis.span)]
+    found += regions_in_order(axis, tiles * axis.span, axis.extent)
     found.sort(key=lambda region: -region.length)  # The longest then need not be added.
     return [
         each._replace(revisits=any(_overlap(each, earlier) for earlier in found[:index]))
@@ -48,13 +48,13 @@ def regions(axis: Axis) -> list[Region]:
     ]
 
 
-def runs(axis: Axis, start: int, stop: int) -> Iterator[Region]:
+def regions_in_order(axis: Axis, start: int, stop: int) -> Iterator[Region]:
     """Regions of one tile each, in order from `start` to `stop`. A span takes at most five."""
     if axis.mode == "constant":
         start, stop = max(start, -axis.shift), min(stop, axis.period * axis.stretch - axis.shift)
     while start < stop:
-        yield (run := _longest_run(axis, start, stop - start))
-        start = run.stop
+        yield (region := _longest_region(axis, start, stop - start))
+        start = region.stop
 
 
 def _of_tiles(extent: int, period: int, shift: int) -> list[Region]:
@@ -75,7 +75,7 @@ def _of_tiles(extent: int, period: int, shift: int) -> list[Region]:
     ]
 
 
-def _longest_run(axis: Axis, start: int, room: int) -> Region:
+def _longest_region(axis: Axis, start: int, room: int) -> Region:
     period, stretch, is_edge = axis.period, axis.stretch, axis.mode == "edge"
     block, within = divmod(start + axis.shift, stretch)
     if is_edge and block <= 0:

@@ -5,6 +5,7 @@ from typing import Any
 
 from .arguments import TILING, Formula, Modes, as_integers, as_modes, as_one_or_each, as_pad_width
 from .checks import Function, Promotion, copy_problem
+from .index_map import is_plainly
 from .layout import Layout, Shape, order_to_keep, pad_rank
 from .line_up import count_axes, map_for_forward
 from .problem import Expand
@@ -35,7 +36,8 @@ def _check_pad(x: Layout, rows: tuple[Shape, ...], axes: Shape | None, mode: Mod
     used: list[Any] = []
     for axis, (extent, (before, after)) in enumerate(zip(x.shape, widths)):
         own = modes[axis - rank] if rank - axis <= len(modes) else None
-        if before + after == 0:
+        # A symbolic width keeps its mode, which serves for 0 too.
+        if is_plainly(before + after, 0) or (own is None and before + after == 0):
             own = "wrap"
         elif own is None:
             raise ValueError(

@@ -20,8 +20,8 @@ _AXES_AT_ONCE = 3
 """Regions multiply, so any further irregular axes take another pass, by way of a temporary."""
 
 
-class Part(NamedTuple):
-    """A region of each irregular axis. The last axis comes first, so that splits move no other."""
+class Views(NamedTuple):
+    """Of a region of each irregular axis. The last comes first, so that splits move no other."""
 
     chosen: tuple[tuple[int, Axis, Region], ...]
 
@@ -37,12 +37,9 @@ class Part(NamedTuple):
 
     def problem(self, whole: Reduce | Expand) -> Reduce | Expand:
         axes = whole.index_map.axes()
-        for index, _, (_, _, length, tiles, _, repeats, _) in self.chosen:
-            axes[index : index + 1] = (
-                Axis(tiles, 1, 0),
-                Axis(length, length, 0),
-                Axis(repeats, 1, 0),
-            )
+        for index, _, region in self.chosen:
+            kept = Axis(region.length, region.length, 0)
+            axes[index : index + 1] = Axis(region.tiles, 1, 0), kept, Axis(region.repeats, 1, 0)
         index_map = IndexMap.of_axes(axes)
         small = whole.src if isinstance(whole, Expand) else whole.out
         small = self._layout(small.broadcast_to(whole.index_map.periods), is_big=False)
@@ -85,14 +82,14 @@ class Pass(NamedTuple):
     """A step. Unless it is the last, its result is a temporary."""
 
     problem: Reduce | Expand
-    parts: tuple[tuple[Part, Reduce | Expand, tuple[Any, ...]], ...]
+    regional: tuple[tuple[Views, Reduce | Expand, tuple[Any, ...]], ...]
     """Each with its regular problem, and that one's steps."""
     zeros: tuple[tuple[slice, ...], ...]
-    """The slices of the result that no part sets."""
+    """The slices of the result that no region sets."""
 
     def summary(self) -> Summary:
-        moved = sum(step.summary().bytes_moved for *_, steps in self.parts for step in steps)
-        return Summary("sum", f"{len(self.parts)} regions, each block by block", moved)
+        moved = sum(step.summary().bytes_moved for *_, steps in self.regional for step in steps)
+        return Summary("sum", f"{len(self.regional)} regions, each block by block", moved)
 
 
 def plan(problem: Reduce | Expand) -> tuple[Pass, ...]:
@@ -138,8 +135,10 @@ def _plan_pass(problem: Reduce | Expand) -> Pass:
                 zeros += _gaps(index, written, axis.period)
             elif axis.mode == "constant":
                 zeros += _gaps(index, [(each.start, each.stop) for each in found], axis.extent)
-    problems = [(part, part.problem(problem)) for part in map(Part, product(*by_axis))]
-    return Pass(problem, tuple((part, own, regular.plan(own)) for part, own in problems), (*zeros,))
+    problems = [(views, views.problem(problem)) for views in map(Views, product(*by_axis))]
+    return Pass(
+        problem, tuple((views, own, regular.plan(own)) for views, own in problems), (*zeros,)
+    )
 
 
 def _gaps(index: int, ranges: list[tuple[int, int]], extent: int) -> list[tuple[slice, ...]]:
@@ -169,31 +168,31 @@ def load(problem: Reduce | Expand, steps: Sequence[Pass], library: Library) -> R
 class _PassWriter:
     def __init__(self, step: Pass, library: Library) -> None:
         self._library, self._index_map, self._zeros = library, step.problem.index_map, step.zeros
-        self._parts = [
-            (part, regular.load(own, steps, library), library.allocator(own.out))
-            for part, own, steps in step.parts
+        self._writers = [
+            (views, regular.load(own, steps, library), library.allocator(own.out))
+            for views, own, steps in step.regional
         ]
 
     def expand(self, x: Array | None, src: Array, out: Array) -> None:
         x, src = self._broadcast(x), src.reshape(self._index_map.periods)
         for zeros in self._zeros:
             out[zeros] = 0
-        for part, write, _ in self._parts:
-            run = self._library.flip(part.small(src), part.mirrored)
-            write(None if x is None else part.big(x), run, part.big(out))
+        for views, write, _ in self._writers:
+            run = self._library.flip(views.small(src), views.mirrored)
+            write(None if x is None else views.big(x), run, views.big(out))
 
     def reduce(self, grad: Array, weight: Array | None, out: Array) -> None:
         weight, out = self._broadcast(weight), out.reshape(self._index_map.periods)
         for zeros in self._zeros:
             out[zeros] = 0
-        for part, write, allocate in self._parts:
-            run = part.small(out)
-            sums = allocate() if part.adds or part.mirrored else run
-            write(part.big(grad), None if weight is None else part.big(weight), sums)
-            if part.adds:
-                run += self._library.flip(sums, part.mirrored)
-            elif part.mirrored:
-                run[...] = self._library.flip(sums, part.mirrored)
+        for views, write, allocate in self._writers:
+            run = views.small(out)
+            sums = allocate() if views.adds or views.mirrored else run
+            write(views.big(grad), None if weight is None else views.big(weight), sums)
+            if views.adds:
+                run += self._library.flip(sums, views.mirrored)
+            elif views.mirrored:
+                run[...] = self._library.flip(sums, views.mirrored)
 
     def _broadcast(self, big: Array | None) -> Array | None:
         return None if big is None else self._library.xp.broadcast_to(big, self._index_map.extents)

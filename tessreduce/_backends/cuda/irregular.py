@@ -4,6 +4,7 @@ That suits outputs of few terms, as pads have. Long sums become regular problems
 each region of an axis, or a first pass that shrinks the input.
 """
 
+import math
 from collections.abc import Iterator
 
 from ..._core.axes import (
@@ -16,14 +17,22 @@ from ..._core.axes import (
     two_passes,
 )
 from ..._core.axis import Axis
+from ..._core.layout import ceil_div
 from ..._core.program import Gpu
-from ..._core.regions import Region, runs
+from ..._core.regions import Region, regions_in_order
 from . import tuning
+from .kernels.margins import padding_of
 from .kernels.problem import KernelProblem
 from .launch import Launch
 
-LONG_RUN = 40  # Neighbouring terms that one thread may add. 4: +130% on an edge pad by 8.
 LONG_INNER_BLOCK = 8  # From here on, the threads of a warp would load from too many lines at once.
+NARROW_TERMS = 4  # An axis with so few, such as a pad by 3, is cut only to keep a sum accurate.
+LONGEST_WAIT_US = 8  # For the slowest thread, besides a fifth of the problem's time.
+TRIP_US = 0.6  # What that thread waits for each term.
+MARGIN_TERMS = 16  # Those of a padded inner axis come from L1, so many in that time.
+
+Shares = list[tuple[KernelProblem, int]]
+"""Problems to run in the place of one, each with its share of the room for scratch."""
 
 
 def launches(
@@ -35,42 +44,70 @@ def launches(
         for launch in firsts:
             _reserve(scratch, str(launch.arrays["out"]), launch.bytes_written)
         yield from (*firsts, last)
-    elif smaller := _simpler_problems(problem, room, scratch):
-        for each, share in smaller:
+    elif shares := _simpler_problems(problem, gpu, room, scratch):
+        for each, share in shares:
             yield from launches(each, gpu, share, scratch)
     else:
         yield tuning.direct_launch(problem, gpu)
 
 
 def _simpler_problems(
-    problem: KernelProblem, room: int, scratch: dict[str, int]
-) -> list[tuple[KernelProblem, int]]:
-    """Those to run in its place, each with its share of the room. Empty if it runs as it is."""
-    axes = problem.axes
+    problem: KernelProblem, gpu: Gpu, room: int, scratch: dict[str, int]
+) -> Shares:
+    """None if the direct kernel does well enough, or nothing else fits."""
+    axes, trips = problem.axes, _trips(problem)
+    is_late = math.prod(trips) * TRIP_US > LONGEST_WAIT_US + tuning.microseconds(problem, gpu) / 5
     is_too_long = most_terms(axes) > tuning.MOST_TERMS_PER_THREAD
     is_heavy = is_too_long or big_size(axes) > tuning.SCATTERED_TERMS * small_size(axes)
-    long = {i for i, axis in enumerate(axes) if _has_long_runs(axis, not i, is_heavy)}
-    cuttable = {i for i, axis in enumerate(axes) if axis.is_monotonic and not axis.is_regular}
-    if (long or is_heavy) and not long & cuttable:
-        near_terms, near_out = _two_passes(axes)
-        first = problem.first_pass(near_terms)
-        if first.bytes_written <= room and 2 * small_size(near_terms) <= big_size(axes):
-            _reserve(scratch, first.target, first.bytes_written)
-            share = (room - first.bytes_written) // 2
-            return [(first, share), (problem.second_pass(first, near_out), share)]
-    if not (long & cuttable or (is_too_long and cuttable)):
-        return []
-    index = max(sorted(long & cuttable or cuttable), key=lambda i: axes[i].terms)
-    return [
-        (problem.part(index, run).simplified(), room * (run.stop - run.start) // axes[index].extent)
-        for run in _cover(axes[index])
-    ]
+    slow = [i for i, axis in enumerate(axes) if _is_slow(axis, i == 0, is_heavy, is_late)]
+    monotonic = [i for i, axis in enumerate(axes) if axis.is_monotonic and not axis.is_regular]
+    if cuttable := [i for i in slow if i in monotonic]:
+        return _by_regions(problem, max(cuttable, key=trips.__getitem__), room)
+    if (slow or is_heavy) and (passes := _in_two_passes(problem, room, scratch)):
+        return passes
+    if is_too_long and monotonic:
+        return _by_regions(problem, max(monotonic, key=trips.__getitem__), room)
+    return []
 
 
-def _has_long_runs(axis: Axis, is_inner: bool, is_heavy: bool) -> bool:
-    if axis.stretch > 1 and (is_heavy or (is_inner and axis.stretch >= LONG_INNER_BLOCK)):
+def _trips(problem: KernelProblem) -> list[int]:
+    """By what each axis multiplies the slowest thread's trips to memory."""
+    inner, trips = problem.inner, [axis.terms for axis in problem.axes]
+    if inner.stride == 1 and inner.period % 2 == 0 and padding_of(inner):
+        trips[0] = ceil_div(trips[0], MARGIN_TERMS)
+    return trips
+
+
+def _is_slow(axis: Axis, is_inner: bool, is_heavy: bool, is_late: bool) -> bool:
+    """Whether one thread should not add up all of its terms."""
+    if (is_inner and axis.stretch >= LONG_INNER_BLOCK) or (is_heavy and axis.stretch > 1):
         return True
-    return (axis.stretch if axis.is_periodic else axis.terms) > LONG_RUN
+    return is_late and axis.terms > NARROW_TERMS
+
+
+def _by_regions(problem: KernelProblem, index: int, room: int) -> Shares:
+    """The largest region of that axis goes first, and the others overlap its end."""
+    axis, shares = problem.axes[index], []
+    regions = sorted(_cover(axis), key=lambda region: region.start - region.stop)
+    for number, region in enumerate(regions):
+        own = problem.region(index, region).simplified()
+        if not problem.pass_index:  # Else its terms may still be on their way.
+            own = own._replace(
+                precedes_region=problem.precedes_region or number < len(regions) - 1,
+                follows_region=problem.follows_region or number > 0,
+            )
+        shares.append((own, room * (region.stop - region.start) // axis.extent))
+    return shares
+
+
+def _in_two_passes(problem: KernelProblem, room: int, scratch: dict[str, int]) -> Shares:
+    near_terms, near_out = _two_passes(problem.axes)
+    first = problem.first_pass(near_terms)
+    if first.bytes_written > room or 2 * small_size(near_terms) > big_size(problem.axes):
+        return []
+    _reserve(scratch, first.target, first.bytes_written)
+    share = (room - first.bytes_written) // 2
+    return [(first, share), (problem.second_pass(first, near_out), share)]
 
 
 def _two_passes(axes: Axes) -> tuple[Axes, Axes]:
@@ -89,14 +126,14 @@ def _two_passes(axes: Axes) -> tuple[Axes, Axes]:
 
 
 def _cover(axis: Axis) -> Iterator[Region]:
-    """The runs of a monotonic axis, and regions with no repeats for the outputs that they miss."""
+    """The regions of a monotonic axis, and some with no repeats for the outputs that they miss."""
     done = 0
-    for run in (*runs(axis, 0, axis.extent), Region(0, axis.period, 0)):
-        if done < run.src_start:
-            yield Region(0, done, run.src_start - done, repeats=0)
-        if run.length:
-            yield run
-        done = run.src_stop
+    for region in (*regions_in_order(axis, 0, axis.extent), Region(0, axis.period, 0)):
+        if done < region.src_start:
+            yield Region(0, done, region.src_start - done, repeats=0)
+        if region.length:
+            yield region
+        done = region.src_stop
 
 
 def _reserve(scratch: dict[str, int], name: str, nbytes: int) -> None:

@@ -75,7 +75,7 @@ def launches(problem: KernelProblem, gpu: Gpu, scratch_bytes: int) -> tuple[Laun
     """One launch if that does well. Else one that leaves partial sums, and those for the rest."""
     if _has_few_terms(problem, gpu):
         return (direct_launch(problem, gpu),)
-    us = _microseconds(problem, gpu)
+    us = microseconds(problem, gpu)
     kind = _kind(problem, us)
     loop = tile_loop(problem, _best_window(problem, gpu, kind))
     is_narrow = not loop.loader.whole and loop.window.vectors < NARROW_VECTORS and us > MEDIUM_US
@@ -101,7 +101,7 @@ def launches(problem: KernelProblem, gpu: Gpu, scratch_bytes: int) -> tuple[Laun
     return launch, *launches(rest, gpu, scratch_bytes - launch.bytes_written)
 
 
-def _microseconds(problem: KernelProblem, gpu: Gpu) -> float:
+def microseconds(problem: KernelProblem, gpu: Gpu) -> float:
     nbytes = big_size(problem.axes) * problem.big[0].dtype.size  # Broadcast terms are added too.
     return max(problem.bytes_read, nbytes) / gpu.bandwidth
 
@@ -117,34 +117,58 @@ def _has_few_terms(problem: KernelProblem, gpu: Gpu) -> bool:
 
 def direct_launch(problem: KernelProblem, gpu: Gpu) -> Launch:
     """For outputs of few terms, in the widest vectors that the period holds."""
-    axes, inner, width = problem.axes, problem.inner, problem.width
+    axes, width = problem.axes, problem.width
     kept = [index for index, axis in enumerate(axes) if axis.period > 1] or [0]
     contiguous = min(kept, key=lambda index: abs(axes[index].small_stride))
     transposed = contiguous if contiguous != kept[0] and axes[contiguous].is_regular else None
     if transposed is None and (runs := direct.runs_loader(problem)):
-        return direct.launch(runs, *((OUTPUT_VECTORS, 1) if most_terms(runs.axes) == 1 else (1, 4)))
-    widths = [width, *[n for n in (4, 2) if n < width and problem.big[0].dtype.size > 1]]
-    loaded = next((n for n in widths if problem.has_vectors(inner.period, n)), 1)
-    if transposed is not None or inner.shift % loaded or not inner.is_regular:
-        loaded = 1
+        items, terms_at_once = (OUTPUT_VECTORS, 1) if most_terms(runs.axes) == 1 else (1, 4)
+        return direct.launch(runs, items, terms_at_once)
+    loaded = _aligned_width(problem) if transposed is None else 1
     mean_terms = big_size(axes) / small_size(axes)
-    if contiguous == 0 and inner.stride == 1 and not problem.src and mean_terms <= PADDED_TERMS:
-        shifted = next((n for n in widths if inner.period % n == 0), 1)
-        if shifted > loaded and (padding := padding_of(inner)):
-            return _over_outputs(problem.part(0, padding.middle), shifted, None, padding)
-    sector = SECTOR_BYTES // problem.big[0].dtype.size
-    is_kept = inner.is_regular and (inner.period, inner.shift) == (inner.extent, 0)
-    if contiguous != kept[0] and transposed is None and is_kept and inner.extent % sector == 0:
-        # Threads can't trade sums along an irregular axis, so they lie along it: 7 times as fast.
-        problem = problem.with_second_axis(contiguous, sector)
+    if contiguous == 0 and mean_terms <= PADDED_TERMS and (launch := _padded(problem, loaded)):
+        return launch
+    if contiguous != kept[0] and transposed is None:
+        problem = _along_irregular_axis(problem, contiguous)
     if not are_regular(axes) or (mean_terms < SPARSE_TERMS and loaded == width):
         return _over_outputs(problem, loaded, transposed, NO_PADDING)
     loader = Loader(problem, axes, loaded)
     if loaded == width > 1:
         return direct.launch(loader, 1, 4)
-    streams = mean_terms <= FEW_TERMS and _microseconds(problem, gpu) > MEDIUM_US
+    streams = mean_terms <= FEW_TERMS and microseconds(problem, gpu) > MEDIUM_US
     items, terms_at_once = (8, 1) if streams else (4, 4 if loaded == 1 else 2)
     return direct.launch(loader, items, terms_at_once, transposed)
+
+
+def _widths(problem: KernelProblem) -> list[int]:
+    """Of the vectors that direct may load, widest first."""
+    narrower = [each for each in (4, 2) if each < problem.width and problem.big[0].dtype.size > 1]
+    return [problem.width, *narrower]
+
+
+def _aligned_width(problem: KernelProblem) -> int:
+    inner = problem.inner
+    width = next((n for n in _widths(problem) if problem.has_vectors(inner.period, n)), 1)
+    return width if inner.is_regular and inner.shift % width == 0 else 1
+
+
+def _padded(problem: KernelProblem, aligned_width: int) -> Launch | None:
+    """For a padded inner axis whose middle comes in wider vectors than that, once shifted."""
+    inner = problem.inner
+    width = next((n for n in _widths(problem) if inner.period % n == 0), 1)
+    if width <= aligned_width or inner.stride != 1 or problem.src:
+        return None
+    padding = padding_of(inner)
+    return padding and _over_outputs(problem.region(0, padding.middle), width, None, padding)
+
+
+def _along_irregular_axis(problem: KernelProblem, index: int) -> KernelProblem:
+    """Where `out` is contiguous along one, threads can't trade their sums. So they lie along it,
+    and read a sector each: 7 to 10 times as fast as scattering their stores."""
+    inner, sector = problem.inner, SECTOR_BYTES // problem.big[0].dtype.size
+    is_kept = inner.is_regular and (inner.period, inner.shift) == (inner.extent, 0)
+    fits = is_kept and inner.extent % sector == 0
+    return problem.with_second_axis(index, sector) if fits else problem
 
 
 def _over_outputs(

@@ -19,7 +19,7 @@ from ..._core.index_map import IndexMap
 from ..._core.layout import Shape, pad_rank, round_up
 from ..._core.problem import Expand, Reduce
 from ..._core.program import Array, Runner
-from ..._core.regions import Region, runs
+from ..._core.regions import Region, regions_in_order
 from .stages import Stage, split_for_cpu, stages_of, tiling_of
 
 
@@ -135,7 +135,7 @@ def _tessellate(src: Array, index_map: IndexMap) -> Array:
         return jnp.zeros_like(src, shape=index_map.extents)
     array, tiling = src.reshape(index_map.periods), tiling_of(index_map)
     for index, axis in enumerate(index_map.axes()):
-        array = array if axis.is_regular else _join_runs(array, index, axis)
+        array = array if axis.is_regular else _join_regions(array, index, axis)
     array = _roll(array, [-shift for shift in tiling.shifts])
     array = _crop_to(array, tuple(map(min, tiling.extents, tiling.periods)))
     for stage in reversed(stages_of(tiling)):
@@ -150,40 +150,40 @@ def _untessellate(terms: Array, index_map: IndexMap) -> Array:
         terms = _reduce_stage(terms, stage)
     terms = _roll(_pad_to(terms, tiling.periods), tiling.shifts)
     for index, axis in enumerate(index_map.axes()):
-        terms = terms if axis.is_regular else _add_runs(terms, index, axis)
+        terms = terms if axis.is_regular else _add_regions(terms, index, axis)
     return terms.reshape(index_map.src_shape)
 
 
-def _join_runs(array: Array, index: int, axis: Axis) -> Array:
+def _join_regions(array: Array, index: int, axis: Axis) -> Array:
     """From the source's extent on an irregular axis, up to one span of it."""
-    found, parts = list(runs(axis, 0, axis.span)), []
+    found, slices = list(regions_in_order(axis, 0, axis.span)), []
     if not found:
         return jnp.zeros_like(array, shape=_with_axis(array, index, axis.span))
-    for run in found:
-        part = lax.slice_in_dim(array, run.src_start, run.src_stop, axis=index)
-        stage = _stage_of_blocks(part, index, run)
-        part = (jnp.flip(part, index) if run.mirrored else part).reshape(stage.small)
-        part = _expand_stage(part, stage)
-        parts.append(part.reshape(_with_axis(array, index, run.stop - run.start)))
-    return _pad_axis(jnp.concatenate(parts, index), index, found[0].start, axis.span)
+    for region in found:
+        own = lax.slice_in_dim(array, region.src_start, region.src_stop, axis=index)
+        stage = _stage_of_blocks(own, index, region)
+        own = (jnp.flip(own, index) if region.mirrored else own).reshape(stage.small)
+        own = _expand_stage(own, stage)
+        slices.append(own.reshape(_with_axis(array, index, region.stop - region.start)))
+    return _pad_axis(jnp.concatenate(slices, index), index, found[0].start, axis.span)
 
 
-def _add_runs(terms: Array, index: int, axis: Axis) -> Array:
-    """The adjoint of `_join_runs`."""
-    parts = []
-    for run in runs(axis, 0, axis.span):
-        part = lax.slice_in_dim(terms, run.start, run.stop, axis=index)
-        stage = _stage_of_blocks(part, index, run)
-        part = _reduce_stage(part.reshape(stage.big), stage).squeeze(index + 1)
-        part = jnp.flip(part, index) if run.mirrored else part
-        parts.append(_pad_axis(part, index, run.src_start, axis.period))
-    if not parts:
+def _add_regions(terms: Array, index: int, axis: Axis) -> Array:
+    """The adjoint of `_join_regions`."""
+    slices = []
+    for region in regions_in_order(axis, 0, axis.span):
+        own = lax.slice_in_dim(terms, region.start, region.stop, axis=index)
+        stage = _stage_of_blocks(own, index, region)
+        own = _reduce_stage(own.reshape(stage.big), stage).squeeze(index + 1)
+        own = jnp.flip(own, index) if region.mirrored else own
+        slices.append(_pad_axis(own, index, region.src_start, axis.period))
+    if not slices:
         return jnp.zeros_like(terms, shape=_with_axis(terms, index, axis.period))
-    return reduce(operator.add, parts)
+    return reduce(operator.add, slices)
 
 
-def _stage_of_blocks(array: Array, index: int, run: Region) -> Stage:
-    return Stage(*[_with_axis(array, index, run.length, block) for block in (run.repeats, 1)])
+def _stage_of_blocks(array: Array, index: int, region: Region) -> Stage:
+    return Stage(*[_with_axis(array, index, region.length, block) for block in (region.repeats, 1)])
 
 
 def _with_axis(array: Array, index: int, *extents: int) -> Shape:

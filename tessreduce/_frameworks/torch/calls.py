@@ -10,6 +10,7 @@ from torch.compiler import is_dynamo_compiling
 from ..._core.checks import Function
 from ..._core.dtypes import round_to_odd
 from ..._core.problem import Expand, Reduce
+from ..._core.resizing import REPEAT
 from ..base import Entry
 from . import autograd, compat, tensors
 from .operators import Request
@@ -67,6 +68,8 @@ class Torch(tensors.Tensors):
             from . import dtensor
 
             dtensor.check(function.arrays, a, b, request)
+            if function is REPEAT and options[-1] is None:
+                dtensor.check_flattens(b)
         if not (isinstance(problem, Reduce) and problem.accumulate):
             result = autograd.call(request, a, b)
             return result if out is None else out.copy_(result)

@@ -80,11 +80,22 @@ class _Division:
         return axis if axis is not None and axis not in taken and self.spans(role, axis) else None
 
     def spans(self, role: Role, axis: int) -> bool:
-        """Whether this tensor matches the big one index for index along `axis`."""
+        """Whether each shard of the big tensor along `axis` needs just this tensor's own."""
         shape = self.shapes.get(role, ())
-        mapped = self.index_map.axes()[axis]
-        moves = role == "source" and (mapped.shift != 0 or not mapped.is_regular)
-        return -axis <= len(shape) and shape[axis] == self.extents[axis] and not moves
+        if role != "source" or -axis > len(shape):
+            return -axis <= len(shape) and shape[axis] == self.extents[axis]
+        own = self.index_map.axes()[axis]
+        if own.mode != "wrap" or own.shift != 0 or own.period * own.stretch != own.extent:
+            return False
+        return own.stretch == 1 or own.period % self._ranks_along(axis) == 0
+
+    def _ranks_along(self, axis: int) -> int:
+        """The most among which any tensor is sharded along it, or several are together."""
+        return math.prod(
+            self.mesh.size(mesh_axis)
+            for mesh_axis in range(self.mesh.ndim)
+            if any(self._sharded_axis(role, mesh_axis) == axis for role in self.given)
+        )
 
     def is_large(self, role: Role) -> bool:
         return math.prod(self.shapes[role]) == math.prod(self.extents)
@@ -144,6 +155,14 @@ def check(names: Sequence[str], a: Any, b: Any, request: Request) -> None:
                 f"weight has grad's size but placements {b.placements} against grad's "
                 f"{a.placements}; redistribute one to match the other"
             )
+
+
+def check_flattens(x: DTensor) -> None:
+    if x.ndim > 1 and any(placement.is_shard() for placement in x.placements):
+        raise ValueError(
+            f"axis is None, which flattens x, but x has placements {x.placements}; "
+            "name an axis, or redistribute x to Replicate"
+        )
 
 
 def run(a: Any, b: Any, request: Request) -> Tensor:

@@ -50,9 +50,9 @@ def gradient_calls(
 def fused(calls: Sequence[GradientCall | None], x: Any, src: Any, grad: Tensor) -> Request | None:
     """One call on `grad`, `x` and `src` that does both of these in one pass, if there is one."""
     requests = [call.request for call in calls if call and call.request]
-    if [request.operator for request in requests] != [UNBROADCAST, REDUCE] or requests[
-        1
-    ].formula.mode:
+    if [request.operator for request in requests] != [UNBROADCAST, REDUCE]:
+        return None
+    if requests[1].formula.mode:  # A reduction may skip elements of `grad`, and so of `grad_x`.
         return None
     dtypes = {grad.dtype, x.dtype, src.dtype}
     mixed = grad.dtype == torch.float32 and len(dtypes & {torch.float16, torch.bfloat16}) == 1

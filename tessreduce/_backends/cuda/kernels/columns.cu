@@ -87,4 +87,5 @@ extern "C" __global__ void __launch_bounds__(1024, 1)
   __syncthreads();
   reduce.cluster.wait_until_open();
   reduce_window(arrays, p, reduce.out_row(position), first_run, outputs);
+  end_in_order();
 }

@@ -61,12 +61,13 @@ INLINE void gather(const Arrays& arrays, const Params& p, Items& items) {
     items.sums[s].load_src<true>(arrays, reduce, reduce.offsets(first).plus(s, reduce.unroll.jump));
   }
   Odometer at{first, first, items.reach > 0 && reduce.contains(first)};
-  wait_for_last_launch();
+  wait_for_terms();
   while (at.running) {
     Terms terms[TERMS_AT_ONCE];
     const Point point = at.point;
     UNROLLED for (int k = 0; k < TERMS_AT_ONCE; ++k, at.advance(p, items.position)) {
-      terms[k].start(arrays, reduce, at.point, at.running ? items.reach_at(reduce, at.point) : 0);
+      const Index reach = items.reach_at(reduce, at.point);
+      terms[k].start(arrays, reduce, at.point, at.running ? reach : 0);
     }
     UNROLLED for (int k = 0; k < TERMS_AT_ONCE; ++k) terms[k].add_to(items.sums, arrays, reduce);
     static_assert(!MARGIN_ELEMENTS || TERMS_AT_ONCE == 1);
@@ -132,4 +133,5 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
   } else {
     store_in_place(arrays, p, items);
   }
+  end_in_order();
 }

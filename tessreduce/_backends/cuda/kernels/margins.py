@@ -4,7 +4,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from ...._core.axis import Axis
-from ...._core.regions import Region, runs
+from ...._core.regions import Region, regions_in_order
 from ..params import Struct
 
 _NO_MARGIN = Region(0, 0, 0)
@@ -24,20 +24,26 @@ class Padding(NamedTuple):
     def constants(self, width: int) -> dict[str, int]:
         """They follow from the mode and the margins' widths, and not from the source's extent."""
         margins = self.before, self.after
-        if (copies := max(run.repeats for run in margins)) > 1:
+        if (copies := max(margin.repeats for margin in margins)) > 1:
             return {"MARGIN_STEP": 0, "MARGIN_ELEMENTS": 2 ** min(copies, width) - 1}
-        used = {at % width for run in margins for at in range(run.src_start, run.src_stop)[:width]}
+        used = {
+            at % width
+            for margin in margins
+            for at in range(margin.src_start, margin.src_stop)[:width]
+        }
         return {
-            "MARGIN_STEP": -1 if any(run.mirrored for run in margins) else 1,
+            "MARGIN_STEP": -1 if any(margin.mirrored for margin in margins) else 1,
             "MARGIN_ELEMENTS": sum(1 << element for element in used),
         }
 
     def struct(self) -> Struct:
         return Struct(before=self._margin(self.before), after=self._margin(self.after))
 
-    def _margin(self, run: Region) -> Struct:
-        start = (run.stop - 1 if run.mirrored else run.start) - self.middle.start
-        return Struct(first=run.src_start, stop=run.src_stop, start=start, copies=run.repeats)
+    def _margin(self, margin: Region) -> Struct:
+        start = (margin.stop - 1 if margin.mirrored else margin.start) - self.middle.start
+        return Struct(
+            first=margin.src_start, stop=margin.src_stop, start=start, copies=margin.repeats
+        )
 
 
 NO_PADDING = Padding(_NO_MARGIN)
@@ -49,5 +55,5 @@ def padding_of(axis: Axis) -> Padding | None:
     if axis.stretch > 1 or middle.start < 0 or middle.stop > axis.extent:
         return None
     ends = (0, middle.start), (middle.stop, axis.extent)
-    before, after = ([*islice(runs(axis, *each), 2)] or [_NO_MARGIN] for each in ends)
+    before, after = ([*islice(regions_in_order(axis, *each), 2)] or [_NO_MARGIN] for each in ends)
     return Padding(middle, before[0], after[0]) if len(before) == len(after) == 1 else None

@@ -45,6 +45,9 @@ class KernelProblem(NamedTuple):
     source: str = "grad"
     target: str = "out"
     """With `source`, the program's names for the arrays of its terms and of its sums."""
+    precedes_region: bool = False
+    follows_region: bool = False
+    """Whether the launch before is of other terms and outputs, so that the two may overlap."""
 
     @classmethod
     def of(cls, problem: Reduce) -> Self:
@@ -106,7 +109,7 @@ class KernelProblem(NamedTuple):
             **{name: name if self.src else None for name in ("src", "grad_x")},
         }
 
-    def part(self, index: int, region: Region) -> Self:
+    def region(self, index: int, region: Region) -> Self:
         """The terms and the outputs in a region of one axis. With no repeats, it has no terms."""
         axis, length = self.axes[index], region.length
         own = Axis(region.stop - region.start, length, 0, axis.strides, axis.small_stride)
@@ -139,7 +142,8 @@ class KernelProblem(NamedTuple):
         """The same terms, summed only as far as the first of `two_passes`, into scratch."""
         target = f"partials_{self.source}_{self.target}"
         first = self._replace(axes=axes, out=Operand(self.sum), accumulate=False, target=target)
-        return first.simplified()
+        # Regions share their scratch, so this one waits for the last.
+        return first._replace(precedes_region=False, follows_region=False).simplified()
 
     def second_pass(self, first: Self, axes: Axes, partials: int = 1) -> "KernelProblem":
         """What is left to do after `first`, which wrote so many arrays of partial sums."""

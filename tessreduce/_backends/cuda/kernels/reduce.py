@@ -99,7 +99,7 @@ def reduction_launch(
         bytes_written=problem.bytes_written * partials,
         shared_bytes=(grid.shared_sums + inbox) * problem.sum.size,
         clustered=clustered,
-        is_dependent=problem.pass_index > 0,
+        is_dependent=problem.pass_index > 0 or problem.follows_region,
     )
 
 
@@ -126,6 +126,7 @@ def _constants(loader: Loader, unroll: Unroll) -> dict[str, Any]:
         "GRAD_X_ACCESS": Access.ALIGNED if access[2] is Access.ALIGNED else Access.STRIDED,
         "ROTATES": any(axis.shift and axis.is_regular for axis in problem.axes),
         "STRETCHES": any(axis.stretch > 1 for axis in problem.axes + problem.src_axes),
+        "OVERLAPS": problem.follows_region,
         "ACCUMULATES": problem.accumulate,
     }
 

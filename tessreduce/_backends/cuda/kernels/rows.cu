@@ -40,4 +40,5 @@ extern "C" __global__ void __launch_bounds__(1024, 1) rows(const Arrays arrays, 
     const Index offset = reduce.out_row(position) + reduce.inner().out.offset(position.on[0]);
     store_sum(arrays.out + offset, sum);
   }
+  end_in_order();
 }

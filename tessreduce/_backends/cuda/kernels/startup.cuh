@@ -7,8 +7,8 @@ struct Startup {
   Index first, stop, share, blocks;
   Index launches_dependent;
 
-  // Sends for the start of `grad` while the threads work out what to load. Also lets the launch
-  // that finishes this one's sums start early, as a programmatic dependent launch.
+  // Sends for the start of `grad` while the threads work out what to load. Also lets the next
+  // launch start early, as a programmatic dependent launch.
   INLINE void begin(const void* grad) const {
 #if __CUDA_ARCH__ >= 900
     const unsigned block = blockIdx.x + gridDim.x * blockIdx.y;
@@ -22,9 +22,19 @@ struct Startup {
   }
 };
 
-// Comes before a reduction's first load: the launch that writes its terms may still be running.
 INLINE void wait_for_last_launch() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
+}
+
+// Comes before a reduction's first load: the launch that writes its terms may still be running.
+INLINE void wait_for_terms() {
+  if (!OVERLAPS) wait_for_last_launch();
+}
+
+// Comes last. A launch that overlaps another region's must not end first, since what follows
+// waits for it alone.
+INLINE void end_in_order() {
+  if (OVERLAPS && blockIdx.x == 0 && threadIdx.x == 0) wait_for_last_launch();
 }

@@ -29,7 +29,7 @@ def startup_struct(problem: KernelProblem, blocks: int, partials: int) -> Struct
         stop=stop,
         share=share,
         blocks=share and ceil_div(stop - first, share),
-        launches_dependent=problem.writes_partials and is_small,
+        launches_dependent=problem.precedes_region or (problem.writes_partials and is_small),
     )
 
 

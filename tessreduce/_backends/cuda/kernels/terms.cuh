@@ -137,7 +137,7 @@ INLINE Vector<Sum> thread_reduce(const Arrays& arrays, const ReduceParams& reduc
   sums[0].load_src<SRC_VARIES>(arrays, reduce, reduce.offsets(position));
   const Index total = owns ? reduce.steps : 0;
   const Index step = lanes * Index(gridDim.y);
-  wait_for_last_launch();
+  wait_for_terms();
   _Pragma("unroll 1")
   for (Index next = lane + lanes * Index(blockIdx.y); next < total; next += step) {
     Point point;

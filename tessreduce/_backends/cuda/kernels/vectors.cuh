@@ -28,7 +28,7 @@ struct Words {
   static constexpr int COUNT = sizeof(T) / sizeof(Word);
   Word at[COUNT];
 
-  // Not `__ldg`, which the compiler may move ahead of `wait_for_last_launch`.
+  // Not `__ldg`, which the compiler may move ahead of `wait_for_terms`.
   static INLINE Words read(const void* address) {
     Words words;
     UNROLLED for (int i = 0; i < COUNT; ++i) words.at[i] = ((const Word*)address)[i];

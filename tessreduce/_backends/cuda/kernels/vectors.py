@@ -26,7 +26,7 @@ class Operand(NamedTuple):
     start: int = 0
     """The offset of the element whose indices are all 0."""
     reach: int = 0
-    """In a part of a problem, a bound on the offsets of the whole."""
+    """In a region of a problem, a bound on the offsets of the whole."""
 
     @classmethod
     def of(cls, layout: Layout) -> Self:
