@@ -1,7 +1,7 @@
 // Expand: out = src tessellated, alone or combined with x.
 //
 // A thread owns WIDTH neighbouring elements of `out`. It finds their sources once, then steps
-// along the outermost axis, where finding the next ones is an addition.
+// along the outermost axis, where finding the next ones is an addition unless it is irregular.
 #include "index_map.cuh"
 #include "vectors.cuh"
 

@@ -1,4 +1,4 @@
-"""The launch of `expand.cu`, which serves `forward`, `add` and `multiply`."""
+"""The launch of `expand.cu`, which serves every function but `backward`."""
 
 import math
 from typing import Any

@@ -25,7 +25,8 @@ struct AxisMap {
     const Index block = block_of(index), phase = cycle.remainder(block);
     const Index here = clamped(phase), own = position + lead, again = own + cycle.divisor;
     const Index next = here <= own ? own : here <= mirror - own ? min(mirror - own, again) : again;
-    return next == here ? index : (block - phase + next) * (STRETCHES ? stretch.divisor : 1) - shift;
+    const Index length = STRETCHES ? stretch.divisor : 1;
+    return next == here ? index : (block - phase + next) * length - shift;
   }
 
   INLINE Index block_of(Index index) const {
