@@ -28,6 +28,8 @@ class Resizing:
     scale: Shape = ()
     """The extents of a block that shares one scale."""
     channels_last: bool = False
+    has_peers: bool = True
+    """False where their atomic adds contend so much that half types take minutes."""
 
     @property
     def operands(self) -> tuple[Shape, ...]:

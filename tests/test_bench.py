@@ -4,6 +4,7 @@ import json
 import math
 import operator
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -249,3 +250,19 @@ def test_bad_arguments_exit_2(arguments, message, tmp_path, monkeypatch, capsys)
         main(arguments.split())
     assert stop.value.code == 2
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.needs("torch")
+def test_each_resizing_is_the_same_in_both_forms():
+    import torch
+
+    from bench.resizing import RESIZINGS
+
+    for whole in RESIZINGS.values():
+        own = len(whole.pad or whole.repeat or whole.scale)
+        shape = (1,) * (len(whole.x) - own) + tuple(min(n, 600 // own**2) for n in whole.x[-own:])
+        layer = replace(whole, x=shape)
+        operands = [layer.laid_out(torch.randn(each)) for each in layer.operands]
+        result = layer.ours()(*operands)
+        assert result.shape == layer.result
+        assert torch.equal(result, layer.stock()(*operands)), layer.name

@@ -11,6 +11,7 @@ _LIMITS = {
     "multiply, tiled": ("`x * s.repeat()`", 0.7),
     "add": ("`x + s`", 1.4),
     "pad": ("`F.pad`", 1.3),
+    "pad, alone": ("`F.pad`", 1.3),
     "a bias at a new length": ("`x + s`", 7),
     "a bias at a length seen": ("`x + s`", 1.5),
 }

@@ -59,7 +59,8 @@ def _repeated_calls() -> Iterator[Row]:
             (1, 4, 1), tessreduce.multiply, lambda x, s: x * s.repeat(1, 2, 1)
         ),
         "add": _chains(src, tessreduce.add, lambda x, s: x + s),
-        "pad": _pads(),
+        "pad": _pads(_CHAIN),
+        "pad, alone": _pads(1),
     }
     calls = {
         f"{name}/{key}": call for name, pair in contests.items() for key, call in zip(_BOTH, pair)
@@ -86,18 +87,19 @@ def _chains(src_shape: tuple[int, ...], ours: Layer, theirs: Layer) -> tuple[Cal
     return partial(step, ours), partial(step, theirs)
 
 
-def _pads() -> tuple[Callable, Callable]:
-    """Forward plus backward through a chain of reflections, which each add a row."""
+def _pads(length: int) -> tuple[Callable, Callable]:
+    """Forward plus backward through chains of so many reflections, which each add a row."""
     x = torch.randn(2, 2, 4, 8, device=DEVICE, requires_grad=True)
-    cotangent = torch.randn(2, 2, 4 + _CHAIN, 8, device=DEVICE)
+    cotangent = torch.randn(2, 2, 4 + length, 8, device=DEVICE)
 
-    def step(layer: Callable[[Tensor, int], Tensor]) -> tuple[Tensor, ...]:
-        return torch.autograd.grad(reduce(layer, range(_CHAIN), x), x, cotangent)
+    def steps(layer: Callable[[Tensor, int], Tensor]) -> tuple[Tensor, ...]:
+        for _ in range(_CHAIN // length):
+            gradients = torch.autograd.grad(reduce(layer, range(length), x), x, cotangent)
+        return gradients
 
-    ours = partial(
-        step, lambda x, _: tessreduce.pad(x, ((0, 0), (0, 0), (1, 0), (0, 0)), "reflect")
-    )
-    theirs = partial(step, lambda x, _: F.pad(x, (0, 0, 1, 0), "reflect"))
+    widths = (0, 0), (0, 0), (1, 0), (0, 0)
+    ours = partial(steps, lambda x, _: tessreduce.pad(x, widths, "reflect"))
+    theirs = partial(steps, lambda x, _: F.pad(x, (0, 0, 1, 0), "reflect"))
     torch.testing.assert_close(ours(), theirs(), rtol=1e-4, atol=1e-4)
     return ours, theirs
 

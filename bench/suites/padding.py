@@ -25,7 +25,7 @@ def run(options: Namespace) -> Iterator[Row]:
     layers = [RESIZINGS[name] for name in options.layers or RESIZINGS]
     pairs = [(layer, dtype) for layer in layers for dtype in options.dtypes]
     contests = [contest(layer, dtype, options.peers) for layer, dtype in pairs]
-    first_calls = [partial(_compile, *pair) for pair in pairs]
+    first_calls = [partial(_compile, *pair) for pair in pairs if pair[0].has_peers]
     with compiling_ahead(first_calls if "torch-compile" in options.peers else []):
         precompile(contests, [AUTO])
     yield from hold(contests, memory=True, repeats=True)
@@ -45,7 +45,7 @@ def contest(layer: Resizing, dtype: str, peers: list[str]) -> Contest:
     return Contest(
         case,
         new_row(case),
-        {name: entrants[name] for name in (AUTO, *peers)},
+        {name: entrants[name] for name in (AUTO, *peers) if name == AUTO or layer.has_peers},
         inputs=lambda: tuple(
             layer.laid_out(fresh(shape, dtype)) for shape in (*layer.operands, layer.result)
         ),

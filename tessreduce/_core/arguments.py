@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Sequence
-from itertools import chain
 from typing import Any, NamedTuple, SupportsIndex, TypeAlias, cast
 
 from .axis import MODES, Mode
@@ -18,7 +17,7 @@ BACKENDS = ("cutensor", "kernel", "array-api")
 
 WRAP: Mode = "wrap"
 
-_ONLY_INT, _ONLY_TUPLE, _ONLY_PAIRS = frozenset([int]), frozenset([tuple]), frozenset([2])
+_ONLY_INT = frozenset([int])
 _PYTORCH_MODES = {"circular": "wrap", "replicate": "edge", "zeros": "constant"}
 
 
@@ -104,6 +103,8 @@ def as_formula(offset: Any, mode: Any, stretch: Any) -> Formula:
 
 
 def as_modes(mode: Any) -> Modes:
+    if type(mode) is str and mode in MODES:
+        return mode
     return tuple(map(_as_mode, mode)) if isinstance(mode, tuple | list) else _as_mode(mode)
 
 
@@ -119,9 +120,11 @@ def _as_mode(mode: Any) -> Mode:
 
 def as_pad_width(pad_width: Any) -> tuple[tuple[Shape, ...], Shape | None]:
     """Any of NumPy's forms, as rows of one or two widths. For a dict, the rows' axes too."""
-    if type(pad_width) is tuple and _ONLY_TUPLE.issuperset(map(type, pad_width)):
-        are_pairs = _ONLY_PAIRS.issuperset(map(len, pad_width))
-        if are_pairs and _ONLY_INT.issuperset(map(type, chain(*pad_width))):
+    if type(pad_width) is tuple:  # A loop finds the usual form sooner than `all` would.
+        for row in pad_width:
+            if not (type(row) is tuple and len(row) == 2 and type(row[0]) is type(row[1]) is int):
+                break
+        else:
             return pad_width, None
     axes, rows = None, pad_width.tolist() if hasattr(pad_width, "tolist") else pad_width
     if isinstance(rows, dict):

@@ -12,7 +12,7 @@ from .problem import Expand
 
 
 def _parse_pad(pad_width: Any, mode: Any) -> tuple[Any, ...]:
-    return *as_pad_width(pad_width), as_modes(mode)
+    return as_pad_width(pad_width), as_modes(mode)
 
 
 def _parse_repeat(repeats: Any, axis: Any) -> tuple[Any, ...]:
@@ -23,9 +23,9 @@ def _parse_tile(reps: Any) -> tuple[Any, ...]:
     return (as_integers("reps", reps),)
 
 
-def _check_pad(x: Layout, rows: tuple[Shape, ...], axes: Shape | None, mode: Modes) -> Expand:
+def _check_pad(x: Layout, pad_width: tuple[Any, Any], mode: Modes) -> Expand:
     rank = len(x.shape)
-    widths = _pad_widths(x.shape, rows, axes)
+    widths = _pad_widths(x.shape, *pad_width)
     modes: Any = mode if isinstance(mode, tuple) else (mode,) * rank
     if len(modes) > rank:
         raise ValueError(
