@@ -33,11 +33,13 @@ class IndexMap(NamedTuple):
     ) -> Self:
         """All the others line up with the last of `extents`."""
         rank = len(extents)
-        periods, offsets = pad_rank(src_shape, rank), pad_rank(offsets, rank, fill=0)
-        if not (modes or stretches):
-            return cls(extents, periods, tuple(map(_wrapped, offsets, periods)), src_shape)
+        periods = pad_rank(src_shape, rank)
+        if not (offsets or modes or stretches):
+            return cls(extents, periods, (0,) * rank, src_shape)
         modes = (WRAP,) * (rank - len(modes)) + modes
-        axes = map(_axis, extents, periods, offsets, modes, pad_rank(stretches, rank))
+        axes = map(
+            _axis, extents, periods, pad_rank(offsets, rank, 0), modes, pad_rank(stretches, rank)
+        )
         return cls.of_axes([*axes])._replace(src_shape=src_shape)
 
     @classmethod
@@ -84,15 +86,11 @@ class IndexMap(NamedTuple):
 
 def _axis(extent: int, period: int, offset: int, mode: Mode, stretch: int) -> Axis:
     if mode == "wrap" and is_plainly(stretch, 1):
-        return Axis(extent, period, _wrapped(offset, period))
+        # A plain 0 stays one, even against a period that a compiler keeps symbolic.
+        return Axis(extent, period, 0 if is_plainly(offset, 0) or not period else offset % period)
     axis = Axis(extent, period, offset, mode=mode, stretch=stretch)
     is_known = all(type(each) is int for each in (extent, period, offset, stretch))
     return axis.canonical() if is_known else axis
-
-
-def _wrapped(offset: int, period: int) -> int:
-    """A plain 0 stays one, even against a period that a compiler keeps symbolic."""
-    return 0 if is_plainly(offset, 0) or not period else offset % period
 
 
 def is_plainly(value: Any, default: int | str) -> bool:

@@ -77,7 +77,6 @@ def _line_up(
             f"{names.both()} makes {rank} axes but the most is {MAX_RANK}; "
             "merge some axes, or drop those of extent 1"
         )
-    periods = pad_rank(source, rank)
     short = len(source) < rank
     if short and batch:
         raise ValueError(
@@ -85,21 +84,37 @@ def _line_up(
             f"batch_dims={batch}; write a 1 in {names.source} for each axis left out"
         )
     offsets, modes, stretches = _in_tuples(formula, len(source) - batch, names)
-    for axis, (extent, period) in enumerate(zip(extents, periods)):
-        if period == 0 and extent != 0 and _entry(modes, axis - rank, "wrap") != "constant":
+    if 0 in source:
+        _check_empty_axes(extents, pad_rank(source, rank), modes, names)
+    if short:
+        _check_no_crop(extents, source, offsets, stretches, names)
+    return IndexMap.of(extents, source, offsets, modes, stretches)
+
+
+def _check_empty_axes(
+    extents: Shape, periods: Shape, modes: tuple[str, ...], names: _Names
+) -> None:
+    modes = ("wrap",) * (len(extents) - len(modes)) + modes
+    for axis, (extent, period, mode) in enumerate(zip(extents, periods, modes)):
+        if period == 0 and extent != 0 and mode != "constant":
             raise ValueError(
                 f"{names.both()} tiles an extent of 0 up to {extent} on axis {axis}; "
                 f"give {names.source} an extent of 1 or more there"
             )
-        if not short:
-            continue
-        offset, stretch = _entry(offsets, axis - rank, 0), _entry(stretches, axis - rank, 1)
+
+
+def _check_no_crop(
+    extents: Shape, source: Shape, offsets: Shape, stretches: Shape, names: _Names
+) -> None:
+    """With a source of fewer axes, a crop is more likely a mistake."""
+    first, count = len(extents) - len(source), len(source)
+    axes = zip(extents[first:], source, pad_rank(offsets, count, 0), pad_rank(stretches, count))
+    for axis, (extent, period, offset, stretch) in enumerate(axes, first):
         if _crops(extent, period, offset, stretch):
             raise ValueError(
-                f"{names.both()} has fewer axes and crops axis {axis} from {period * stretch} "
-                f"to {extent}; if you mean to crop, write the leading 1s: {periods}"
+                f"{names.both()} has fewer axes and crops axis {axis} from {period * stretch} to "
+                f"{extent}; if you mean to crop, write the leading 1s: {(1,) * first + source}"
             )
-    return IndexMap.of(extents, source, offsets, modes, stretches)
 
 
 def _crops(extent: int, period: int, offset: int, stretch: int) -> bool:
@@ -120,10 +135,6 @@ def _in_tuples(formula: Formula, count: int, names: _Names) -> tuple[Any, ...]:
     return tuple(
         _for_each(*part, count, names) for part in zip(Formula._fields, formula, (0, "wrap", 1))
     )
-
-
-def _entry(entries: tuple[Any, ...], from_end: int, default: Any) -> Any:
-    return entries[from_end] if -from_end <= len(entries) else default
 
 
 def _for_each(name: str, value: Any, default: Any, count: int, names: _Names) -> Any:

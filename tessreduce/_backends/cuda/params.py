@@ -71,6 +71,7 @@ def packer(kernel: str, constants: Mapping[str, Any], bits: int) -> Callable[[An
     It is compiled to one expression. A loop over the leaves takes twice as long.
     """
     in_order = itemgetter(*[field.name for field in declarations(kernel)["FastDivmod"]])
+    divisor = lru_cache(256)(lambda value: in_order(fast_divmod(value, bits)))
     variables: dict[tuple[str | int, ...], str] = {(): "params"}
 
     def struct_at(path: tuple[str | int, ...]) -> str:
@@ -84,12 +85,11 @@ def packer(kernel: str, constants: Mapping[str, Any], bits: int) -> Callable[[An
     for path, is_divisor in leaves(kernel, constants):
         value = f"{struct_at(path[:-1])}[{path[-1]!r}]"
         words.append(f"*divisor({value})" if is_divisor else f"{value} & {2**bits - 1}")
-    names = {"array": array, "divisor": lambda value: in_order(fast_divmod(value, bits))}
+    names = {"array": array, "divisor": divisor}
     code = "I" if bits == 32 else "Q"
     return eval(f"lambda params: array({code!r}, [{', '.join(words)}])", names)  # type: ignore[no-any-return]
 
 
-@lru_cache(256)
 def fast_divmod(divisor: int, bits: int) -> dict[str, int]:
     """Exact for numerators below `2 ** (bits - 1)`. A kernel never divides by a divisor of 0."""
     divisor = divisor or 1
