@@ -124,7 +124,7 @@ def _random_problem(rng, role, dtype):
 
 def _rare_problems(dtype):
     """Short runs of every length, and deep columns, in whole vectors and not."""
-    lengths = [(64, 64), (67, 67), (67, 32), (64, 67), (67, 72)]
+    lengths = [(64, 64), (67, 67), (67, 32), (64, 67), (67, 72), (128, 64)]
     shapes = [((n, run), (period, 1)) for run, (n, period) in product(range(2, 10), lengths)]
     shapes += [((n,), (64,)) for n in (16382, 2**16)]
     for shape, periods in shapes:
