@@ -29,7 +29,7 @@ class Resizing:
     """The extents of a block that shares one scale."""
     channels_last: bool = False
     has_peers: bool = True
-    """False where their atomic adds contend so much that half types take minutes."""
+    """False where their contended atomic adds would stall the run."""
 
     @property
     def operands(self) -> tuple[Shape, ...]:

@@ -1,7 +1,7 @@
 """Plans a reduction that may have irregular axes, which only the direct kernel takes.
 
 That suits outputs of few terms, as pads have. Long sums become regular problems instead: one for
-each region of an axis, or a first pass that shrinks the input.
+each region of an axis, or a first pass that shrinks the input. The constants are estimates.
 """
 
 import math
