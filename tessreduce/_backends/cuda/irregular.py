@@ -54,7 +54,7 @@ def launches(
 def _simpler_problems(
     problem: KernelProblem, gpu: Gpu, room: int, scratch: dict[str, int]
 ) -> Shares:
-    """None if the direct kernel does well enough, or nothing else fits."""
+    """Empty if the direct kernel does well enough, or nothing else fits."""
     axes, trips = problem.axes, _trips(problem)
     is_late = math.prod(trips) * TRIP_US > LONGEST_WAIT_US + tuning.microseconds(problem, gpu) / 5
     is_too_long = most_terms(axes) > tuning.MOST_TERMS_PER_THREAD
@@ -137,5 +137,5 @@ def _cover(axis: Axis) -> Iterator[Region]:
 
 
 def _reserve(scratch: dict[str, int], name: str, nbytes: int) -> None:
-    """Regions run one after another, so they share their arrays."""
+    """Regions share their arrays: a launch that writes one for itself overlaps no other region."""
     scratch[name] = max(scratch.get(name, 0), nbytes)
