@@ -1,6 +1,6 @@
 """Tiling, padding, upsampling and their gradients: at memory speed, the same bits every time."""
 
-from ._api import add, backward, forward, multiply, pad, plan, repeat, tile
+from ._api import add, affine, backward, forward, multiply, pad, plan, repeat, tile
 from ._core.errors import BackendError
 from ._core.spec import ArraySpec
 from ._plan import Plan
@@ -13,6 +13,7 @@ __all__ = [
     "Plan",
     "__version__",
     "add",
+    "affine",
     "backward",
     "forward",
     "multiply",

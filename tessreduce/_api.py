@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._core.arguments import Backends, Integers
-from ._core.checks import ADD, BACKWARD, FORWARD, MULTIPLY
+from ._core.checks import ADD, AFFINE, BACKWARD, FORWARD, MULTIPLY
 from ._core.resizing import PAD, REPEAT, TILE
 from ._frameworks import framework_of
 from ._plan import Plan, plan_backward
@@ -114,34 +114,90 @@ def forward(
     return framework_of("src", src).call(FORWARD, (None, src, out), options)
 
 
+# fmt: off
 @overload
 def add(
-    x: HostArray, src: HostArray, *, offset: Integers | None = None, stretch: Integers = 1
+    x: HostArray, src: HostArray, *, offset: Integers | None = None, stretch: Integers = 1,
+    tiled_axes: Integers | None = None, dtype: Any = None,
 ) -> NDArray[Any]: ...
 @overload
 def add(
-    x: ArrayT, src: ArrayT, *, offset: Integers | None = None, stretch: Integers = 1
+    x: ArrayT, src: ArrayT, *, offset: Integers | None = None, stretch: Integers = 1,
+    tiled_axes: Integers | None = None, dtype: Any = None,
 ) -> ArrayT: ...
-def add(x: Any, src: Any, *, offset: Integers | None = None, stretch: Integers = 1) -> Any:
+# fmt: on
+def add(
+    x: Any,
+    src: Any,
+    *,
+    offset: Integers | None = None,
+    stretch: Integers = 1,
+    tiled_axes: Integers | None = None,
+    dtype: Any = None,
+) -> Any:
     """`x + src`, with `src` tessellated to `x`'s shape but never materialised.
 
     It extends broadcasting: an extent of 1 in `x`, or a missing leading axis, broadcasts against
-    `src`, unless that axis is stretched. The result keeps `x`'s memory order.
+    `src`, unless that axis is stretched or in `tiled_axes`. The result keeps `x`'s memory order.
+
+    Args:
+        x: A NumPy, CuPy, PyTorch or JAX array, with any strides.
+        src: One of the same kind, which lines up with `x`'s last axes.
+        offset: As in `backward`.
+        stretch: As in `backward`.
+        tiled_axes: The result's axes on which `src` may tile or be cropped. On all others the
+            shapes must broadcast. None allows every axis, so a wrong shape may go unnoticed.
+        dtype: The result's, of the kind that promotion gives. It is rounded to that once.
     """
-    return framework_of("x", x).call(ADD, (x, src, None), (offset, stretch))
+    return framework_of("x", x).call(ADD, (x, src, None), (offset, stretch, tiled_axes, dtype))
 
 
+# fmt: off
 @overload
 def multiply(
-    x: HostArray, src: HostArray, *, offset: Integers | None = None, stretch: Integers = 1
+    x: HostArray, src: HostArray, *, offset: Integers | None = None, stretch: Integers = 1,
+    tiled_axes: Integers | None = None, dtype: Any = None,
 ) -> NDArray[Any]: ...
 @overload
 def multiply(
-    x: ArrayT, src: ArrayT, *, offset: Integers | None = None, stretch: Integers = 1
+    x: ArrayT, src: ArrayT, *, offset: Integers | None = None, stretch: Integers = 1,
+    tiled_axes: Integers | None = None, dtype: Any = None,
 ) -> ArrayT: ...
-def multiply(x: Any, src: Any, *, offset: Integers | None = None, stretch: Integers = 1) -> Any:
+# fmt: on
+def multiply(
+    x: Any,
+    src: Any,
+    *,
+    offset: Integers | None = None,
+    stretch: Integers = 1,
+    tiled_axes: Integers | None = None,
+    dtype: Any = None,
+) -> Any:
     """`x * src`, with `src` tessellated to `x`'s shape but never materialised. See `add`."""
-    return framework_of("x", x).call(MULTIPLY, (x, src, None), (offset, stretch))
+    return framework_of("x", x).call(MULTIPLY, (x, src, None), (offset, stretch, tiled_axes, dtype))
+
+
+# fmt: off
+@overload
+def affine(
+    x: HostArray, scale: HostArray, shift: HostArray, *, tiled_axes: Integers | None = (),
+    dtype: Any = None,
+) -> NDArray[Any]: ...
+@overload
+def affine(
+    x: ArrayT, scale: ArrayT, shift: ArrayT, *, tiled_axes: Integers | None = (), dtype: Any = None
+) -> ArrayT: ...
+# fmt: on
+def affine(
+    x: Any, scale: Any, shift: Any, *, tiled_axes: Integers | None = (), dtype: Any = None
+) -> Any:
+    """`x * scale + shift` in one pass, rounded once.
+
+    Each of `scale` and `shift` lines up with `x` on its own, as `src` does in `add`, and may be as
+    large: a gated residual is `affine(y, gate, x)`. By default they only broadcast. The result and
+    the gradients keep their operands' memory order.
+    """
+    return framework_of("x", x).call(AFFINE, (x, scale, shift, None), (None, 1, tiled_axes, dtype))
 
 
 @overload

@@ -131,6 +131,8 @@ def every_placement_of_the_incoming_gradient(rank):
         "add-broadcast",
         "multiply",
         "multiply-shared",
+        "affine",
+        "affine-gated",
         "pad",
         "repeat",
         "backward-modes",
@@ -139,13 +141,13 @@ def every_placement_of_the_incoming_gradient(rank):
         case = CASES[name]
         shape = case.defined(*case.inputs()).shape
         for first, cotangent in itertools.product((WHOLE, Shard(0)), placements_for(shape)):
-            rank.compare(case, [[first], [WHOLE]], [cotangent])
+            rank.compare(case, [[first], [WHOLE], [WHOLE]], [cotangent])
 
 
 @check
 def partial_averages(rank):
-    for name in ("backward", "add", "multiply"):
-        rank.compare(CASES[name], [[Partial("avg")], [WHOLE]])
+    for name in ("backward", "add", "multiply", "affine"):
+        rank.compare(CASES[name], [[Partial("avg")], [WHOLE], [WHOLE]])
     rank.compare(CASES["add"], [[Shard(1)], [Partial("avg")]])
 
 
@@ -154,10 +156,10 @@ def meshes_of_two_axes(rank):
     weighted = Case(
         "backward", ((5, 7), (1, 7)), lambda t, g, w: t.backward(g, (5, 3), offset=(1,), weight=w)
     )
-    for case in (weighted, CASES["add"], CASES["multiply-shared"]):
+    for case in (weighted, CASES["add"], CASES["multiply-shared"], CASES["affine"]):
         others = itertools.cycle([[WHOLE, WHOLE], [Shard(0), Partial()], [WHOLE, Shard(0)]])
         for first in itertools.product(placements_for(case.shapes[0]), repeat=2):
-            rank.compare(case, [first, next(others)])
+            rank.compare(case, [first, next(others), next(others)])
 
 
 @check
@@ -180,6 +182,7 @@ def second_derivatives(rank):
         ("multiply", (Shard(1), WHOLE)),
         ("multiply-shared", (WHOLE, Shard(0))),
         ("backward-broadcast-weight", (Shard(1), WHOLE)),
+        ("affine", (Shard(1), WHOLE, WHOLE)),
     ]:
         case = CASES[name]
         wholes = case.inputs(rank.device)
@@ -281,6 +284,18 @@ def layers_follow_x_and_move_only_the_source(rank):
 
 
 @check
+def affine_moves_nothing_of_the_large_tensors_size(rank):
+    x, residual = (rank.place(rank.random((48, 36), seed), Shard(0)) for seed in (0, 1))
+    scale, whole = rank.place(rank.random((5, 36)), WHOLE), rank.place(rank.random((48, 36)), WHOLE)
+    for operands in (x, scale, scale), (x, scale, residual), (whole, scale, residual):
+        operands = [each.detach().requires_grad_() for each in operands]
+        with Traffic() as traffic:
+            result = tessreduce.affine(*operands, tiled_axes=0)
+            torch.autograd.grad(result, operands, x)
+        assert result.placements == (Shard(0),) and traffic.sent == []
+
+
+@check
 def gradients_of_the_large_tensors_size_stay_sharded(rank):
     grad = rank.place(rank.random((48, 6)), Shard(0)).requires_grad_()
     src = rank.place(rank.random((5, 2)), WHOLE).requires_grad_()
@@ -330,6 +345,7 @@ def refusals_come_on_every_rank_before_any_traffic(rank):
     elsewhere = DTensor.from_local(whole, DeviceMesh(rank.device, [list(range(rank.size))]))
     for error, words, call in [
         (TypeError, "wrap src with", lambda: tessreduce.add(rows, whole)),
+        (TypeError, "wrap shift with", lambda: tessreduce.affine(rows, rows, whole)),
         (TypeError, "wrap grad with", lambda: tessreduce.backward(whole, (3,), weight=rows)),
         (TypeError, "out can't be used", lambda: tessreduce.backward(rows, (2, 6), out=whole)),
         (ValueError, "different device meshes", lambda: tessreduce.add(rows, elsewhere)),

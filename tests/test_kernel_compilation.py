@@ -37,6 +37,7 @@ def variant():
 def test_every_kernel_compiles(compiler, role, architecture):
     variants = {kind[0]: s.steps[0].variant for kind, s in specimens(role, "bfloat16").items()}
     reductions = {"direct"} if role in IRREGULAR else {"rows", "columns", "direct"}
+    reductions = {"cross"} if role in ("crossed", "shared") else reductions
     assert set(variants) >= ({"expand"} if role in EXPANSIONS else reductions)
     for each in variants.values():
         assert compiler.compile_source(each.source(), architecture).startswith(ELF_MAGIC)

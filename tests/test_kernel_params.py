@@ -9,13 +9,13 @@ from tessreduce._backends.cuda import params
 from tessreduce._backends.cuda.kernels import source_files
 from tessreduce._backends.cuda.launch import _packer
 
-KERNELS = ("rows", "columns", "direct", "expand")
+KERNELS = ("rows", "columns", "direct", "cross", "expand")
 every_kernel = pytest.mark.parametrize("kernel", KERNELS)
 pytestmark = pytest.mark.xdist_group("specimens")
 
 
 def launch_of(kernel):
-    role = "multiply" if kernel == "expand" else "fused"
+    role = {"expand": "affine", "cross": "crossed"}.get(kernel, "fused")
     launches = (program.steps[0] for program in specimens(role, "bfloat16").values())
     return next(launch for launch in launches if launch.variant.kernel == kernel)
 

@@ -25,37 +25,39 @@ def exact_allocations():
 
 def run(program, *arrays):
     memory = importlib.import_module("tessreduce._frameworks.cupy").FRAMEWORK
-    return cuda.load(program, memory)(
-        *(None if each is None else CUPY.put(each) for each in arrays)
-    )
+    arrays = [None if each is None else CUPY.put(each) for each in arrays]
+    results = cuda.load(program, memory)(*arrays)
+    return [*map(CUPY.get, results if isinstance(results, tuple) else [results])]
 
 
 def check_reduce(program, rng):
     problem, formula = program.problem, program.problem.index_map.formula._asdict()
     grad, out = host_array(problem.grad, rng), host_array(problem.out, rng)
     weight = host_array(problem.weight, rng) if problem.weight else None
+    before = oracle.widen(out)
     if problem.src:
         src = host_array(problem.src, rng)
-        grad_x, result = run(program, grad, weight, src, out)
-        expected = oracle.widen(grad) * oracle.forward(src.conj(), grad.shape, **formula)
-        assert_equal(CUPY.get(grad_x), rounded(expected, weight.dtype.name))
+        grad_x, result, *grad_bias = run(program, grad, weight, src, out)
+        product = oracle.widen(grad) * oracle.forward(src.conj(), grad.shape, **formula)
+        for found, terms in zip((grad_x, *grad_bias), (product, grad)):
+            assert_equal(found, rounded(oracle.backward(terms, found.shape), found.dtype.name))
         weight = oracle.widen(weight).conj()
     else:
-        result = run(program, grad, weight, out)
+        (result,) = run(program, grad, weight, out)
     expected = oracle.backward(grad, out.shape, weight=weight, **formula)
-    expected += oracle.widen(out) * problem.accumulate
-    assert_equal(CUPY.get(result), rounded(expected, out.dtype.name))
+    assert_equal(result, rounded(expected + before * problem.accumulate, out.dtype.name))
 
 
 def check_expand(program, rng):
     problem = program.problem
-    src, out = host_array(problem.src, rng), host_array(problem.out, rng)
-    x = host_array(problem.x, rng) if problem.x else None
-    result = run(program, x, src, out)
+    src, *bias = (host_array(source.layout, rng) for source in problem.sources)
+    x, out = host_array(problem.x, rng) if problem.x else None, host_array(problem.out, rng)
+    (result,) = run(program, x, src, *bias, out)
     formula = problem.index_map.formula._asdict()
     expected = oracle.widen(oracle.forward(src, out.shape, **formula))
     expected *= 1 if x is None else oracle.widen(x)
-    assert_equal(CUPY.get(result), rounded(expected, src.dtype.name))
+    expected += sum(oracle.widen(oracle.forward(each, out.shape)) for each in bias)
+    assert_equal(result, rounded(expected, src.dtype.name))
 
 
 @pytest.mark.gpu

@@ -12,7 +12,17 @@ from tessreduce import ArraySpec
 
 
 def test_public_names():
-    functions = {"backward", "forward", "add", "multiply", "pad", "repeat", "tile", "plan"}
+    functions = {
+        "backward",
+        "forward",
+        "add",
+        "multiply",
+        "affine",
+        "pad",
+        "repeat",
+        "tile",
+        "plan",
+    }
     public = functions | {"ArraySpec", "Plan", "BackendError"}
     assert set(tessreduce.__all__) == public | {"__version__"}
     assert {name for name in vars(tessreduce) if not name.startswith("_")} == public

@@ -33,6 +33,7 @@ from tessreduce import _backends
 from tessreduce._core.problem import Reduce
 from tessreduce._frameworks.base import Entry
 from tessreduce._frameworks.torch import recorded
+from tessreduce._frameworks.torch.tensors import empty
 
 pytestmark = pytest.mark.needs("torch")
 
@@ -79,8 +80,8 @@ def test_fourth_derivatives(device, case):
 
 
 @every_device
-@cases("backward-broadcast-weight", "add-broadcast", "multiply-shared")
-@pytest.mark.parametrize("dual", [0, 1])
+@cases("backward-broadcast-weight", "add-broadcast", "multiply-shared", "affine-shared")
+@pytest.mark.parametrize("dual", [0, 1, -1])
 def test_forward_mode_with_one_tangent(device, case, dual):
     def tangent(function):
         inputs = list(case.inputs(device, requires_grad=False))
@@ -300,11 +301,12 @@ def test_autograds_lazy_zeros_as_a_gradient(device):
 
 
 @every_device
-def test_add_hands_the_gradient_on_uncopied(device):
-    x, src = CASES["add"].inputs(device)
-    cotangent = random(x.shape, device)
-    (gradient,) = torch.autograd.grad(tessreduce.add(x, src), x, cotangent)
-    assert gradient.data_ptr() == cotangent.data_ptr()
+@pytest.mark.parametrize(("name", "addend"), [("add", 0), ("affine-gated", 2)])
+def test_a_full_size_addend_gets_the_gradient_uncopied(device, name, addend):
+    inputs = CASES[name].inputs(device)
+    cotangent = random(inputs[0].shape, device)
+    gradients = torch.autograd.grad(CASES[name].ours(*inputs), inputs, cotangent)
+    assert gradients[addend].data_ptr() == cotangent.data_ptr()
 
 
 @pytest.mark.parametrize(
@@ -314,6 +316,10 @@ def test_add_hands_the_gradient_on_uncopied(device):
         ("add", 1, ["fold"], []),
         ("multiply", 0, ["collapse"], [1]),
         ("multiply", 1, ["fold"], [0]),
+        ("affine", 0, ["collapse"], [1]),
+        ("affine", 1, ["fold"], [0]),
+        ("affine", 2, ["fold"], []),
+        ("affine-gated", 2, [], []),
         ("backward-weight", 0, ["spread"], [1]),
         ("backward-weight", 1, ["collapse"], [0]),
         ("backward", 0, ["spread"], []),
@@ -389,18 +395,23 @@ def test_modes_that_record_nothing(device, case, mode):
 
 
 class TestFusedGradients:
-    """`multiply` takes both gradients from one kernel. On a CPU, its definition stands in."""
+    """A product's gradients come from one call. On a CPU, their definition stands in."""
 
     @pytest.fixture(autouse=True)
     def kernel(self, device, monkeypatch):
-        def defined(offset, grad, x, src, out):
-            x_grad = grad * Definition.forward(src.conj(), grad.shape, offset=offset)
-            src_grad = Definition.backward(grad, src.shape, offset=offset, weight=x.conj())
-            return torch.empty_like(x).copy_(x_grad), src_grad.to(src.dtype)
+        def defined(problem, grad, x, src, out):
+            formula = problem.index_map.formula._asdict()
+            product = grad * Definition.forward(src.conj(), grad.shape, **formula)
+            sums = [
+                Definition.backward(product, x.shape),
+                Definition.backward(grad, src.shape, weight=x.conj(), **formula),
+                problem.grad_bias and Definition.backward(grad, problem.grad_bias.layout.shape),
+            ]
+            return tuple(empty(a).copy_(b) for a, b in zip(problem.results.values(), sums))
 
         def lower(problem, memory, real=_backends.lower):
             is_fused = "grad_x" in problem.results
-            return partial(defined, problem.index_map.shifts) if is_fused else real(problem, memory)
+            return partial(defined, problem) if is_fused else real(problem, memory)
 
         if device == "cpu":
             monkeypatch.setattr(
@@ -412,28 +423,56 @@ class TestFusedGradients:
         forget_calls()
 
     @every_device
+    @pytest.mark.parametrize("x_shape", [(4, 7), (7,)], ids=str)
     @pytest.mark.parametrize(
-        ("x_dtype", "src_dtype", "fused"),
+        ("x_dtype", "src_dtype"),
         [
-            (torch.float32, torch.float32, True),
-            (torch.complex64, torch.complex64, True),
-            (torch.bfloat16, torch.bfloat16, True),
-            (torch.bfloat16, torch.float32, True),
-            (torch.float32, torch.float16, True),
-            (torch.float16, torch.bfloat16, False),
-            (torch.float64, torch.float32, False),
+            (torch.float32, torch.float32),
+            (torch.complex64, torch.complex64),
+            (torch.bfloat16, torch.bfloat16),
+            (torch.bfloat16, torch.float32),
+            (torch.float32, torch.float16),
+            (torch.float16, torch.bfloat16),
+            (torch.float64, torch.float32),
         ],
         ids=str,
     )
-    def test_dtypes(self, device, x_dtype, src_dtype, fused):
-        x = small_integers((4, 7), device, x_dtype, seed=1).requires_grad_()
+    def test_dtypes(self, device, x_shape, x_dtype, src_dtype):
+        x = small_integers(x_shape, device, x_dtype, seed=1).requires_grad_()
         src = small_integers((2, 3), device, src_dtype, seed=2).requires_grad_()
         result, expected = (t.multiply(x, src, offset=(1, 2)) for t in (tessreduce, Definition))
         cotangent = small_integers(result.shape, device, result.dtype, seed=3)
         with OurOperators() as seen:
             gradients = torch.autograd.grad(result, (x, src), cotangent)
-        assert seen.names == (["multiply_gradients"] if fused else ["collapse", "fold"])
+        assert seen.names == ["multiply_gradients"]
         assert_close(gradients, torch.autograd.grad(expected, (x, src), cotangent))
+
+    @every_device
+    @pytest.mark.parametrize(
+        ("name", "learners", "ran"),
+        [
+            ("affine", (0, 1, 2), ["affine_gradients"]),
+            ("affine-crossed", (0, 1, 2), ["affine_gradients"]),
+            ("affine-shared", (0, 1, 2), ["affine_gradients"]),
+            ("affine-gated", (0, 1, 2), ["multiply_gradients"]),
+            ("affine", (0, 1), ["multiply_gradients"]),
+            ("affine", (1, 2), ["fold", "fold"]),
+            ("affine", (0, 2), ["collapse", "fold"]),
+        ],
+        ids=str,
+    )
+    def test_affine(self, device, name, learners, ran):
+        case = CASES[name]
+        inputs = case.inputs(device, requires_grad=False)
+        wanted = [inputs[index].requires_grad_() for index in learners]
+        result = case.defined(*inputs)
+        cotangent = random(result.shape, device)
+        expected = torch.autograd.grad(result, wanted, cotangent)
+        assert_close(torch.autograd.grad(case.ours(*inputs), wanted, cotangent), expected)
+        result = case.ours(*inputs)
+        with OurOperators() as seen:
+            assert_close(torch.autograd.grad(result, wanted, cotangent), expected)
+        assert seen.names == ran
 
     @every_device
     def test_not_when_the_gradients_are_differentiated(self, device):
@@ -444,7 +483,7 @@ class TestFusedGradients:
         assert seen.names == ["collapse", "fold"]
 
     @every_device
-    @cases("multiply", "multiply-shared", "backward-weight", "backward-crop-to-one")
+    @cases("multiply", "multiply-shared", "affine", "backward-weight", "backward-crop-to-one")
     def test_gradcheck(self, device, case):
         inputs = case.inputs(device, torch.complex128)
         options = {"fast_mode": True, "check_batched_grad": True}
@@ -469,6 +508,8 @@ class TestFusedGradients:
         x, src = random((7, 4), device).mT, random((3, 2), device).mT
         arguments = random((4, 7), device), x, src, (1, 2)
         torch.library.opcheck(torch.ops.tessreduce.multiply_gradients.default, arguments)
+        arguments = *arguments[:3], (4, 1), torch.float32, (), "kernel"
+        torch.library.opcheck(torch.ops.tessreduce.affine_gradients.default, arguments)
 
 
 @pytest.mark.parametrize("x_shape", [(8, 262144, 3, 3), (262144, 3, 3)], ids=str)

@@ -167,6 +167,14 @@ def test_opcheck(device, name, a, b, shape, shifts):
     torch.library.opcheck(op, (*tensors, shape, torch.float64, shifts, "auto"))
 
 
+@every_device
+def test_opcheck_of_affine(device):
+    shapes = (4, 7), (2, 3), (4, 1)
+    tensors = [reversed_in_memory(random(each, device)).requires_grad_() for each in shapes]
+    arguments = *tensors, (4, 7), torch.float32, (), "auto"
+    torch.library.opcheck(torch.ops.tessreduce.affine.default, arguments)
+
+
 @main_cases
 def test_make_fx_on_real_tensors_records_the_call(case):
     graph = make_fx(lambda *tensors: case.ours(*tensors))(*case.inputs(requires_grad=False))

@@ -32,13 +32,17 @@ class Definition:
         return terms.new_zeros(math.prod(shape) + 1).index_add(0, index, terms)[:-1].reshape(shape)
 
     @classmethod
-    def add(cls, x, src, *, offset=None, stretch=1):
-        shape = layer_shape(x.shape, src.shape, stretch)
+    def affine(cls, x, scale, shift, *, tiled_axes=()):
+        return cls.add(cls.multiply(x, scale, tiled_axes=tiled_axes), shift, tiled_axes=tiled_axes)
+
+    @classmethod
+    def add(cls, x, src, *, offset=None, stretch=1, tiled_axes=None):
+        shape = layer_shape(x.shape, src.shape, stretch, tiled_axes)
         return x + cls.forward(src, shape, offset=offset, stretch=stretch)
 
     @classmethod
-    def multiply(cls, x, src, *, offset=None, stretch=1):
-        shape = layer_shape(x.shape, src.shape, stretch)
+    def multiply(cls, x, src, *, offset=None, stretch=1, tiled_axes=None):
+        shape = layer_shape(x.shape, src.shape, stretch, tiled_axes)
         return x * cls.forward(src, shape, offset=offset, stretch=stretch)
 
     @classmethod
@@ -103,6 +107,15 @@ CASES = {
         Case("add-broadcast", ((5,), (3, 2)), lambda t, x, s: t.add(x, s, offset=(1, 1))),
         Case("multiply", ((2, 5), (3, 2)), lambda t, x, s: t.multiply(x, s, offset=(2, 1))),
         Case("multiply-shared", ((5, 2), (3, 2, 1)), lambda t, x, s: t.multiply(x, s, offset=1)),
+        Case(
+            "add-decode-step",
+            ((2, 1, 3), (5, 3)),
+            lambda t, x, s: t.add(x, s, offset=(2, 0), tiled_axes=1),
+        ),
+        Case("affine", ((2, 5), (1, 2), (3,)), lambda t, *a: t.affine(*a, tiled_axes=-1)),
+        Case("affine-crossed", ((3, 4), (3, 1), (4,)), lambda t, *a: t.affine(*a)),
+        Case("affine-gated", ((3, 2), (2,), (3, 2)), lambda t, *a: t.affine(*a)),
+        Case("affine-shared", ((4,), (2,), (3, 1)), lambda t, *a: t.affine(*a, tiled_axes=-1)),
         Case("pad", ((3, 4),), lambda t, x: t.pad(x, ((1, 2), (5, 0)), ("constant", "reflect"))),
         Case("pad-edge", ((3, 2),), lambda t, x: t.pad(x, ((0, 0), (1, 2)), "edge")),
         Case("repeat", ((3, 2),), lambda t, x: t.repeat(x, 2, 0)),
@@ -146,6 +159,7 @@ main_cases = cases(
     "add-broadcast",
     "multiply",
     "multiply-shared",
+    "affine",
     "pad",
     "backward-modes",
     "multiply-blocks",

@@ -63,9 +63,13 @@ def parse_forward(dims: Any, batch_dims: Any, *formula: Any) -> tuple[Any, ...]:
     return as_integers("dims", dims), batch_dims, as_formula(*formula)
 
 
-def parse_binary(offset: Any, stretch: Any) -> tuple[Any, ...]:
+def parse_layer(offset: Any, stretch: Any, tiled_axes: Any, dtype: Any) -> tuple[Any, ...]:
     only_tiles = offset is None and type(stretch) is int and stretch == 1
-    return (TILING if only_tiles else as_formula(offset, WRAP, stretch),)
+    return (
+        TILING if only_tiles else as_formula(offset, WRAP, stretch),
+        None if tiled_axes is None else as_integers("tiled_axes", tiled_axes),
+        None if dtype is None else as_dtype("dtype", dtype),
+    )
 
 
 def as_integer(name: str, value: Any) -> int:
@@ -103,9 +107,7 @@ def as_formula(offset: Any, mode: Any, stretch: Any) -> Formula:
 
 
 def as_modes(mode: Any) -> Modes:
-    if type(mode) is str and mode in MODES:
-        return mode
-    return tuple(map(_as_mode, mode)) if isinstance(mode, tuple | list) else _as_mode(mode)
+    return tuple(map(_as_mode, mode)) if isinstance(mode, (tuple, list)) else _as_mode(mode)
 
 
 def _as_mode(mode: Any) -> Mode:

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
-from .arguments import Backends, Formula, parse_backward, parse_binary, parse_forward
+from .arguments import Backends, Formula, parse_backward, parse_forward, parse_layer
 from .dtypes import DType, mixes_half_and_float32
 from .index_map import IndexMap
 from .layout import Layout, Shape
-from .line_up import map_for_backward, map_for_binary, map_for_forward
-from .problem import Expand, Operation, Problem, Reduce
+from .line_up import map_for_backward, map_for_forward, maps_for_layer
+from .problem import Expand, Operation, Problem, Reduce, Source
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,21 +85,40 @@ def _check_forward(
     return problem._replace(out=_checked_out(out, problem.out))
 
 
-def _check_binary(
-    operation: Operation, promotion: Promotion, x: Layout, src: Layout, out: None, formula: Formula
+def _check_layer(
+    operation: Operation, names: tuple[str, ...], promotion: Promotion, x: Layout, *rest: Any
 ) -> Expand:
-    index_map = map_for_binary(x.shape, src.shape, formula)
-    return binary_problem(index_map, operation, x, src, promotion.promote(x, src))
+    """`names` are those of the sources, which come after `x`."""
+    *layouts, _, formula, tiled_axes, dtype = rest
+    sources = dict(zip(names, layouts))
+    shapes = {name: layout.shape for name, layout in sources.items()}
+    maps = maps_for_layer(x.shape, shapes, formula, tiled_axes)
+    check_one_device(x=x, **sources)
+    promoted = promotion.promote(x, layouts[0])
+    if operation == "affine":
+        product = Layout.dense(max(x.shape, layouts[0].shape, key=len), promoted, x.device)
+        promoted = promotion.promote(product, layouts[1])
+    if dtype and dtype.kind != promoted.kind:
+        raise TypeError(
+            f"dtype is {dtype} but the operands promote to {promoted}; "
+            f"use a {promoted.kind} type, or cast an operand"
+        )
+    return layer_problem(operation, x, dtype or promoted, *map(Source, maps, layouts))
+
+
+def _layer(operation: Operation, *sources: str) -> Function:
+    operands, check = ("x", *sources), partial(_check_layer, operation, sources)
+    return Function(operation, (*operands, "out"), operands, parse_layer, check)
 
 
 BACKWARD = Function(
     "backward", ("grad", "weight", "out"), ("grad",), parse_backward, _check_backward
 )
 FORWARD = Function("forward", ("x", "src", "out"), ("src",), parse_forward, _check_forward)
-ADD, MULTIPLY = (
-    Function(name, ("x", "src", "out"), ("x", "src"), parse_binary, partial(_check_binary, name))
-    for name in ("add", "multiply")
-)
+ADD, MULTIPLY = _layer("add", "src"), _layer("multiply", "src")
+AFFINE = _layer("affine", "scale", "shift")
+LAYERS = ADD, MULTIPLY, AFFINE
+"""Their operands promote together, and their last option is the result's dtype."""
 
 
 def copy_problem(
@@ -109,13 +128,12 @@ def copy_problem(
     return Expand(index_map, "copy", None, src, out, order=order)
 
 
-def binary_problem(
-    index_map: IndexMap, operation: Operation, x: Layout, src: Layout, dtype: DType
+def layer_problem(
+    operation: Operation, x: Layout, dtype: DType, src: Source, bias: Source | None = None
 ) -> Expand:
-    """The problem for `add` or `multiply`, whose result keeps `x`'s memory order."""
-    check_one_device(x=x, src=src)
-    x = broadcast("x", x, "the result", index_map.extents)
-    return Expand(index_map, operation, x, src, x.dense_like(dtype))
+    """Its result keeps `x`'s memory order."""
+    x = broadcast("x", x, "the result", src.index_map.extents)
+    return Expand(src.index_map, operation, x, src.layout, x.dense_like(dtype), bias=bias)
 
 
 def broadcast(name: str, layout: Layout, big_name: str, shape: Shape) -> Layout:

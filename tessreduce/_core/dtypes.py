@@ -54,25 +54,17 @@ def dtype_name(dtype: Any) -> str:
 
 
 def accumulator(*dtypes: DType) -> DType:
-    """The type to sum in: the widest of `dtypes` and float32, or for integers a wrapping int64."""
-    widest = max(dtypes, key=lambda dtype: dtype.size)
-    if widest.kind in ("bool", "integer"):
-        return INT64
-    return FLOAT32 if widest.is_half else widest
-
-
-def common_dtype(*dtypes: DType) -> DType:
-    """A type that holds the values of all these, which are of one kind."""
-    return dtypes[0] if len(set(dtypes)) == 1 else accumulator(*dtypes)
+    """The type to compute in: the widest of these and float32, or for integers a wrapping int64."""
+    kinds, is_double = [each.kind for each in dtypes], FLOAT64 in dtypes or COMPLEX128 in dtypes
+    if "complex" in kinds:
+        return COMPLEX128 if is_double else COMPLEX64
+    if "float" in kinds:
+        return FLOAT64 if is_double else FLOAT32
+    return INT64
 
 
 def mixes_half_and_float32(a: DType, b: DType) -> bool:
     return (a.is_half and b == FLOAT32) or (b.is_half and a == FLOAT32)
-
-
-def is_read_as(operand: DType, result: DType) -> bool:
-    """Whether `add` and `multiply` read an operand as it is, with no cast beforehand."""
-    return operand == result or (operand.is_half and result == FLOAT32)
 
 
 def round_to_odd(bits: Any) -> Any:

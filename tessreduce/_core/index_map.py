@@ -67,6 +67,11 @@ class IndexMap(NamedTuple):
         return not all(is_plainly(shift, 0) for shift in self.shifts)
 
     @property
+    def only_broadcasts(self) -> bool:
+        pairs = zip(self.extents, self.periods)
+        return self.formula is TILING and all(period in (1, extent) for extent, period in pairs)
+
+    @property
     def crops(self) -> bool:
         """Whether a map that only wraps, in whole blocks, leaves some of the source out."""
         return any(axis.blocks < axis.period for axis in self.axes())

@@ -95,6 +95,12 @@ def memory_order(shape: Sequence[int], strides: Sequence[int]) -> list[int]:
     return [next(by_stride) if axis in stored else axis for axis in range(len(shape))]
 
 
+def order_of(layout: Layout) -> Shape:
+    """The memory order, counted from the end."""
+    rank = len(layout.shape)
+    return tuple([axis - rank for axis in memory_order(layout.shape, layout.strides)])
+
+
 def order_to_keep(layout: Layout, shape: Shape) -> Shape:
     """The memory order for a copy that grows to `shape`, counted from the end. Empty for C order.
 

@@ -1,11 +1,12 @@
 """Lines a call's two shapes up as an index map, or says why they do not fit."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from .arguments import TILING, Formula
 from .axis import Axis
 from .index_map import IndexMap, is_plainly
-from .layout import Shape, pad_rank
+from .layout import Shape, ceil_div, pad_rank
 
 MAX_RANK = 32
 
@@ -41,19 +42,42 @@ def map_for_forward(
     return _line_up(src[:batch_dims] + dims, src, batch_dims, formula, names)
 
 
-def map_for_binary(x: Shape, src: Shape, formula: Formula) -> IndexMap:
-    """For `add` and `multiply`, where an extent of 1 in `x` broadcasts unless it is stretched."""
-    rank, names = max(len(x), len(src)), _Names("x", x, "src", src)
-    stretches = pad_rank(_in_tuples(formula, len(src), names)[2], rank)
-    extents = []
-    for axis, (extent, period) in enumerate(zip(pad_rank(x, rank), pad_rank(src, rank))):
-        if axis < rank - len(x) and stretches[axis] > 1 and period != 1:
-            raise ValueError(
-                f"stretch {formula.stretch} stretches axis {axis} of src {src}, which x {x} lacks; "
-                "give x that axis, or pass a tuple for the last axes alone"
-            )
-        extents.append(period if extent == 1 and stretches[axis] == 1 else extent)
-    return _line_up((*extents,), src, 0, formula, names)
+def map_for_operator(big: Shape, source: Shape, formula: Formula) -> IndexMap:
+    """Any map that can be run. Whether it is a likely mistake was for its public call to say."""
+    _check_extents("shape", big + source)
+    names = _Names("the big tensor", big, "the source", source)
+    if len(source) > len(big):
+        raise ValueError(f"{names.both()} has more axes; give the big tensor as many")
+    return _index_map(big, source, _in_tuples(formula, len(source), names), names)
+
+
+def maps_for_layer(
+    x: Shape, sources: Mapping[str, Shape], formula: Formula, tiled_axes: Shape | None
+) -> list[IndexMap]:
+    """For `add`, `multiply` and `affine`: each source lines up with `x` on its own."""
+    rank = max(len(x), *map(len, sources.values()))
+    declared = tiled_axes and tuple(distinct_axes("tiled_axes", tiled_axes, "the result", rank))
+    extents = x
+    lined_up: list[tuple[Shape, tuple[Any, ...], _Names]] = []
+    for name, source in sources.items():
+        names = _Names("x", x, name, source)
+        parts = _in_tuples(formula, len(source), names)
+        own = _layer_extents(pad_rank(parts[2], rank), declared, names, takes_stretch=name == "src")
+        extents = _in_common(extents, own, sources) if lined_up else own
+        lined_up.append((source, parts, names))
+    return [_index_map(extents, *each, refuses_crops=tiled_axes is None) for each in lined_up]
+
+
+def distinct_axes(name: str, axes: Shape, of: str, rank: int) -> list[int]:
+    """Counted from the first. `of` names the array that has `rank` axes."""
+    for axis in axes:
+        if not -rank <= axis < rank:
+            remedy = f"pass one from {-rank} to {rank - 1}" if rank else "name none"
+            raise ValueError(f"{name} names axis {axis} but {of} has {count_axes(rank)}; {remedy}")
+    found = [int(axis % rank) for axis in axes]
+    if len(set(found)) < len(found):
+        raise ValueError(f"{name} names axes {axes}, and so one of {of} twice; drop an entry")
+    return found
 
 
 class _Names(NamedTuple):
@@ -68,25 +92,89 @@ class _Names(NamedTuple):
         return f"{self.source} {self.source_shape} against {self.big} {self.big_shape}"
 
 
+def _layer_extents(
+    stretches: Shape, tiled_axes: Shape | None, names: _Names, takes_stretch: bool
+) -> Shape:
+    """The result's, for one source. A 1 in `x` broadcasts, unless declared or stretched."""
+    _, x, name, source = names
+    rank, extents = len(stretches), []
+    for axis, (extent, period, stretch) in enumerate(
+        zip(pad_rank(x, rank), pad_rank(source, rank), stretches)
+    ):
+        is_declared = tiled_axes is not None and axis in tiled_axes
+        if extent == 1 and stretch == 1 and not is_declared:
+            extent = period
+        elif axis < rank - len(x) and period != 1:
+            verb = "tiled_axes names" if is_declared else f"stretch {stretch} stretches"
+            remedy = "leave it out" if is_declared else "pass a tuple for the last axes alone"
+            raise ValueError(
+                f"{verb} axis {axis} of {name} {source}, which x {x} lacks; "
+                f"give x that axis, or {remedy}"
+            )
+        elif not (tiled_axes is None or is_declared or period in (1, ceil_div(extent, stretch))):
+            axis_map = Axis(extent, period, 0, stretch=stretch)
+            raise _undeclared(axis, axis_map, tiled_axes, names, takes_stretch)
+        extents.append(extent)
+    return (*extents,)
+
+
+def _undeclared(
+    index: int, axis: Axis, tiled_axes: Shape, names: _Names, takes_stretch: bool
+) -> ValueError:
+    name, wanted = names.source, axis.blocks
+    found = f"{axis.extent} in blocks of {axis.stretch}" if axis.stretch > 1 else axis.extent
+    remedies = [f"give {name} 1 or {wanted} there" if wanted != 1 else f"give {name} 1 there"]
+    if axis.stretch == 1 and axis.period > wanted:
+        remedies.append("swap the operands")
+    elif axis.stretch == 1 and takes_stretch and axis.period and wanted % axis.period == 0:
+        remedies.append(f"stretch it by {wanted // axis.period} for blocks")
+    return ValueError(
+        f"{names.both()} has {axis.period} for {found} on axis {index}; {', '.join(remedies)}, or "
+        f"pass tiled_axes={(*sorted([*tiled_axes, index]),)} to "
+        f"{'crop' if axis.period > wanted else 'tile'} it"
+    )
+
+
+def _in_common(first: Shape, second: Shape, sources: Mapping[str, Shape]) -> Shape:
+    """Where `x` broadcasts, two sources must broadcast against each other."""
+    for axis, (a, b) in enumerate(zip(first, second)):
+        if a != 1 and b not in (1, a):
+            both = " and ".join(f"{name} {shape}" for name, shape in sources.items())
+            raise ValueError(
+                f"{both} have {a} and {b} on axis {axis}, where x broadcasts; "
+                "give them one extent there, or expand x and name the axis in tiled_axes"
+            )
+    return tuple([b if a == 1 else a for a, b in zip(first, second)])
+
+
 def _line_up(
     extents: Shape, source: Shape, batch: int, formula: Formula, names: _Names
 ) -> IndexMap:
-    rank = len(extents)
+    if (missing := len(extents) - len(source)) and batch:
+        raise ValueError(
+            f"{names.both()} leaves out {count_axes(missing)}, which is unclear with "
+            f"batch_dims={batch}; write a 1 in {names.source} for each axis left out"
+        )
+    parts = _in_tuples(formula, len(source) - batch, names)
+    return _index_map(extents, source, parts, names, refuses_crops=True)
+
+
+def _index_map(
+    extents: Shape,
+    source: Shape,
+    parts: tuple[Any, ...],
+    names: _Names,
+    refuses_crops: bool = False,
+) -> IndexMap:
+    rank, (offsets, modes, stretches) = len(extents), parts
     if rank > MAX_RANK:
         raise ValueError(
             f"{names.both()} makes {rank} axes but the most is {MAX_RANK}; "
             "merge some axes, or drop those of extent 1"
         )
-    short = len(source) < rank
-    if short and batch:
-        raise ValueError(
-            f"{names.both()} leaves out {count_axes(rank - len(source))}, which is unclear with "
-            f"batch_dims={batch}; write a 1 in {names.source} for each axis left out"
-        )
-    offsets, modes, stretches = _in_tuples(formula, len(source) - batch, names)
     if 0 in source:
         _check_empty_axes(extents, pad_rank(source, rank), modes, names)
-    if short:
+    if refuses_crops and len(source) < rank:
         _check_no_crop(extents, source, offsets, stretches, names)
     return IndexMap.of(extents, source, offsets, modes, stretches)
 
@@ -118,7 +206,7 @@ def _check_no_crop(
 
 
 def _crops(extent: int, period: int, offset: int, stretch: int) -> bool:
-    """A stretch of symbolic extents is let pass, for the operator to check when it runs."""
+    """A stretch of symbolic extents is let pass: a compiler could not prove the answer."""
     if is_plainly(stretch, 1):
         return period > 1 and period > extent > 0
     is_known = all(type(each) is int for each in (extent, period, offset, stretch))

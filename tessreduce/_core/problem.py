@@ -8,18 +8,26 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from .arguments import Backends
 from .axes import Axes, axes_of, simplify
-from .dtypes import DType, accumulator, is_read_as
+from .dtypes import DType, accumulator
 from .index_map import IndexMap
 from .layout import Layout, Shape
 
-Operation = Literal["copy", "add", "multiply"]
+Operation = Literal["copy", "add", "multiply", "affine"]
+
+
+class Source(NamedTuple):
+    """A small array, or its gradient, and how it lines up with the big tensor."""
+
+    index_map: IndexMap
+    layout: Layout
 
 
 class Reduce(NamedTuple):
     """`out = the sum of grad * weight over each source element's copies`.
 
-    With a `src`, it gives both gradients of `multiply(weight, src)` in one pass over `grad`: the
-    weight is then conjugated, and `grad_x = grad * conj(tessellated src)` is a second result.
+    With a `src`, it gives the gradients of `weight * src + bias` together. The weight is then
+    conjugated, and `grad_x` is `grad * conj(tessellated src)`, summed where the weight broadcasts.
+    `grad_bias`, if there is one, is a sum of `grad` alone.
     """
 
     index_map: IndexMap
@@ -30,6 +38,7 @@ class Reduce(NamedTuple):
     backends: Backends = "auto"
     src: Layout | None = None
     grad_x: Layout | None = None
+    grad_bias: Source | None = None
 
     @property
     def operands(self) -> tuple[str, ...]:
@@ -37,11 +46,13 @@ class Reduce(NamedTuple):
 
     @property
     def results(self) -> dict[str, Layout]:
-        return {"grad_x": self.grad_x, "out": self.out} if self.grad_x else {"out": self.out}
+        results = {"grad_x": self.grad_x, "out": self.out} if self.grad_x else {"out": self.out}
+        return results | {"grad_bias": self.grad_bias.layout} if self.grad_bias else results
 
     @property
     def accumulator(self) -> DType:
-        return accumulator(self.grad.dtype, self.out.dtype)
+        bias = self.grad_bias.layout if self.grad_bias else None
+        return accumulator(*[a.dtype for a in (self.grad, self.out, self.weight, bias) if a])
 
     def axes(self) -> Axes:
         """Simplified as far as `grad` and `out` allow."""
@@ -49,7 +60,10 @@ class Reduce(NamedTuple):
 
 
 class Expand(NamedTuple):
-    """`out = operation(x, tessellated src)`. A copy has no `x`."""
+    """`out = operation(x, tessellated src)`. A copy has no `x`.
+
+    "affine" is `x * tessellated src + tessellated bias`, and both of its maps only tile.
+    """
 
     index_map: IndexMap
     operation: Operation
@@ -59,22 +73,44 @@ class Expand(NamedTuple):
     backends: Backends = "auto"
     order: Shape = ()
     """Of a copy's `out` and of its gradient, as `order_to_keep` gives it."""
+    bias: Source | None = None
 
     @property
     def operands(self) -> tuple[str, ...]:
-        return "x", "src"
+        return ("x", "src", "bias") if self.bias else ("x", "src")
 
     @property
     def results(self) -> dict[str, Layout]:
         return {"out": self.out}
 
     @property
-    def casts(self) -> tuple[bool, bool]:
-        """Whether `x` and `src` must be cast to the result's dtype before a backend reads them."""
-        dtype = self.out.dtype
+    def sources(self) -> tuple[Source, ...]:
+        src = Source(self.index_map, self.src)
+        return (src, self.bias) if self.bias else (src,)
+
+    @property
+    def dtypes(self) -> list[DType]:
+        """Of the operands that it has."""
+        bias = self.bias.layout if self.bias else None
+        return [each.dtype for each in (self.x, self.src, bias) if each]
+
+    @property
+    def accumulator(self) -> DType:
+        return accumulator(self.out.dtype, *self.dtypes)
+
+    @property
+    def casts(self) -> list[DType | None]:
+        """What each operand must be cast to before a backend reads it, if anything.
+
+        Arithmetic reads any dtype of the result's kind. Every float holds a byte exactly.
+        """
+        result = self.out.dtype
         if self.x is None:
-            return False, self.src.dtype != dtype
-        return not is_read_as(self.x.dtype, dtype), not is_read_as(self.src.dtype, dtype)
+            return [None, None if self.src.dtype == result else result]
+        return [
+            None if dtype.kind == result.kind else (result if dtype.size == 1 else self.accumulator)
+            for dtype in self.dtypes
+        ]
 
 
 class Unbroadcast(NamedTuple):

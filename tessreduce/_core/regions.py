@@ -3,7 +3,7 @@
 Each region is a plain strided view, which is all that cuTENSOR and array libraries can take.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -55,6 +55,12 @@ def regions_in_order(axis: Axis, start: int, stop: int) -> Iterator[Region]:
     while start < stop:
         yield (region := _longest_region(axis, start, stop - start))
         start = region.stop
+
+
+def gaps(ranges: Iterable[tuple[int, int]], extent: int) -> list[tuple[int, int]]:
+    """The ranges of an axis that lie between these, which do not overlap."""
+    ends = [0, *[end for each in sorted(ranges) for end in each], extent]
+    return [(start, stop) for start, stop in zip(ends[::2], ends[1::2]) if start < stop]
 
 
 def _of_tiles(extent: int, period: int, shift: int) -> list[Region]:

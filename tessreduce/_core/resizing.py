@@ -7,7 +7,7 @@ from .arguments import TILING, Formula, Modes, as_integers, as_modes, as_one_or_
 from .checks import Function, Promotion, copy_problem
 from .index_map import is_plainly
 from .layout import Layout, Shape, order_to_keep, pad_rank
-from .line_up import count_axes, map_for_forward
+from .line_up import count_axes, distinct_axes, map_for_forward
 from .problem import Expand
 
 
@@ -59,7 +59,7 @@ def _pad_widths(shape: Shape, rows: tuple[Shape, ...], axes: Shape | None) -> li
     _check_not_negative("pad_width", "width", *[width for row in rows for width in row])
     pairs: list[Shape] = [(row[0], row[-1]) for row in rows]
     if axes is not None:
-        given = dict(zip(_distinct_axes("pad_width", axes, shape), pairs))
+        given = dict(zip(distinct_axes("pad_width", axes, f"x {shape}", len(shape)), pairs))
         return [given.get(axis, (0, 0)) for axis in range(len(shape))]
     if len(pairs) not in (1, len(shape)):
         raise ValueError(
@@ -79,7 +79,7 @@ def _check_repeat(x: Layout, repeats: Shape, axis: int | Shape | None) -> Expand
             "each axis in a tuple of them (a count for each element is not supported)"
         )
     _check_not_negative("repeats", "count", *repeats)
-    given = dict(zip(_distinct_axes("axis", axes, shape), repeats * len(axes)))
+    given = dict(zip(distinct_axes("axis", axes, f"x {shape}", len(shape)), repeats * len(axes)))
     counts = [given.get(each, 1) for each in range(len(shape))]
     dims = tuple(extent * count for extent, count in zip(shape, counts))
     formula = Formula(stretch=tuple(count if count > 0 else 1 for count in counts[: len(x.shape)]))
@@ -104,21 +104,6 @@ def _check_not_negative(name: str, noun: str, *values: int) -> None:
     for value in values:
         if value < 0:
             raise ValueError(f"{name} holds {value}; pass a {noun} of 0 or more")
-
-
-def _distinct_axes(name: str, axes: Shape, shape: Shape) -> list[int]:
-    """Counted from the first."""
-    rank = len(shape)
-    for axis in axes:
-        if not -rank <= axis < rank:
-            raise ValueError(
-                f"{name} names axis {axis} but x {shape} has {count_axes(rank)}; "
-                f"pass one from {-rank} to {rank - 1}"
-            )
-    found = [int(axis % rank) for axis in axes]
-    if len(set(found)) < len(found):
-        raise ValueError(f"{name} names axes {axes}, and so one of x {shape} twice; drop an entry")
-    return found
 
 
 def _function(name: str, parse: Callable[..., Any], check: Callable[..., Expand]) -> Function:

@@ -6,12 +6,12 @@ call -> signature -> cache -> run
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
 from .. import _backends
-from .._core.checks import ADD, MULTIPLY, Function
+from .._core.checks import ADD, LAYERS, Function
 from .._core.dtypes import INT64, UINT64, DType
 from .._core.layout import Layout
 from .._core.problem import Expand, Problem, Unbroadcast
@@ -58,8 +58,9 @@ class Entry:
     def _cast_and_run(self, *arrays: Array) -> Any:
         assert isinstance(self.problem, Expand)
         framework, function, options = self._call
-        dtype, pairs = self.problem.out.dtype, zip(arrays, (*self.problem.casts, False))
-        cast = [framework.cast(array, dtype) if must else array for array, must in pairs]
+        if function in LAYERS:  # The casts must not change the result's dtype.
+            options = *options[:-1], self.problem.out.dtype
+        cast = *framework.cast_operands(self.problem, arrays), arrays[-1]
         return framework.entry(function, options, cast).run(*cast)
 
 
@@ -106,9 +107,12 @@ class Framework(ABC):
         """The arrays in the form that backends read, after the checks that can't be cached."""
         if arrays[-1] is not None:
             self.check_out(**dict(zip(function.arrays, arrays)))
-        if function in (ADD, MULTIPLY):
-            return [*self.adopt_operands(*arrays[:2]), None]
+        if function in LAYERS:
+            return [*self.adopt_operands(dict(zip(function.required, arrays))), None]
         return [a if a is None else self.adopt(name, a) for name, a in zip(function.arrays, arrays)]
+
+    def cast_operands(self, problem: Expand, arrays: Sequence[Array]) -> list[Array]:
+        return [self.cast(a, dtype) if dtype else a for a, dtype in zip(arrays, problem.casts)]
 
     def check_out(self, out: Array, **inputs: Array | None) -> None:
         self.check_writable(out)
@@ -130,9 +134,9 @@ class Framework(ABC):
     def adopt(self, name: str, array: Array) -> Array:
         return array
 
-    def adopt_operands(self, x: Array, src: Array) -> tuple[Array, Array]:
-        """Those of `add` or `multiply`, whose dtypes may depend on each other."""
-        return self.adopt("x", x), self.adopt("src", src)
+    def adopt_operands(self, operands: Mapping[str, Array]) -> list[Array]:
+        """Those of a layer, whose dtypes may depend on each other."""
+        return [self.adopt(name, array) for name, array in operands.items()]
 
     @abstractmethod
     def native_dtype(self, dtype: DType) -> Any: ...

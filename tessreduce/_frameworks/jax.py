@@ -1,12 +1,13 @@
 """JAX arrays and tracers. XLA owns their layout, memory and derivatives."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from .._core.arguments import as_dtype
-from .._core.dtypes import FLOAT32, DType
+from .._core.dtypes import DType
 from .._core.layout import Layout
 from .._core.program import Array
 from .base import Framework, Signature
@@ -15,19 +16,14 @@ from .base import Framework, Signature
 class Jax(Framework):
     name = "JAX"
 
-    def adopt_operands(self, x: Array, src: Array) -> tuple[Array, Array]:
-        """Promotes as `jnp` does. A plain cast would turn a weak type into a strong one."""
-        dtypes = as_dtype("x's dtype", x.dtype), as_dtype("src's dtype", src.dtype)
-        if dtypes[0] == dtypes[1]:
-            return x, src
-        promoted = jnp.result_type(x, src)
-
-        def promote(array: Array, dtype: DType, other: Array) -> Array:
-            if array.dtype == promoted or (dtype.is_half and promoted == jnp.float32):
-                return array
-            return jnp.where(True, array, jnp.zeros_like(other, shape=()))
-
-        return promote(x, dtypes[0], src), promote(src, dtypes[1], x)
+    def adopt_operands(self, operands: Mapping[str, Array]) -> list[Array]:
+        """A weak type gives way as in `jnp`. A plain cast would turn it into a strong one."""
+        arrays = list(operands.values())
+        dtypes = {as_dtype(f"{name}'s dtype", array.dtype) for name, array in operands.items()}
+        if len(dtypes) == 1 or not any(array.weak_type for array in arrays):
+            return arrays
+        zero = sum((jnp.zeros_like(a, shape=()) for a in arrays), False)  # of the promoted type
+        return [jnp.where(True, array, zero) if array.weak_type else array for array in arrays]
 
     def signature(self, array: Array) -> Signature:
         # Dtypes widen and promote differently under `jax_enable_x64`.
@@ -43,8 +39,7 @@ class Jax(Framework):
         return as_dtype("dtype", jax.dtypes.canonicalize_dtype(super().sum_dtype(dtype).name))
 
     def promote(self, x: Layout, src: Layout) -> DType:
-        # `adopt_operands` has left equal dtypes, or made float32 the result's.
-        return x.dtype if x.dtype == src.dtype else FLOAT32
+        return as_dtype("the promoted dtype", jnp.result_type(x.dtype.name, src.dtype.name))
 
     def check_writable(self, out: Array) -> None:
         raise TypeError("out is a JAX array, which can't be written; use the returned array")

@@ -2,7 +2,8 @@
 
 import importlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -33,8 +34,8 @@ class NumPyLike(Framework, Memory):
             ) from None
 
     def promote(self, x: Layout, src: Layout) -> DType:
-        dtypes = self.native_dtype(x.dtype), self.native_dtype(src.dtype), None
-        return as_dtype("the promoted dtype", np.multiply.resolve_dtypes(dtypes)[2])
+        dtype = _product_dtype(self.native_dtype(x.dtype), self.native_dtype(src.dtype))
+        return as_dtype("the promoted dtype", dtype)
 
 
 class NumPy(NumPyLike):
@@ -50,19 +51,15 @@ class NumPy(NumPyLike):
         except ValueError as error:
             raise ValueError(f"{name} is not rectangular; give its rows one length") from error
 
-    def adopt_operands(self, x: Array, src: Array) -> tuple[Array, Array]:
-        """A Python number takes the other operand's precision, as in `x * 2.0`."""
-        operands = (x, src)
-        arrays = super().adopt_operands(x, src)
-        kinds = [
-            type(given) if type(given) in _PYTHON_NUMBERS else array.dtype
-            for given, array in zip(operands, arrays)
-        ]
-        dtypes = [kind for kind in kinds if isinstance(kind, np.dtype)]
-        if len(dtypes) == 2 or any(dtype.kind in "OSU" for dtype in dtypes):
+    def adopt_operands(self, operands: Mapping[str, Array]) -> list[Array]:
+        """A Python number takes the other operands' precision, as in `x * 2.0`."""
+        arrays, given = super().adopt_operands(operands), operands.values()
+        numbers = [type(each) for each in given if type(each) in _PYTHON_NUMBERS]
+        dtypes = [a.dtype for a, each in zip(arrays, given) if type(each) not in _PYTHON_NUMBERS]
+        if not numbers or any(dtype.kind in "OSU" for dtype in dtypes):
             return arrays
-        x_dtype, src_dtype, _ = np.multiply.resolve_dtypes((*kinds, None))
-        return np.asarray(x, x_dtype), np.asarray(src, src_dtype)
+        dtype = reduce(_product_dtype, dtypes + numbers)
+        return [np.asarray(b, dtype) if type(b) in numbers else a for a, b in zip(arrays, given)]
 
     def signature(self, array: Array) -> Signature:
         return array.shape, array.strides, array.dtype
@@ -97,6 +94,10 @@ class NumPy(NumPyLike):
 
     def may_share_memory(self, out: Array, array: Array) -> bool:
         return isinstance(array, np.ndarray) and np.may_share_memory(out, array)
+
+
+def _product_dtype(a: Any, b: Any) -> Any:
+    return np.multiply.resolve_dtypes((a, b, None))[2]
 
 
 FRAMEWORK = NumPy()

@@ -70,11 +70,13 @@ def backward(grad, src_dims, *, batch_dims=0, weight=None, **formula):
     return sums[:-1].reshape(src_shape)
 
 
-def layer_shape(x, src, stretch=1):
+def layer_shape(x, src, stretch=1, tiled_axes=None):
     rank = max(len(x), len(src))
     extents, periods = ((1,) * (rank - len(each)) + tuple(each) for each in (x, src))
     axes = zip(extents, periods, _for_each(stretch, 1, len(src), rank))
-    return [period if extent == own == 1 else extent for extent, period, own in axes]
+    tiled = np.zeros(rank, bool)
+    tiled[[] if tiled_axes is None else np.array(tiled_axes, int)] = True
+    return [p if e == own == 1 and not fixed else e for (e, p, own), fixed in zip(axes, tiled)]
 
 
 def layer(operation, x, src, *, offset=None, stretch=1):

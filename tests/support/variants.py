@@ -6,6 +6,7 @@ so slow that they count as large.
 
 import math
 import random
+from contextlib import suppress
 from functools import cache
 from itertools import product
 from unittest.mock import patch
@@ -14,17 +15,20 @@ import numpy as np
 
 from tessreduce._backends import cuda
 from tessreduce._core.axes import are_regular, split_whole_blocks
-from tessreduce._core.checks import binary_problem
+from tessreduce._core.checks import layer_problem
 from tessreduce._core.dtypes import DTYPES
+from tessreduce._core.errors import Declined
 from tessreduce._core.index_map import IndexMap
 from tessreduce._core.layout import Layout
-from tessreduce._core.problem import Expand, Reduce
+from tessreduce._core.problem import Expand, Reduce, Source
 from tessreduce._core.program import H200
 
 from .problems import MODES, draw_mapped_axis
 
-REDUCTIONS = ("plain", "weighted", "fused", "gathered", "blocks")
-EXPANSIONS = ("copy", "multiply", "resize", "scale")
+GRADIENTS = ("paired", "crossed", "shared")
+"""With a bias that lines up like the source, with one that does not, and with a broadcast x."""
+REDUCTIONS = ("plain", "weighted", "fused", "gathered", "blocks", *GRADIENTS)
+EXPANSIONS = ("copy", "multiply", "resize", "scale", "affine")
 ROLES = (*REDUCTIONS, *EXPANSIONS)
 IRREGULAR = {"gathered": "plain", "blocks": "fused", "resize": "copy", "scale": "multiply"}
 """The roles with modes or stretches, each with its regular twin."""
@@ -39,9 +43,9 @@ _EXTENTS = (2, 3, 5, 6, 9, 12, 16, 31, 32, 64, 66, 68, 128, 259, 1024, 4100)
 
 # What tells one path through a kernel from another. Rank only sets how often a loop is unrolled.
 _TRAITS = (
-    *("WIDTH", "UNROLL", "TERMS_AT_ONCE", "RUN", "WHOLE_VECTORS", "MASKS", "TRANSPOSES", "MOTION"),
-    *("GRAD_ACCESS", "OUT_ACCESS", "SRC_ACCESS", "X_ACCESS"),
-    *("HAS_ZEROS", "MARGIN_STEP", "STREAMS_SRC", "SRC_SHARERS", "LONG_ROWS"),
+    *("WIDTH", "UNROLL", "TERMS_AT_ONCE", "RUN", "WHOLE_VECTORS", "MASKS", "TRANSPOSES"),
+    *("GRAD_ACCESS", "OUT_ACCESS", "X_ACCESS", "HAS_ZEROS", "MARGIN_STEP", "SRC"),
+    *("PAIRED", "STEPS", "SUMS_LANES", "COLLAPSES"),
 )
 
 
@@ -49,6 +53,10 @@ def kind_of(launch):
     constants = dict(launch.variant.constants)
     irregular = constants.get("IRREGULAR", 0)
     traits = *map(constants.get, _TRAITS), irregular & 1, bool(constants.get("MARGIN_ELEMENTS"))
+    if (
+        constants.get("SOURCES") == 2
+    ):  # Each way to read one source beside each access of the other.
+        traits = constants["SRC"].access, *constants["BIAS"][:2], constants["WHOLE_VECTORS"]
     return launch.variant.kernel, launch.clustered, *traits
 
 
@@ -59,19 +67,24 @@ def specimens(role, dtype):
     found = {}
     gpus = _GPUS[:1] if role in EXPANSIONS or role in IRREGULAR else _GPUS
     count = 1500 if role == "plain" else 600 if role in (*EXPANSIONS, "gathered") else 300
-    problems = [_random_problem(rng, role, DTYPES[dtype]) for _ in range(count)]
+    draw = _random_layer if role in ("affine", *GRADIENTS) else _random_problem
+    problems = [draw(rng, role, DTYPES[dtype]) for _ in range(count)]
     if role == "plain":
         problems += _rare_problems(DTYPES[dtype])
     for problem in problems:
         if role in IRREGULAR and not _needs_irregular_kernel(problem):
             continue
-        programs = [cuda.plan(problem, gpu) for gpu in gpus]
+        programs = [*_programs(problem, gpus)]
         with patch.object(cuda.tuning, "UNSPLIT_STEPS", 1):  # Clusters then pay at any size.
-            programs += [cuda.plan(problem, gpu) for gpu in gpus[4:6] + gpus[7:]]
+            programs += _programs(problem, gpus[4:6] + gpus[7:])
         for program in programs:
             if len(found) % 5 == 4:
                 program = program._replace(steps=tuple(map(_with_wide_indices, program.steps)))
-            found.setdefault(kind_of(program.steps[0]), program)
+            kind = kind_of(program.steps[0])
+            if role not in GRADIENTS[1:] or kind[0] == "cross":
+                found.setdefault(
+                    (*kind, min(len(program.steps), 3)) if role in GRADIENTS else kind, program
+                )
     return found
 
 
@@ -85,6 +98,12 @@ def host_array(layout, rng):
         memory.imag = rng.integers(-3, 4, length)
     strides = [stride * size for stride in layout.strides]
     return np.ndarray(layout.shape, memory.dtype, memory, start * size, strides)
+
+
+def _programs(problem, gpus):
+    for gpu in gpus:
+        with suppress(Declined):
+            yield cuda.plan(problem, gpu)
 
 
 def _needs_irregular_kernel(problem):
@@ -114,12 +133,42 @@ def _random_problem(rng, role, dtype):
     if role == "copy":
         return Expand(index_map, "copy", None, small, big)
     if role == "multiply":
-        return binary_problem(index_map, "multiply", big, small, dtype)
+        return layer_problem("multiply", big, dtype, Source(index_map, small))
     weight = None if role == "plain" else rng.choice([big, other])
     problem = Reduce(index_map, big, weight, small, accumulate=rng.random() < 0.1)
     return (
         problem._replace(src=small, grad_x=weight.dense_like(dtype)) if role == "fused" else problem
     )
+
+
+def _random_layer(rng, role, dtype):
+    """`affine`, or its gradients. Mostly in whole vectors, which the cross kernel needs."""
+    shape = (2**20,)
+    while math.prod(shape) > 40_000:
+        shape = tuple(rng.choices(_EXTENTS, k=rng.randint(1 if role == "affine" else 2, 4)))
+
+    def small(tiles=True):
+        choices = [[1, 1, n, n, n] + [n // 2, rng.randint(1, n + 2)] * tiles for n in shape]
+        return tuple(map(rng.choice, choices))
+
+    def source(periods, offset=0):
+        layout = _random_layout(rng, periods, dtype, is_tidy)
+        return Source(IndexMap.of(shape, periods, (offset,) * len(shape)), layout)
+
+    def fresh(each):
+        return each._replace(layout=each.layout.dense_like(dtype))
+
+    is_tidy = rng.random() < (0.5 if role in ("affine", "paired") else 0.9)
+    big = _random_layout(rng, shape, dtype, is_tidy)
+    src = source(small(), rng.choice([0, 0, 3]) if role == "shared" else 0)
+    alike = role == "paired" and rng.random() < 0.8
+    bias = source(src.layout.shape if alike else small())
+    if role == "affine":
+        return layer_problem("affine", big, dtype, src, bias)
+    x = _random_layout(rng, small(tiles=False), dtype, is_tidy) if role == "shared" else big
+    gradients = x.dense_like(dtype), None if role == "shared" else fresh(bias)
+    weight, out = x.broadcast_to(shape), fresh(src).layout
+    return Reduce(src.index_map, big, weight, out, False, "auto", src.layout, *gradients)
 
 
 def _rare_problems(dtype):
@@ -132,7 +181,9 @@ def _rare_problems(dtype):
         yield Reduce(IndexMap.of(shape, periods, ()), grad, None, out)
 
 
-def _random_layout(rng, shape, dtype):
+def _random_layout(rng, shape, dtype, is_tidy=False):
+    if is_tidy:
+        return Layout.dense(shape, dtype, "cuda:0")
     order = list(range(len(shape)))
     if rng.random() < 0.2:
         rng.shuffle(order)

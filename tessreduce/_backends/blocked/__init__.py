@@ -24,10 +24,10 @@ def load(program: Program, memory: Memory) -> Runner:
     allocate = memory.allocator(layout)
     write = planner.load(problem, program.steps, Library(memory, layout))
 
-    def run(first: Array, second: Array, out: Array) -> Array:
+    def run(*arrays: Array) -> Array:
         with memory.on_device(layout):
-            out = allocate() if out is None else out
-            write(first, second, out)
+            out = allocate() if arrays[-1] is None else arrays[-1]
+            write(*arrays[:-1], out)
         return out
 
     return run

@@ -12,7 +12,7 @@ from ..._core.index_map import IndexMap
 from ..._core.layout import Layout
 from ..._core.problem import Expand, Reduce
 from ..._core.program import Array, Runner, Summary
-from ..._core.regions import Region, regions
+from ..._core.regions import Region, gaps, regions
 from . import regular
 from .library import Library, along
 
@@ -132,19 +132,14 @@ def _plan_pass(problem: Reduce | Expand) -> Pass:
             by_axis.append([(index, axis, region) for region in found])
             if isinstance(problem, Reduce):
                 written = [(each.src_start, each.src_stop) for each in found if not each.revisits]
-                zeros += _gaps(index, written, axis.period)
+                zeros += [along(index, *gap) for gap in gaps(written, axis.period)]
             elif axis.mode == "constant":
-                zeros += _gaps(index, [(each.start, each.stop) for each in found], axis.extent)
+                written = [(each.start, each.stop) for each in found]
+                zeros += [along(index, *gap) for gap in gaps(written, axis.extent)]
     problems = [(views, views.problem(problem)) for views in map(Views, product(*by_axis))]
     return Pass(
         problem, tuple((views, own, regular.plan(own)) for views, own in problems), (*zeros,)
     )
-
-
-def _gaps(index: int, ranges: list[tuple[int, int]], extent: int) -> list[tuple[slice, ...]]:
-    """The slices of one axis that lie between ranges, which do not overlap."""
-    ends = [0, *[end for each in sorted(ranges) for end in each], extent]
-    return [along(index, start, stop) for start, stop in zip(ends[::2], ends[1::2]) if start < stop]
 
 
 def load(problem: Reduce | Expand, steps: Sequence[Pass], library: Library) -> Runner:

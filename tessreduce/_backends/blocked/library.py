@@ -8,7 +8,7 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
-from ..._core.dtypes import BOOL, DTYPES, DType, dtype_name
+from ..._core.dtypes import BOOL, DTYPES, INT64, DType, dtype_name, round_to_odd
 from ..._core.layout import Layout, Shape
 from ..._core.program import Array
 from ..memory import Memory
@@ -43,6 +43,13 @@ class Library:
 
     def cast(self, array: Array, dtype: Any) -> Array:
         return array if array.dtype == dtype else self.copy(array, dtype)
+
+    def store(self, target: Array, values: Array) -> None:
+        """Rounds once."""
+        if target.dtype.itemsize == 2 and dtype_name(values.dtype) == "float64":
+            bits = self.copy(values, values.dtype).view(self.native_dtype(INT64))
+            values = round_to_odd(bits).view(values.dtype)
+        target[...] = values
 
     def arithmetic_dtype(self, dtype: DType) -> Any:
         """A type whose sums and products have the same bits. PyTorch can't add its wider uints."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from ..._core.dtypes import FLOAT64, INT64, round_to_odd
 from ..._core.problem import Reduce
 from ..._core.program import Array
 from .blocks import Index
@@ -18,8 +17,6 @@ class Reducer:
         self._index_map = problem.index_map
         self._accumulate = problem.accumulate
         self._accumulator = library.native_dtype(problem.accumulator)
-        self._int64 = library.native_dtype(INT64)
-        self._would_round_twice = problem.accumulator == FLOAT64 and problem.out.dtype.is_half
         self._sums = step.sums
         self._sum_by = {
             "in turn": library.sum_in_turn,
@@ -101,10 +98,7 @@ class Reducer:
             total = self._library.roll(total, axis, shift)
         if self._accumulate:
             total = total + self._library.cast(target, self._accumulator)
-        if self._would_round_twice:
-            bits = self._library.copy(total, self._accumulator).view(self._int64)
-            total = round_to_odd(bits).view(self._accumulator)
-        target[...] = total
+        self._library.store(target, total)
 
 
 def _add_to_corner(total: Array, part: Array) -> None:

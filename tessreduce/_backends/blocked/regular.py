@@ -24,9 +24,9 @@ def load(problem: Reduce | Expand, steps: Sequence[Any], library: Library) -> Ru
     writer: Runner = Expander if isinstance(problem, Expand) else Reducer
     writers = [_clear if isinstance(s, Clear) else writer(problem, s, library) for s in steps]
 
-    def write(first: Array, second: Array, out: Array) -> None:
+    def write(*arrays: Array) -> None:
         for each in writers:
-            each(first, second, out)
+            each(*arrays)
 
     return write
 

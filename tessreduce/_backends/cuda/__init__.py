@@ -8,9 +8,10 @@ from ..._core.errors import INSTALL_CUDA, Declined, brief
 from ..._core.problem import Expand, Reduce
 from ..._core.program import H200, Gpu, Program, Runner
 from ..memory import CudaMemory
-from . import irregular
+from . import gradients, irregular
 from .kernels import expand
 from .kernels.problem import KernelProblem
+from .launch import Launch
 from .replay import runner
 
 
@@ -19,10 +20,22 @@ def plan(problem: Reduce | Expand, gpu: Gpu) -> Program:
         return Program(problem, (), {})
     if isinstance(problem, Expand):
         return Program(problem, (expand.launch(problem, gpu),), {})
-    scratch_bytes = problem.grad.nbytes // 8 + 2_000_000
-    scratch: dict[str, int] = {}
-    launches = tuple(irregular.launches(KernelProblem.of(problem), gpu, scratch_bytes, scratch))
-    return Program(problem, launches, scratch)
+    if swapped := gradients.swapped(problem):
+        _, steps, scratch = plan(swapped, gpu)
+        return Program(problem, tuple(step.renamed(gradients.SWAPPED) for step in steps), scratch)
+    room = problem.grad.nbytes // 8 + 2_000_000
+    if problem.grad_x:
+        stages, scratch = gradients.stages(problem, gpu, room)
+    else:
+        stages, scratch = [KernelProblem.of(problem)], {}
+    # What the stages' own scratch leaves, with some of the 4 MB that `room` does not count.
+    share = (room - sum(scratch.values()) + 1_000_000 * (len(stages) > 1)) // len(stages)
+    launches: list[Launch] = []
+    for each in stages:
+        launches += (
+            [each] if isinstance(each, Launch) else irregular.launches(each, gpu, share, scratch)
+        )
+    return Program(problem, (*launches,), scratch)
 
 
 def probe(program: Program) -> None:

@@ -19,9 +19,8 @@ from ..._core.axes import (
 from ..._core.axis import Axis
 from ..._core.layout import ceil_div
 from ..._core.program import Gpu
-from ..._core.regions import Region, regions_in_order
+from ..._core.regions import Region, gaps, regions_in_order
 from . import tuning
-from .kernels.margins import padding_of
 from .kernels.problem import KernelProblem
 from .launch import Launch
 
@@ -40,10 +39,11 @@ def launches(
 ) -> Iterator[Launch]:
     """They use at most `room` bytes of scratch, whose arrays and sizes are added to `scratch`."""
     if are_regular(problem.axes):
-        *firsts, last = tuning.launches(problem, gpu, room)
-        for launch in firsts:
-            _reserve(scratch, str(launch.arrays["out"]), launch.bytes_written)
-        yield from (*firsts, last)
+        for launch in tuning.launches(problem, gpu, room):
+            written = [name for key in ("out", "plain") if (name := launch.arrays[key])]
+            for name in written if written[0] not in problem.targets else ():
+                _reserve(scratch, name, launch.bytes_written // len(written))
+            yield launch
     elif shares := _simpler_problems(problem, gpu, room, scratch):
         for each, share in shares:
             yield from launches(each, gpu, share, scratch)
@@ -72,8 +72,8 @@ def _simpler_problems(
 
 def _trips(problem: KernelProblem) -> list[int]:
     """By what each axis multiplies the slowest thread's trips to memory."""
-    inner, trips = problem.inner, [axis.terms for axis in problem.axes]
-    if inner.stride == 1 and inner.period % 2 == 0 and padding_of(inner):
+    trips = [axis.terms for axis in problem.axes]
+    if tuning.padded_vectors(problem):
         trips[0] = ceil_div(trips[0], MARGIN_TERMS)
     return trips
 
@@ -107,7 +107,7 @@ def _in_two_passes(problem: KernelProblem, room: int, scratch: dict[str, int]) -
         return []
     _reserve(scratch, first.target, first.bytes_written)
     share = (room - first.bytes_written) // 2
-    return [(first, share), (problem.second_pass(first, near_out), share)]
+    return [(first, share), (problem.second_passes(first, near_out)[0], share)]
 
 
 def _two_passes(axes: Axes) -> tuple[Axes, Axes]:
@@ -125,15 +125,11 @@ def _two_passes(axes: Axes) -> tuple[Axes, Axes]:
     return tuple(split_whole_blocks(first)), tuple(split_whole_blocks(second))
 
 
-def _cover(axis: Axis) -> Iterator[Region]:
+def _cover(axis: Axis) -> list[Region]:
     """The regions of a monotonic axis, and some with no repeats for the outputs that they miss."""
-    done = 0
-    for region in (*regions_in_order(axis, 0, axis.extent), Region(0, axis.period, 0)):
-        if done < region.src_start:
-            yield Region(0, done, region.src_start - done, repeats=0)
-        if region.length:
-            yield region
-        done = region.src_stop
+    found = [*regions_in_order(axis, 0, axis.extent)]
+    missed = gaps([(each.src_start, each.src_stop) for each in found], axis.period)
+    return found + [Region(0, start, stop - start, repeats=0) for start, stop in missed]
 
 
 def _reserve(scratch: dict[str, int], name: str, nbytes: int) -> None:

@@ -3,7 +3,7 @@
 from array import array
 from collections.abc import Callable, Mapping
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from ..._core.dtypes import DType
 from ..._core.program import Summary
@@ -17,7 +17,7 @@ class Variant(NamedTuple):
     """Its name, and that of its .cu file."""
     index_bits: int
     constants: tuple[tuple[str, Any], ...]
-    """C++ names, each with its dtype, enumerator, bool or int."""
+    """C++ names, each with its dtype, enumerator, bool, int, or a named tuple for a struct."""
 
     def source(self) -> str:
         count = sum(
@@ -53,6 +53,9 @@ class Launch(NamedTuple):
     is_dependent: bool = False
     """Whether it may start before the last launch has ended: a programmatic dependent launch."""
 
+    def renamed(self, names: Mapping[str, str]) -> Self:
+        return self._replace(arrays={k: v and names.get(v, v) for k, v in self.arrays.items()})
+
     def packed_arrays(self) -> tuple[str | None, ...]:
         fields = declarations(self.variant.kernel)["Arrays"]
         return tuple([self.arrays[field.name] for field in fields])
@@ -77,4 +80,10 @@ def _packer(variant: Variant) -> Callable[[Struct], "array[int]"]:
 def _declaration(name: str, value: Any) -> str:
     if isinstance(value, DType):
         return f"using {name} = {value};"
-    return f"constexpr auto {name} = {value if isinstance(value, str) else str(value).lower()};"
+    return f"constexpr auto {name} = {_literal(value)};"
+
+
+def _literal(value: Any) -> str:
+    if isinstance(value, tuple):
+        return f"{type(value).__name__}{{{', '.join(map(_literal, value))}}}"
+    return value if isinstance(value, str) else str(value).lower()

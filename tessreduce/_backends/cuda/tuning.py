@@ -7,7 +7,7 @@ launch it changes. `python -m bench tuning NAME=VALUE` measures such a change.
 
 import math
 
-from ..._core.axes import are_regular, big_size, most_terms, small_size, two_passes
+from ..._core.axes import Axes, are_regular, big_size, most_terms, small_size, two_passes
 from ..._core.layout import ceil_div, next_power_of_two, power_of_two, round_up
 from ..._core.program import Gpu
 from .kernels import columns, direct, rows
@@ -97,8 +97,9 @@ def launches(problem: KernelProblem, gpu: Gpu, scratch_bytes: int) -> tuple[Laun
     if room < 2:
         return (_launch(loop, _lanes(loop, MOST_THREADS)),)
     launch = _into_partials(first, gpu, us, room)
-    rest = problem.second_pass(first, near_out, partials=launch.grid[1])
-    return launch, *launches(rest, gpu, scratch_bytes - launch.bytes_written)
+    rest = problem.second_passes(first, near_out, partials=launch.grid[1])
+    share = (scratch_bytes - launch.bytes_written) // len(rest)
+    return launch, *[step for each in rest for step in launches(each, gpu, share)]
 
 
 def microseconds(problem: KernelProblem, gpu: Gpu) -> float:
@@ -118,17 +119,18 @@ def _has_few_terms(problem: KernelProblem, gpu: Gpu) -> bool:
 def direct_launch(problem: KernelProblem, gpu: Gpu) -> Launch:
     """For outputs of few terms, in the widest vectors that the period holds."""
     axes, width = problem.axes, problem.width
-    kept = [index for index, axis in enumerate(axes) if axis.period > 1] or [0]
-    contiguous = min(kept, key=lambda index: abs(axes[index].small_stride))
-    transposed = contiguous if contiguous != kept[0] and axes[contiguous].is_regular else None
+    contiguous = _contiguous_axis(axes)
+    is_scattered = any(axis.period > 1 for axis in axes[:contiguous])
+    transposed = contiguous if is_scattered and axes[contiguous].is_regular else None
     if transposed is None and (runs := direct.runs_loader(problem)):
         items, terms_at_once = (OUTPUT_VECTORS, 1) if most_terms(runs.axes) == 1 else (1, 4)
         return direct.launch(runs, items, terms_at_once)
     loaded = _aligned_width(problem) if transposed is None else 1
     mean_terms = big_size(axes) / small_size(axes)
-    if contiguous == 0 and mean_terms <= PADDED_TERMS and (launch := _padded(problem, loaded)):
-        return launch
-    if contiguous != kept[0] and transposed is None:
+    if padded := padded_vectors(problem):
+        padding, loaded = padded
+        return _over_outputs(problem.region(0, padding.middle), loaded, None, padding)
+    if is_scattered and transposed is None:
         problem = _along_irregular_axis(problem, contiguous)
     if not are_regular(axes) or (mean_terms < SPARSE_TERMS and loaded == width):
         return _over_outputs(problem, loaded, transposed, NO_PADDING)
@@ -152,14 +154,20 @@ def _aligned_width(problem: KernelProblem) -> int:
     return width if inner.is_regular and inner.shift % width == 0 else 1
 
 
-def _padded(problem: KernelProblem, aligned_width: int) -> Launch | None:
-    """For a padded inner axis whose middle comes in wider vectors than that, once shifted."""
-    inner = problem.inner
+def padded_vectors(problem: KernelProblem) -> tuple[Padding, int] | None:
+    """For a padded inner axis whose middle comes in wider vectors once shifted, and their width."""
+    axes, inner = problem.axes, problem.inner
     width = next((n for n in _widths(problem) if inner.period % n == 0), 1)
-    if width <= aligned_width or inner.stride != 1 or problem.src:
-        return None
-    padding = padding_of(inner)
-    return padding and _over_outputs(problem.region(0, padding.middle), width, None, padding)
+    is_sparse = big_size(axes) <= PADDED_TERMS * small_size(axes)
+    fits = is_sparse and inner.stride == 1 and not problem.src and _contiguous_axis(axes) == 0
+    padding = padding_of(inner) if fits and width > _aligned_width(problem) else None
+    return padding and (padding, width)
+
+
+def _contiguous_axis(axes: Axes) -> int:
+    """That of `out`."""
+    kept = [index for index, axis in enumerate(axes) if axis.period > 1] or [0]
+    return min(kept, key=lambda index: abs(axes[index].small_stride))
 
 
 def _along_irregular_axis(problem: KernelProblem, index: int) -> KernelProblem:
@@ -235,7 +243,7 @@ def _in_one_launch(loop: TileLoop, gpu: Gpu, us: float) -> tuple[int, Split] | N
         needed = saturating * us / (us + SECOND_LAUNCH_US * (2 if us < SMALL_US else 1))
         blocks = window.count * MOST_IN_A_CLUSTER
         cost = 1 if loop.loader.whole or window.kernel == "rows" else UNALIGNED_COST
-        fits = window.outputs * problem.sum.size <= MOST_CLUSTER_BYTES and not problem.is_long
+        fits = window.outputs * problem.sum_bytes <= MOST_CLUSTER_BYTES and not problem.is_long
         if gpu.has_clusters and fits and us <= CLUSTER_US and blocks >= needed * cost:
             wanted = CLUSTER_SHARES[window.kernel] * gpu.threads
             one_step = next_power_of_two(ceil_div(steps, MOST_IN_A_CLUSTER))

@@ -24,11 +24,7 @@ from .stages import Stage, split_for_cpu, stages_of, tiling_of
 
 
 def lower_reduce(problem: Reduce) -> Runner:
-    index_map, dtype = problem.index_map, jnp.dtype(problem.out.dtype.name)
-    if jax.dtypes.canonicalize_dtype(dtype) != dtype:
-        raise TypeError(f"dtype is {dtype}, which JAX would narrow; turn on jax_enable_x64")
-    # Wrapping sums need no more bits than their result has, and JAX may be without int64.
-    wide = dtype if problem.out.dtype.kind == "integer" else jnp.dtype(problem.accumulator.name)
+    index_map, (dtype, wide) = problem.index_map, _dtypes(problem)
 
     def sum_copies(grad: Array, weight: Array | None) -> Array:
         terms = grad.astype(wide)
@@ -36,38 +32,47 @@ def lower_reduce(problem: Reduce) -> Runner:
             terms = terms * _with_rank(weight.astype(wide), grad.ndim)
         if not terms.size or not problem.out.size:
             return jnp.zeros_like(terms, dtype, shape=index_map.src_shape)
-        total = _untessellate(terms, index_map)
-        if problem.out.dtype.is_half and total.dtype == jnp.float64:
-            total = _round_to_odd(total)
-        return total.astype(dtype)
+        return _rounded(_untessellate(terms, index_map), dtype).astype(dtype)
 
     return _runner(sum_copies, index_map.src_shape)
 
 
 def lower_expand(problem: Expand) -> Runner:
-    index_map, dtype = problem.index_map, jnp.dtype(problem.out.dtype.name)
+    extents, (dtype, wide) = problem.index_map.extents, _dtypes(problem)
+    combine = jnp.add if problem.operation == "add" else jnp.multiply
 
-    def expand(x: Array | None, src: Array) -> Array:
-        result = _tessellate(_widen(src), index_map)
+    def expand(x: Array | None, *sources: Array) -> Array:
+        pairs = zip(sources, problem.sources)
+        result, *bias = (_tessellate(_cast(array, wide), each.index_map) for array, each in pairs)
         if x is not None:
-            result = getattr(jnp, problem.operation)(_with_rank(_widen(x), result.ndim), result)
-        return result.astype(dtype) if problem.out.dtype.is_half else result
+            result = combine(_with_rank(_cast(x, wide), result.ndim), result)
+        return _rounded(reduce(jnp.add, bias, result), dtype)
 
-    return _runner(expand, index_map.extents)
+    return _runner(expand, extents)
 
 
-def _runner(function: Callable[[Array, Array], Array], shape: Shape) -> Runner:
+def _dtypes(problem: Reduce | Expand) -> tuple[Any, Any]:
+    """The result's, and the one to compute in."""
+    dtype = jnp.dtype(problem.out.dtype.name)
+    if jax.dtypes.canonicalize_dtype(dtype) != dtype:
+        raise TypeError(f"dtype is {dtype}, which JAX would narrow; turn on jax_enable_x64")
+    # Integers that wrap need no more bits than their result has, and JAX may be without int64.
+    wraps = problem.accumulator.kind == "integer"
+    return dtype, dtype if wraps else jnp.dtype(problem.accumulator.name)
+
+
+def _runner(function: Callable[..., Array], shape: Shape) -> Runner:
     """Compiles `function`, so that an eager call is fused too. Its result has `shape`."""
 
     @jax.jit
-    def tessreduce(first: Array | None, second: Array | None) -> Array:
-        sharding = _explicit_sharding(shape, first, second)
+    def tessreduce(*operands: Array | None) -> Array:
+        sharding = _explicit_sharding(shape, *operands)
         if sharding is None:
-            return function(first, second)
+            return function(*operands)
         # Explicit sharding has no rule for most splits and slices of a sharded axis.
-        return jax.sharding.auto_axes(function, out_sharding=sharding)(first, second)
+        return jax.sharding.auto_axes(function, out_sharding=sharding)(*operands)
 
-    return lambda first, second, out: tessreduce(first, second)
+    return lambda *arrays: tessreduce(*arrays[:-1])
 
 
 def _explicit_sharding(shape: Shape, *operands: Array | None) -> Any:
@@ -211,8 +216,14 @@ def _round_to_odd(array: Array) -> Array:
 _round_to_odd.defjvps(lambda tangent, result, array: tangent)
 
 
-def _widen(array: Array) -> Array:
-    return array.astype(jnp.float32) if array.dtype in (jnp.float16, jnp.bfloat16) else array
+def _rounded(array: Array, dtype: Any) -> Array:
+    would_round_twice = array.dtype == jnp.float64 and dtype in (jnp.float16, jnp.bfloat16)
+    return _cast(_round_to_odd(array) if would_round_twice else array, dtype)
+
+
+def _cast(array: Array, dtype: Any) -> Array:
+    """A weak type stays weak if it can."""
+    return array if array.dtype == dtype else array.astype(dtype)
 
 
 def _with_rank(array: Array, rank: int) -> Array:

@@ -1,15 +1,16 @@
 """PyTorch tensors. A call passes down through those of these modules that it needs:
 
-calls        sorts calls into plain, recorded, and all others
-compiled     keeps Dynamo from looking further
-recorded     autograd for plain memory, which replays cached programs both ways
-autograd     derivatives and batching rules for every other tensor
-gradients    which operators give an operator's gradients
-dtensor      from DTensors to their local shards
-operators    the `torch.ops.tessreduce` operators
-unbroadcast  the gradient of a broadcast operand
-tensors      tensors as plain memory
-compat       PyTorch's private APIs
+calls           sorts calls into plain, recorded, and all others
+compiled        keeps Dynamo from looking further
+decompositions  PyTorch's own operations for a compiler, where it does as well with those
+recorded        autograd for plain memory, which replays cached programs both ways
+autograd        derivatives and batching rules for every other tensor
+gradients       which operators give an operator's gradients
+dtensor         from DTensors to their local shards
+operators       the `torch.ops.tessreduce` operators
+unbroadcast     the gradient of a broadcast operand
+tensors         tensors as plain memory
+compat          PyTorch's private APIs
 """
 
 from .calls import FRAMEWORK as FRAMEWORK

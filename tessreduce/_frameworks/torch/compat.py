@@ -11,6 +11,7 @@ from torch.compiler import is_dynamo_compiling
 _C: Any = torch._C
 
 is_alias_of: Callable[[torch.Tensor, torch.Tensor], bool] = _C._is_alias_of
+any_requires_grad: Callable[..., bool] = _C._any_requires_grad
 is_jit_tracing: Callable[[], bool] = _C._is_tracing
 is_functorch_active: Callable[[], bool] = _C._are_functorch_transforms_active
 _count_dispatch_modes: Callable[[], int] = _C._len_torch_dispatch_stack
@@ -39,6 +40,18 @@ def is_eager() -> bool:
 
 def is_forward_mode_active() -> bool:
     return forward_ad._current_level >= 0
+
+
+def size_hint(size: Any) -> int:
+    """What a size is in the example being compiled, or 1 if that depends on data. No guard."""
+    return int(size.node.hint or 1) if isinstance(size, torch.SymInt) else int(size)
+
+
+def is_known(condition: Any) -> bool:
+    """Whether it holds for every shape that the graph being compiled will serve. No guard."""
+    from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+    return statically_known_true(condition)
 
 
 def direct_apply(function: type[torch.autograd.Function]) -> Callable[..., torch.Tensor]:

@@ -1,7 +1,8 @@
 """A call as Dynamo sees it: one node in its graph.
 
-AOTAutograd then runs the same code as an eager call, on fake tensors, and records our operators.
-Dynamo itself could not trace a custom `jvp`, and would guard on the contents of our caches.
+AOTAutograd then runs the same code as an eager call, on fake tensors, and records our operators
+or their decompositions. Dynamo itself could not trace a custom `jvp`, and would guard on the
+contents of our caches.
 """
 
 from collections.abc import Sequence
@@ -9,15 +10,18 @@ from typing import Any
 
 import torch
 
-from ..._core.checks import ADD, BACKWARD, FORWARD, MULTIPLY
+from ..._core.checks import BACKWARD, FORWARD, LAYERS
 from ..._core.resizing import PAD, REPEAT, TILE
+from . import compat
 from .calls import FRAMEWORK
 
-_FUNCTIONS = {each.name: each for each in (BACKWARD, FORWARD, ADD, MULTIPLY, PAD, REPEAT, TILE)}
+_FUNCTIONS = {each.name: each for each in (BACKWARD, FORWARD, *LAYERS, PAD, REPEAT, TILE)}
 
 
 def tessreduce_call(name: str, arrays: Sequence[Any], options: Sequence[Any]) -> Any:
-    return FRAMEWORK.call_any(_FUNCTIONS[name], arrays, options)
+    # Nothing fuses a call on real tensors, and an exported program may be run as it is.
+    will_fuse = compat.is_traced() and not torch.compiler.is_exporting()
+    return FRAMEWORK.call_any(_FUNCTIONS[name], arrays, options, may_decompose=will_fuse)
 
 
 torch.compiler.allow_in_graph(tessreduce_call)  # type: ignore[no-untyped-call]

@@ -5,19 +5,19 @@ summed where it lies. Every choice here depends only on facts that all ranks sha
 """
 
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 
-from ..._core.arguments import Formula
+from ..._core.arguments import TILING, Formula, as_dtype
 from ..._core.dtypes import FLOAT32
 from ..._core.index_map import IndexMap
 from ..._core.layout import Shape, pad_rank
-from .operators import EXPAND_ADD, REDUCE, Request, Role
+from .operators import AFFINE, EXPAND, EXPAND_ADD, REDUCE, Request, Role
 from .tensors import Tensors
 
 Placements = tuple[Placement, ...]
@@ -42,16 +42,20 @@ Axes are counted from the end, where shapes of every rank line up.
 class _Division:
     """How the mesh divides one call."""
 
-    def __init__(self, a: Any, b: Any, request: Request) -> None:
-        self.roles = request.operator.roles
-        tensors = zip(self.roles, (a, b, request))
+    def __init__(self, request: Request, *operands: Any) -> None:
+        self.operator = operator = request.operator
+        tensors = zip((*operator.operands, operator.result), (*operands, request))
         present = {role: tensor for role, tensor in tensors if tensor is not None}
         self.shapes = {role: tuple(tensor.shape) for role, tensor in present.items()}
         self.given = {role: t.placements for role, t in present.items() if t.placements}
         self.extents = self.shapes["big"]
         formula: Any = request.formula
-        self.index_map = IndexMap.of(self.extents, self.shapes["source"], *formula)
-        self.mesh: DeviceMesh = (b if a is None else a).device_mesh
+        self.maps: dict[Role, IndexMap] = {
+            "source": IndexMap.of(self.extents, self.shapes["source"], *formula)
+        }
+        if "bias" in self.shapes:
+            self.maps["bias"] = IndexMap.of(self.extents, self.shapes["bias"], ())
+        self.mesh: DeviceMesh = next(each for each in operands if each is not None).device_mesh
         self.splits = [self._split(mesh_axis) for mesh_axis in range(self.mesh.ndim)]
 
     def _split(self, mesh_axis: int) -> _Split:
@@ -61,13 +65,19 @@ class _Division:
         weight_axis = self._axis_to_follow("weight", mesh_axis)
         if weight_axis is not None and self.is_large("weight"):
             return weight_axis
-        for role in self.roles[:2]:
-            if role != "source" and role in self.given and self.given[role][mesh_axis] in _LINEAR:
+        if (axis := self._axis_to_follow("bias", mesh_axis)) is not None and self.is_large("bias"):
+            return axis
+        for role in self.operator.operands:
+            if (
+                role not in self.maps
+                and role in self.given
+                and self.given[role][mesh_axis] in _LINEAR
+            ):
                 return _Terms(role, self.given[role][mesh_axis])
         if weight_axis is not None:
             return weight_axis
-        axis = self._axis_to_follow("source", mesh_axis)
-        return None if axis is None or self.spans("weight", axis) else axis
+        axes = [self._axis_to_follow(role, mesh_axis) for role in self.maps]
+        return next((a for a in axes if a is not None and not self.spans("weight", a)), None)
 
     def _sharded_axis(self, role: Role, mesh_axis: int) -> int | None:
         placement = self.given[role][mesh_axis] if role in self.given else None
@@ -82,9 +92,9 @@ class _Division:
     def spans(self, role: Role, axis: int) -> bool:
         """Whether each shard of the big tensor along `axis` needs just this tensor's own."""
         shape = self.shapes.get(role, ())
-        if role != "source" or -axis > len(shape):
+        if role not in self.maps or -axis > len(shape):
             return -axis <= len(shape) and shape[axis] == self.extents[axis]
-        own = self.index_map.axes()[axis]
+        own = self.maps[role].axes()[axis]
         if own.mode != "wrap" or own.shift != 0 or own.period * own.stretch != own.extent:
             return False
         return own.stretch == 1 or own.period % self._ranks_along(axis) == 0
@@ -102,7 +112,7 @@ class _Division:
 
     def placements(self, role: Role) -> Placements:
         """Those that an operand needs, or that the result has."""
-        is_result = role == self.roles[2]
+        is_result = role == self.operator.result
 
         def under(split: _Split) -> Placement:
             if split is None:
@@ -115,24 +125,24 @@ class _Division:
 
         return tuple(map(under, self.splits))
 
-    def local_formula(self) -> Formula:
+    def local_formula(self, role: Role) -> Formula:
         """A source that is not sharded along an axis starts where this rank's shard does."""
         starts, _ = _shard_bounds(self.extents, self.placements("big"), self.mesh)
         shifts = tuple(
-            shift if self.spans("source", axis) else shift + start
-            for axis, shift, start in zip(range(-len(starts), 0), self.index_map.shifts, starts)
+            shift if self.spans(role, axis) else shift + start
+            for axis, shift, start in zip(range(-len(starts), 0), self.maps[role].shifts, starts)
         )
-        return self.index_map.formula._replace(offset=shifts)
+        return self.maps[role].formula._replace(offset=shifts)
 
 
-def check(names: Sequence[str], a: Any, b: Any, request: Request) -> None:
+def check(request: Request, operands: Mapping[str, Any]) -> None:
     """Refuses what `run` can't serve, or could only by gathering a large tensor."""
-    names = names[:2]
-    given = {name: tensor for name, tensor in zip(names, (a, b)) if tensor is not None}
+    names, (a, b, *_) = list(operands), operands.values()
+    given = {name: tensor for name, tensor in operands.items() if tensor is not None}
     for name, tensor in given.items():
         if not isinstance(tensor, DTensor):
             raise TypeError(
-                f"only one of {' and '.join(names)} is a DTensor; "
+                f"not all of {' and '.join(names)} are DTensors; "
                 f"wrap {name} with DTensor.from_local or distribute_tensor"
             )
     if len({tensor.device_mesh for tensor in given.values()}) > 1:
@@ -148,7 +158,7 @@ def check(names: Sequence[str], a: Any, b: Any, request: Request) -> None:
             "pass ('cutensor', 'kernel') with DTensors"
         )
     if request.operator is REDUCE and b is not None:
-        division = _Division(a, b, request)
+        division = _Division(request, a, b)
         wanted = division.placements("weight")
         if division.is_large("weight") and _gathers(b.placements, wanted):
             raise ValueError(
@@ -165,9 +175,9 @@ def check_flattens(x: DTensor) -> None:
         )
 
 
-def run(a: Any, b: Any, request: Request) -> Tensor:
-    division = _Division(a, b, request)
-    mesh, (a_role, b_role, role) = division.mesh, division.roles
+def run(request: Request, *operands: Any) -> Tensor:
+    division = _Division(request, *operands)
+    mesh, roles, role = division.mesh, request.operator.operands, request.operator.result
     placements = division.placements(role)
     # Partial sums in a half type would each be rounded, so they are sent as float32.
     widen = (
@@ -179,17 +189,19 @@ def run(a: Any, b: Any, request: Request) -> Tensor:
     if (coordinate := mesh.get_coordinate()) is None:
         local = torch.empty(0, dtype=Tensors.native_dtype(dtype), device=mesh.device_type)
     else:
-        local_a, local_b = _local(division, a_role, a), _local(division, b_role, b)
+        shards = [_local(division, *each) for each in zip(roles, operands)]
         is_later_term = any(p == Partial() and i for p, i in zip(placements, coordinate))
-        if request.operator is EXPAND_ADD and is_later_term:
-            local_b = torch.zeros_like(local_b)  # the sum must hold the source only once
+        if request.operator in (EXPAND_ADD, AFFINE) and is_later_term:
+            shards[-1] = torch.zeros_like(shards[-1])  # The sum must hold it only once.
+        formula = division.local_formula("source")
+        if request.operator is AFFINE:
+            shards[1:] = map(_rolled, shards[1:], (formula, division.local_formula("bias")))
+            formula = TILING
         _, shape = _shard_bounds(request.shape, placements, mesh)
         padded = pad_rank(shape, len(division.extents))
-        shard = request._replace(
-            shape=padded, dtype=dtype, formula=division.local_formula(), placements=None
-        )
-        local = shard.run(local_a, local_b).view(shape)
-    strides = request.problem(a, b).out.strides
+        shard = request._replace(shape=padded, dtype=dtype, formula=formula, placements=None)
+        local = shard.run(*shards).view(shape)
+    strides = request.problem(*operands).out.strides
     result = DTensor.from_local(
         local, mesh, placements, shape=torch.Size(request.shape), stride=strides
     )
@@ -216,6 +228,14 @@ def _local(division: _Division, role: Role, tensor: DTensor | None) -> Any:
             f"{tuple(local.shape)} on this rank, not {shape}; split it as torch.chunk does"
         )
     return local.view(pad_rank(shape, len(division.extents)))
+
+
+def _rolled(source: Tensor, formula: Formula) -> Any:
+    """`affine` takes no offsets, so a source is rolled to start where this rank's shard does."""
+    shape, offsets = tuple(source.shape), cast(Shape, formula.offset)
+    if not any(period and offset % period for offset, period in zip(offsets, shape)):
+        return source
+    return Request(EXPAND, shape, as_dtype("dtype", source.dtype), formula).run(None, source)
 
 
 def _shard_bounds(shape: Shape, placements: Placements, mesh: DeviceMesh) -> tuple[Shape, Shape]:

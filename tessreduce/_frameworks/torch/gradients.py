@@ -3,63 +3,70 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
 from ..._backends.cuda import why_no_kernels
 from ..._core.arguments import TILING
-from ..._core.dtypes import common_dtype
-from ..._core.layout import same_shape
-from .operators import EXPAND, EXPAND_ADD, FUSED, REDUCE, UNBROADCAST, Request
+from ..._core.layout import order_of, same_shape
+from .operators import (
+    AFFINE_GRADIENTS,
+    EXPAND,
+    EXPAND_ADD,
+    MULTIPLY_GRADIENTS,
+    REDUCE,
+    UNBROADCAST,
+    Request,
+)
 
-_GIVING = {operator.roles[2]: operator for operator in (REDUCE, EXPAND, UNBROADCAST)}
+_GIVING = {operator.result: operator for operator in (REDUCE, EXPAND, UNBROADCAST)}
+_GRAD_ALONE = 2, 3
 
 
 class GradientCall(NamedTuple):
     request: Request | None
     """None if the incoming gradient itself will do."""
     operands: tuple[int, ...] = ()
-    """Indices into `a`, `b` and the incoming gradient. The first two are conjugated."""
+    """Indices into the first two operands, which are conjugated, the incoming gradient and None."""
+
+
+def is_product(request: Request, layouts: Sequence[Any]) -> bool:
+    """Whether each of the first two operands is needed for the other's gradient."""
+    return request.operator is not EXPAND_ADD and all(layouts[:2])
 
 
 def gradient_calls(
     request: Request, layouts: Sequence[Any], needed: Sequence[bool]
 ) -> list[GradientCall | None]:
     """The operator call that gives each operand's gradient, or None if that is not needed."""
-    roles, (a, b, *_) = request.operator.roles, layouts
-    big = a.shape if roles[0] == "big" else request.shape
+    roles, result = request.operator.operands, request.operator.result
+    big = request.shape if result == "big" else layouts[0].shape
+    has_factors = is_product(request, layouts)
 
-    def call_for(index: int) -> GradientCall:
-        operator, formula = _GIVING[roles[index]], request.formula
-        shape, dtype = layouts[index].shape, layouts[index].dtype
-        sums_nothing = operator is not REDUCE and same_shape(shape, big)
-        if request.operator is EXPAND_ADD and index == 0:
-            if sums_nothing:
+    def call_for(role: Any, layout: Any) -> GradientCall:
+        shape, dtype = layout.shape, layout.dtype
+        order = request.order if not has_factors else order_of(layout) if result == "big" else ()
+        if role == "bias" or (role == "weight" and request.operator is EXPAND_ADD):
+            if same_shape(shape, big):
                 return GradientCall(None)
-            operator, formula = REDUCE, TILING
-        elif sums_nothing and a and b:
-            # Neither factor is rounded before the product: a scaled loss may not fit a half.
-            wide = common_dtype(request.dtype, a.dtype, b.dtype)
-            dtype = wide if operator is EXPAND or wide == request.dtype else dtype
-        operands = tuple(map(roles.index, operator.roles[:2]))
-        return GradientCall(Request(operator, shape, dtype, formula, request.order), operands)
+            return GradientCall(Request(REDUCE, shape, dtype, TILING, order), _GRAD_ALONE)
+        operator = _GIVING[role]
+        operands = tuple(map((*roles[:2], result).index, operator.operands))
+        return GradientCall(Request(operator, shape, dtype, request.formula, order), operands)
 
-    return [call_for(index) if needed[index] else None for index in range(2)]
+    return [call_for(*each) if wanted else None for *each, wanted in zip(roles, layouts, needed)]
 
 
-def fused(calls: Sequence[GradientCall | None], x: Any, src: Any, grad: Tensor) -> Request | None:
-    """One call on `grad`, `x` and `src` that does both of these in one pass, if there is one."""
-    requests = [call.request for call in calls if call and call.request]
-    if [request.operator for request in requests] != [UNBROADCAST, REDUCE]:
+def fused(calls: Sequence[GradientCall | None], grad: Tensor) -> Request | None:
+    """One call on `grad`, `x` and `src` in place of the first two or three, if there is one."""
+    for_x, for_src, for_bias, *_ = *[call and call.request for call in calls], None
+    if not (for_x and for_src and (for_x.operator, for_src.operator) == (UNBROADCAST, REDUCE)):
         return None
-    if requests[1].formula.mode:  # A reduction may skip elements of `grad`, and so of `grad_x`.
+    # In another mode a reduction may skip elements of `grad`, and so of `grad_x`.
+    if for_src.formula.mode or not _runs_on_kernels(grad) or grad.numel() == 0:
         return None
-    dtypes = {grad.dtype, x.dtype, src.dtype}
-    mixed = grad.dtype == torch.float32 and len(dtypes & {torch.float16, torch.bfloat16}) == 1
-    fits = same_shape(x.shape, grad.shape) and grad.dtype in (x.dtype, src.dtype)
-    if fits and len(dtypes) == 1 + mixed and _runs_on_kernels(grad) and grad.numel() > 0:
-        return requests[1]._replace(operator=FUSED, backends=("kernel",))
-    return None
+    if for_bias:
+        return for_bias._replace(operator=AFFINE_GRADIENTS, backends=("kernel",))
+    return for_src._replace(operator=MULTIPLY_GRADIENTS, backends=("kernel",))
 
 
 def _runs_on_kernels(tensor: Tensor) -> bool:

@@ -9,7 +9,8 @@ derivatives of each are the other two:
     unbroadcast(big, source)   sums the axes along which the weight broadcasts
 
 `reduce` and `expand` may go without a weight. `add(weight, source)` is `expand` with a sum in place
-of the product. The fused operator gives both gradients of `expand`, and has no derivative itself.
+of the product, and `affine(weight, source, bias)` adds a second source to the product. Two more
+give all the gradients of `expand` and of `affine` at once, and have no derivatives themselves.
 
 Programs saved by `torch.export` hold the names and the schemas that are registered here. Never
 change one, except to add an argument that has a default.
@@ -22,39 +23,39 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from ..._core.arguments import Backends, Formula, as_dtype, as_modes
-from ..._core.checks import (
-    BACKWARD,
-    Function,
-    binary_problem,
-    broadcast,
-    check_one_device,
-    copy_problem,
-)
-from ..._core.dtypes import DType, common_dtype
+from ..._core.arguments import TILING, Backends, Formula, as_dtype, as_modes
+from ..._core.checks import Function, broadcast, check_one_device, copy_problem, layer_problem
+from ..._core.dtypes import DType, accumulator
+from ..._core.errors import BackendError
 from ..._core.layout import Layout, Shape, same_shape
-from ..._core.line_up import map_for_forward
-from ..._core.problem import Expand, Problem, Reduce, Unbroadcast
+from ..._core.line_up import map_for_operator
+from ..._core.problem import Expand, Operation, Problem, Reduce, Source, Unbroadcast
 from ..._core.program import Runner
 from ..base import Entry
 from . import compat, unbroadcast
 from .tensors import Tensors, empty, is_memory, layout_of
 
-Role = Literal["big", "weight", "source"]
+Role = Literal["big", "weight", "source", "bias"]
 
 
 @dataclass(frozen=True, eq=False)
 class Operator:
     registered_name: str
-    roles: tuple[Role, Role, Role]
-    """Of the two operands and the result, or of the fused operator's three operands."""
+    operands: tuple[Role, ...]
+    result: Role
+    """The last, of those that give several."""
 
 
-REDUCE = Operator("fold", ("big", "weight", "source"))
-EXPAND = Operator("spread", ("weight", "source", "big"))
-UNBROADCAST = Operator("collapse", ("big", "source", "weight"))
-EXPAND_ADD = Operator("add", ("weight", "source", "big"))
-FUSED = Operator("multiply_gradients", ("big", "weight", "source"))
+REDUCE = Operator("fold", ("big", "weight"), "source")
+EXPAND = Operator("spread", ("weight", "source"), "big")
+UNBROADCAST = Operator("collapse", ("big", "source"), "weight")
+EXPAND_ADD = Operator("add", ("weight", "source"), "big")
+AFFINE = Operator("affine", ("weight", "source", "bias"), "big")
+MULTIPLY_GRADIENTS = Operator("multiply_gradients", ("big", "weight", "source"), "source")
+AFFINE_GRADIENTS = Operator("affine_gradients", ("big", "weight", "source"), "bias")
+
+_OPERATIONS: dict[Operator, Operation] = {EXPAND_ADD: "add", AFFINE: "affine"}
+_EXPANDING = {operation: operator for operator, operation in _OPERATIONS.items()}
 
 
 class Request(NamedTuple):
@@ -66,7 +67,7 @@ class Request(NamedTuple):
     formula: Formula
     """In tuples, for the source's last axes."""
     order: Shape = ()
-    """Of the result of a copy or of a reduction, as `order_to_keep` gives it."""
+    """Of the result's last axes in memory, counted from the end. Empty for the operator's own."""
     backends: Backends = "auto"
     placements: Any = None
     """Those of the DTensor that the result is a gradient for."""
@@ -78,7 +79,7 @@ class Request(NamedTuple):
         if isinstance(problem, Reduce):
             return cls(REDUCE, out.shape, out.dtype, formula, (), problem.backends)
         assert isinstance(problem, Expand)
-        operator = EXPAND_ADD if problem.operation == "add" else EXPAND
+        operator = _EXPANDING.get(problem.operation, EXPAND)
         return cls(operator, out.shape, out.dtype, formula, problem.order)
 
     def run(self, *tensors: Any) -> Any:
@@ -91,7 +92,7 @@ class Request(NamedTuple):
     def dispatch(self, *tensors: Any) -> Any:
         op = getattr(torch.ops.tessreduce, self.operator.registered_name).default
         shifts, modes, stretches = self.formula
-        if self.operator is FUSED:
+        if self.operator is MULTIPLY_GRADIENTS:
             return op(*tensors, shifts, stretches)
         backends = self.backends if isinstance(self.backends, str) else ",".join(self.backends)
         released = self.shape, Tensors.native_dtype(self.dtype), shifts, backends
@@ -107,41 +108,72 @@ class Request(NamedTuple):
 
     def problem(self, *tensors: Any) -> Problem:
         """The problem for these tensors, which may be fake."""
-        return _check(_PLAIN, *map(layout_of, self.operator.roles, tensors), self)
+        return _check(_PLAIN, *map(layout_of, self.operator.operands, tensors), self)
 
 
-def _check(promotion: Any, a: Any, b: Any, *rest: Any) -> Problem:
-    """A request's problem. The operands' layouts come in their roles' order, the request last."""
-    operator, shape, dtype, formula, order, backends, _ = rest[-1]
+def _check(promotion: Any, *arguments: Any) -> Problem:
+    """A request's problem. The operands' layouts come first, and the request last."""
+    *layouts, request = arguments
+    operator, shape, dtype, formula, order, backends, _ = request
+    given = dict(zip(operator.operands, layouts))
+    big, weight, source, bias = map(given.get, ("big", "weight", "source", "bias"))
+    check_one_device(**given)
+    _check_kinds(request, *filter(None, layouts))
     if order and sorted(order) != [*range(-min(len(order), len(shape)), 0)]:
         raise ValueError(f"order {order} does not permute the last axes of shape {shape}")
-    if operator in (REDUCE, FUSED):
-        problem = BACKWARD.check(promotion, a, b, None, shape, 0, formula, dtype, False, backends)
-        if order:
-            return problem._replace(out=Layout.ordered(shape, dtype, a.device, order))
-        if operator is FUSED and isinstance(problem, Reduce) and problem.weight:
-            src = rest[0]
-            check_one_device(grad=a, source=src)
-            return problem._replace(src=src, grad_x=problem.weight.dense_like(b.dtype))
-        return problem
-    index_map = map_for_forward(b.shape, a.shape if operator is UNBROADCAST else shape, 0, formula)
-    if a is None:
-        return copy_problem(index_map, b, order, dtype)
-    if operator is not UNBROADCAST:
-        return binary_problem(index_map, "multiply" if operator is EXPAND else "add", a, b, dtype)
-    if same_shape(shape, a.shape) and dtype == common_dtype(a.dtype, b.dtype, dtype):
-        return binary_problem(index_map, "multiply", a, b, dtype)
-    check_one_device(big=a, source=b)
-    result = a.dense_like(dtype, shape)
-    broadcast("the result", result, "big", a.shape)
-    return Unbroadcast(index_map, a, b, result)
+    if operator in (AFFINE, AFFINE_GRADIENTS) and any(formula):
+        raise ValueError(f"{operator.registered_name} takes no shifts, modes or stretches")
+    extents = big.shape if big else shape
+    index_map = map_for_operator(extents, source.shape if source else shape, formula)
+
+    def result(default: Layout | None = None) -> Layout:
+        device = (big or source or weight).device  # type: ignore[union-attr]
+        return Layout.ordered(shape, dtype, device, order) if order or not default else default
+
+    if big and operator is not UNBROADCAST:
+        factor = weight and broadcast("weight", weight, "big", extents)
+        problem = Reduce(index_map, big, factor, result(), False, backends)
+        if not (source and weight):
+            return problem
+        out, grad_x = source.dense_like(source.dtype), weight.dense_like(weight.dtype)
+        grad_bias = None
+        if operator is AFFINE_GRADIENTS:
+            grad_bias = Source(map_for_operator(extents, shape, TILING), problem.out)
+        return problem._replace(out=out, src=source, grad_x=grad_x, grad_bias=grad_bias)
+    assert source
+    if big and not same_shape(shape, extents):
+        out = result(big.dense_like(dtype, shape))
+        broadcast("the result", out, "big", extents)
+        return Unbroadcast(index_map, big, source, out)
+    if (x := big or weight) is None:
+        return copy_problem(index_map, source, order, dtype)
+    added = bias and Source(map_for_operator(extents, bias.shape, TILING), bias)
+    operation = _OPERATIONS.get(operator, "multiply")
+    layer = layer_problem(operation, x, dtype, Source(index_map, source), added)
+    return layer._replace(out=result(layer.out))
+
+
+def _check_kinds(request: Request, *operands: Layout) -> None:
+    """Only an operator that expands may cast its operands, and only to a higher kind."""
+    dtype, dtypes = request.dtype, [each.dtype for each in operands]
+    if request.operator.result == "big":
+        fits = accumulator(dtype, *dtypes).kind == accumulator(dtype).kind
+    else:
+        fits = all(each.kind == dtype.kind != "bool" for each in dtypes)
+    if not fits:
+        raise TypeError(f"dtype is {dtype} but the operands have {', '.join(map(str, dtypes))}")
 
 
 class _Plain(Tensors):
     def lower(self, problem: Problem) -> Runner:
         if isinstance(problem, Unbroadcast):
             return unbroadcast.lower(problem, super().lower)
-        return super().lower(problem)
+        try:
+            return super().lower(problem)
+        except BackendError:
+            if isinstance(problem, Reduce) and problem.grad_x:
+                return unbroadcast.lower_gradients(problem, super().lower)
+            raise
 
 
 _PLAIN = _Plain()
@@ -152,25 +184,31 @@ _LIBRARY: Any = torch.library.Library("tessreduce", "DEF")  # type: ignore[no-un
 
 def register(record: Callable[..., Tensor]) -> None:
     """`record` is the operators' autograd kernel. It takes a request and its tensors."""
-    for operator in REDUCE, EXPAND, UNBROADCAST, EXPAND_ADD:
-        a, b = (f"Tensor{'?' * (role == 'weight')} {role}" for role in operator.roles[:2])
-        rest = "SymInt[] shape, ScalarType dtype, SymInt[] shifts, str backends, "
-        rest += "str modes='', SymInt[] stretches=[], int[] order=[]"
-        _define(operator, f"({a}, {b}, {rest}) -> Tensor", Autograd=record)
-    fused = "Tensor grad, Tensor x, Tensor source, SymInt[] shifts, SymInt[] stretches=[]"
-    _define(FUSED, f"({fused}) -> (Tensor, Tensor)")
+    rest = "SymInt[] shape, ScalarType dtype, SymInt[] shifts, str backends, "
+    rest += "str modes='', SymInt[] stretches=[], int[] order=[]"
+    for operator in REDUCE, EXPAND, UNBROADCAST, EXPAND_ADD, AFFINE:
+        optional = "weight" if operator is not AFFINE else None
+        tensors = ", ".join(
+            f"Tensor{'?' * (role == optional)} {role}" for role in operator.operands
+        )
+        _define(operator, f"({tensors}, {rest}) -> Tensor", Autograd=record)
+    tensors = "Tensor grad, Tensor x, Tensor source"
+    _define(AFFINE_GRADIENTS, f"({tensors}, {rest}) -> (Tensor, Tensor, Tensor)")
+    rest = "SymInt[] shifts, SymInt[] stretches=[]"
+    _define(MULTIPLY_GRADIENTS, f"({tensors}, {rest}) -> (Tensor, Tensor)")
 
 
 def _define(operator: Operator, schema: str, **kernels: Callable[..., Any]) -> None:
+    count = len(operator.operands)
+
     def from_schema(function: Callable[..., Any]) -> Callable[..., Any]:
-        def kernel(a: Any, b: Any, *arguments: Any) -> Any:
-            return function(_request(operator, *arguments), a, b)
+        def kernel(*arguments: Any) -> Any:
+            return function(_request(operator, *arguments[count:]), *arguments[:count])
 
-        def fused(grad: Any, x: Any, src: Any, shifts: Any, stretches: Any = ()) -> Any:
-            request = _request(operator, src.shape, src.dtype, shifts, "kernel", "", stretches)
-            return function(request, grad, x, src)
+        def gradients(grad: Any, x: Any, src: Any, shifts: Any, stretches: Any = ()) -> Any:
+            return kernel(grad, x, src, src.shape, src.dtype, shifts, "kernel", "", stretches)
 
-        return fused if operator is FUSED else kernel
+        return gradients if operator is MULTIPLY_GRADIENTS else kernel
 
     # Our results take their memory order from the operands, so a compiler must not change theirs.
     tags = torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides
@@ -199,5 +237,5 @@ def _request(
 def _fake(request: Request, *tensors: Any) -> Any:
     problem = request.problem(*tensors)
     if isinstance(problem, Reduce) and problem.grad_x:
-        return empty(problem.grad_x), empty(problem.out)
+        return tuple(map(empty, problem.results.values()))
     return empty(problem.out)

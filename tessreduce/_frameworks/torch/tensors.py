@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..._backends.memory import CudaMemory
 from ..._core.arguments import as_dtype
-from ..._core.dtypes import INT64, DType
+from ..._core.dtypes import INT64, DType, round_to_odd
 from ..._core.layout import VECTOR_BYTES, Layout, reach
 from ..base import Framework, Signature
 from . import compat
@@ -74,6 +74,13 @@ def layout_of(name: str, tensor: Tensor | None) -> Layout | None:
 def empty(layout: Layout) -> Tensor:
     dtype = Tensors.native_dtype(layout.dtype)
     return torch.empty_strided(layout.shape, layout.strides, dtype=dtype, device=layout.device)
+
+
+def rounded(tensor: Tensor, dtype: DType) -> Tensor:
+    """Rounded once. From float64 to a half type, it has no derivative."""
+    if tensor.dtype == torch.float64 and dtype.is_half:
+        tensor = round_to_odd(tensor.view(torch.int64)).view(torch.float64)
+    return tensor.to(Tensors.native_dtype(dtype))
 
 
 class Tensors(Framework, CudaMemory):

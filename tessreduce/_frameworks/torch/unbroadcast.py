@@ -12,13 +12,13 @@ from collections.abc import Callable, Sequence
 from torch import Tensor
 
 from ..._core.axis import Axis
-from ..._core.dtypes import DType, accumulator, mixes_half_and_float32
+from ..._core.dtypes import DType, accumulator
 from ..._core.index_map import IndexMap
 from ..._core.layout import VECTOR_BYTES, Layout, Shape, ceil_div, memory_order, round_up
 from ..._core.problem import Expand, Problem, Reduce, Unbroadcast
 from ..._core.program import Runner
 from ..._core.regions import Region, regions
-from .tensors import Tensors, empty
+from .tensors import empty, rounded
 
 LONG_RUN = 256
 """Elements that `grad` and the weight should share in a row: a warp's 16-byte loads of halves."""
@@ -31,19 +31,17 @@ def lower(problem: Unbroadcast, lower_step: Callable[[Problem], Runner]) -> Runn
     index_map, grad, src, out = problem
     if grad.size == 0 or src.size == 0:
         return lambda *tensors: empty(out).zero_()
-    # The source is copied if it must be cast, shifted, mirrored or widened to serve as the weight.
+    # The source is copied if it must be shifted, mirrored or widened to serve as the weight.
     # It is never stretched: the regions' views see to that.
     halves = [axis.by_blocks() for axis in index_map.axes()]
     to_blocks, to_source = [half for half, _ in halves], [half for _, half in halves]
     cropped = tuple(axis.span for axis in to_source)
     is_stretched = any(axis.stretch > 1 for axis in to_blocks)
     periods, weight, tessellate = cropped if is_stretched else _widen(grad, cropped), src, None
-    if casts := src.dtype != grad.dtype and not mixes_half_and_float32(src.dtype, grad.dtype):
-        src = src.dense_like(accumulator(grad.dtype))
     copies = IndexMap.of_axes(
         [a._replace(extent=n).canonical() for a, n in zip(to_source, periods)]
     )
-    if casts or copies.is_shifted or not copies.is_regular or periods != cropped:
+    if copies.is_shifted or not copies.is_regular or periods != cropped:
         weight = grad.dense_like(src.dtype, periods)
         copies = copies._replace(src_shape=index_map.src_shape)
         tessellate = lower_step(Expand(copies, "copy", None, src, weight))
@@ -52,7 +50,8 @@ def lower(problem: Unbroadcast, lower_step: Callable[[Problem], Runner]) -> Runn
     by_axis = list(map(regions, axes))
     pairs = zip(out.broadcast_to(grad.shape).strides, by_axis)
     accumulate = any(stride == 0 and len(own) > 1 for stride, own in pairs)
-    total = out._replace(dtype=accumulator(grad.dtype, out.dtype)) if accumulate else out
+    wide = accumulator(grad.dtype, src.dtype, out.dtype)
+    total = out._replace(dtype=wide) if accumulate else out
     arrays = grad, weight.broadcast_to(periods), total.broadcast_to(grad.shape)
     sums = []
     for chosen in itertools.product(*by_axis):
@@ -63,11 +62,26 @@ def lower(problem: Unbroadcast, lower_step: Callable[[Problem], Runner]) -> Runn
 
     def run(terms: Tensor, factors: Tensor, _: None) -> Tensor:
         if tessellate:
-            factors = tessellate(None, empty(src).copy_(factors) if casts else factors, None)
+            factors = tessellate(None, factors, None)
         result = empty(total).zero_() if accumulate else empty(total)
         for reduce, views, offsets in sums:
             reduce(*map(_as_view, (terms, factors, result), views, offsets))
-        return result if total == out else result.to(Tensors.native_dtype(out.dtype))
+        return result if total == out else rounded(result, out.dtype)
+
+    return run
+
+
+def lower_gradients(problem: Reduce, lower_step: Callable[[Problem], Runner]) -> Runner:
+    """A pass for each gradient of a product with a broadcast `x`, where no kernel gives both."""
+    assert problem.src and problem.grad_x
+    grad, bias = problem.grad, problem.grad_bias
+    for_x = lower(Unbroadcast(problem.index_map, grad, problem.src, problem.grad_x), lower_step)
+    for_src = lower_step(Reduce(problem.index_map, grad, problem.weight, problem.out))
+    for_bias = [lower_step(Reduce(bias.index_map, grad, None, bias.layout))] if bias else []
+
+    def run(terms: Tensor, x: Tensor, src: Tensor, _: None) -> tuple[Tensor, ...]:
+        both = for_x(terms, src, None), for_src(terms, x, None)
+        return *both, *[reduce(terms, None, None) for reduce in for_bias]
 
     return run
 

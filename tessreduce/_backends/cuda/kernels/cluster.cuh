@@ -5,6 +5,7 @@
 // brings a memory fence.
 #pragma once
 
+#include "sum.cuh"
 #include "vectors.cuh"
 
 extern __shared__ __align__(16) Sum shared_sums[];

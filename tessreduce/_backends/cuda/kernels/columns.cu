@@ -70,7 +70,7 @@ INLINE void reduce_window(const Arrays& arrays, const Params& p, Index out_row, 
     sum = warp_reduce(sum, 1 << team_bits);
     if (owns && member == 0 && p.reduce.cluster.gather(sum, job >> team_bits)) {
       const Index offset = out_row + runs.offset(first_run + run) + p.run_out.offset(phase);
-      store_sum(arrays.out + offset, sum);
+      store_sum(arrays, offset, sum);
     }
   }
 }

@@ -93,11 +93,14 @@ INLINE void store_in_place(const Arrays& arrays, const Params& p, const Items& i
     const Index offset = base + p.unrolled.offset(items.start + s * unroll.step);
     const Index room = inner.period - items.position.on[0] - s * unroll.inner_step;
     const Index count = WHOLE_VECTORS || OUT_ACCESS == Access::aligned ? WIDTH : room;
-    Vector<Sum> sums = items.sums[s].of;
+    Vector<Value> sums, plain;
     UNROLLED for (int e = 0; e < WIDTH; ++e) {
-      if (ACCUMULATES && e < count) sums[e] += Sum(arrays.out[offset + e * inner.stride]);
+      sums[e] = weighted_part(items.sums[s].of[e]);
+      plain[e] = plain_part(items.sums[s].of[e]);
+      if (ACCUMULATES && e < count) sums[e] += Value(arrays.out[offset + e * inner.stride]);
     }
     store<OUT_ACCESS>(arrays.out, offset, inner.stride, count, sums);
+    if (PAIRED) store<OUT_ACCESS>(arrays.plain, offset, inner.stride, count, plain);
   }
 }
 
@@ -115,7 +118,7 @@ INLINE void store_transposed(const Arrays& arrays, const Params& p, const Items&
     const Index position = __shfl_sync(~0u, items.start, owner) + s;
     if (s < __shfl_sync(~0u, items.reach, owner)) {
       const Sum sum = traded[threadIdx.x - member + owner][s];
-      store_sum(arrays.out + (row + p.unrolled.offset(position)), sum);
+      store_sum(arrays, row + p.unrolled.offset(position), sum);
     }
   }
 }

@@ -1,4 +1,4 @@
-// Expand: out = src tessellated, alone or combined with x.
+// Expand: out = src tessellated, alone or combined with x, and then perhaps with a bias.
 //
 // A thread owns WIDTH neighbouring elements of `out`. It finds their sources once, then steps
 // along the outermost axis, where finding the next ones is an addition unless it is irregular.
@@ -11,58 +11,75 @@ struct Arrays {
   const Src* src;
   Out* out;
   const XType* x;
+  const Bias* bias;
+};
+
+// Each source has the big array's axes in its own simplest form.
+struct Source {
+  IndexMap index_map;
+  Index phase_step;  // how far a step moves within the outermost period, or along that axis
 };
 
 struct Params {
-  IndexMap index_map;
-  Offsets strides[MAP_RANK];
+  Source sources[SOURCES];     // `src`, then any bias
+  Offsets strides[MAP_RANK];  // on the first one's axes
   Index x_stride;  // between a vector's elements
   Index x_end;     // one past its greatest offset
   Index size;  // elements of `out`
   Index slab;  // elements that one step of all threads covers: whole layers of the outermost axis
   Offsets slab_strides;
-  Index phase_step;  // how far a step moves within the outermost period, or along that axis
 };
 
 constexpr bool HAS_X = OPERATION != Operation::copy;
-constexpr int OUTER = MAP_RANK - 1;
+constexpr bool HAS_BIAS = OPERATION == Operation::affine;
+constexpr int OUTER = MAP_RANK - 1, LAST = SOURCES - 1;
 
 // The source elements of a thread's vector.
-template <Access ACCESS>
+template <class T, const Reading& HOW>
 struct Sources {
+  static constexpr Access ACCESS = HOW.access;
+  static constexpr Motion MOTION = HOW.motion;
   // Only a gathered vector has an offset for each element.
-  static constexpr int COUNT = ACCESS == Access::strided ? WIDTH : 1;
+  static constexpr int COUNT = ACCESS == Access::strided ? WIDTH : ACCESS == Access::ends ? 2 : 1;
   // To remap, `offsets` and `exist` leave out the outermost axis, and `phases` hold its indices.
   static constexpr bool REMAPS = MOTION == Motion::remap;
-  const Src* data;
+  const T* data;
   Index offsets[COUNT], phases[COUNT];
   bool exist[COUNT];
-  Load<Src, ACCESS> load;
+  Load<T, ACCESS> load;
 
-  INLINE Sources(const Src* src, const Params& p, Index number) : data(src) {
+  INLINE Sources(const T* src, const Source& p, Index number) : data(src) {
     const Element first = p.index_map.element(number);
-    const Element last = p.index_map.element(number + COUNT - 1);
+    const Element last = p.index_map.element(number + WIDTH - 1);
     UNROLLED for (int e = 0; e < COUNT; ++e) {
-      const Element element = LONG_ROWS && e > 0 ? p.index_map.between(first, last, e)
-                                                 : p.index_map.element(number + e);
+      const bool is_between = HOW.has_long_rows && e > 0;
+      const Element element = ACCESS == Access::ends && e > 0 ? last
+                              : is_between ? p.index_map.between(first, last, e)
+                                           : p.index_map.element(number + e);
       offsets[e] = p.index_map.src_offset(element);
       if (REMAPS) offsets[e] -= element.phase[OUTER] * p.index_map.axes[OUTER].src_stride;
       phases[e] = REMAPS ? element.index[OUTER] : element.phase[OUTER];
       exist[e] = !HAS_ZEROS || p.index_map.copies(element, MAP_RANK - REMAPS);
+    }
+    if constexpr (ACCESS == Access::ends) {
+      load.split = min(p.index_map.axes[0].extent.divisor - first.index[0], Index(WIDTH));
     }
     if (MOTION == Motion::stay) start(offsets, exist);
   }
 
   INLINE void start(const Index (&at)[COUNT], const bool (&wanted)[COUNT]) {
     if constexpr (ACCESS == Access::strided) {
-      load.template gather<SRC_SHARERS>(data, at, wanted);
+      load.template gather<HOW.sharers>(data, at, wanted);
+    } else if constexpr (ACCESS == Access::ends) {
+      load.first = wanted[0] ? Words<T>::read(data + at[0]) : Words<T>{};
+      load.last = wanted[1] ? Words<T>::read(data + at[1]) : Words<T>{};
     } else {
       load.start(data + at[0], 0, wanted[0] ? WIDTH : 0);
     }
   }
 
   // Loads this step's, and moves on to the next one's.
-  INLINE Load<Src, ACCESS> take(const Params& p) {
+  INLINE Load<T, ACCESS> take(const Source& p) {
     const MappedAxis& outer = p.index_map.axes[OUTER];
     if (REMAPS) remap(p);
     if (MOTION == Motion::slide || MOTION == Motion::wrap) start(offsets, exist);
@@ -75,7 +92,7 @@ struct Sources {
     return load;
   }
 
-  INLINE void remap(const Params& p) {
+  INLINE void remap(const Source& p) {
     const AxisMap& map = p.index_map.map(OUTER);
     Index at[COUNT];
     bool wanted[COUNT];
@@ -92,13 +109,15 @@ struct Sources {
 struct Thread {
   Offsets at;
   Index left;  // elements from there to the end of `out`
-  Sources<SRC_ACCESS> sources;
+  Sources<Src, SRC> sources;
+  Sources<Bias, BIAS> biases;  // unused, and compiled away, without one
 };
 
 template <class T>
-INLINE T combine(T x, T src) {
+INLINE T combine(T x, T src, T bias) {
   if constexpr (OPERATION == Operation::add) return x + src;
   if constexpr (OPERATION == Operation::multiply) return x * src;
+  if constexpr (OPERATION == Operation::affine) return x * src + bias;
   return src;
 }
 
@@ -108,8 +127,13 @@ template <int STEPS>
 INLINE void run(const Arrays& arrays, const Params& p, Thread& thread) {
   _Pragma("unroll 1") while (thread.left > (STEPS - 1) * p.slab) {
     Load<XType, X_ACCESS> xs[STEPS];
-    Load<Src, SRC_ACCESS> sources[STEPS];
-    UNROLLED for (int k = 0; k < STEPS && STREAMS_SRC; ++k) sources[k] = thread.sources.take(p);
+    Load<Src, SRC.access> sources[STEPS];
+    Load<Bias, BIAS.access> biases[STEPS]{};
+    const auto take = [&](int k, bool streamed) {
+      if (SRC.streams == streamed) sources[k] = thread.sources.take(p.sources[0]);
+      if (HAS_BIAS && BIAS.streams == streamed) biases[k] = thread.biases.take(p.sources[LAST]);
+    };
+    UNROLLED for (int k = 0; k < STEPS; ++k) take(k, true);
     UNROLLED for (int k = 0; k < STEPS && HAS_X; ++k) {
       const Index offset = thread.at.plus(k, p.slab_strides).of[X];
       const Index count = WHOLE_VECTORS ? WIDTH : thread.left - k * p.slab;
@@ -117,7 +141,7 @@ INLINE void run(const Arrays& arrays, const Params& p, Thread& thread) {
       xs[k].start(arrays.x + offset, p.x_stride, risky ? 0 : count);
     }
     UNROLLED for (int k = 0; k < STEPS; ++k) {
-      if (!STREAMS_SRC) sources[k] = thread.sources.take(p);
+      take(k, false);
       const Index count = WHOLE_VECTORS ? WIDTH : thread.left;
       Vector<Value> values{};
       UNROLLED for (int e = 0; e < WIDTH && HAS_X; ++e) values[e] = xs[k].template get<Value>(e);
@@ -127,7 +151,8 @@ INLINE void run(const Arrays& arrays, const Params& p, Thread& thread) {
         }
       }
       UNROLLED for (int e = 0; e < WIDTH; ++e) {
-        values[e] = combine(values[e], sources[k].template get<Value>(e));
+        const Value src = sources[k].template get<Value>(e);
+        values[e] = combine(values[e], src, biases[k].template get<Value>(e));
       }
       store<Access::aligned>(arrays.out, thread.at.of[OUT], 1, count, values);
       thread.at = thread.at.plus(1, p.slab_strides);
@@ -140,8 +165,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     expand(const Arrays arrays, const Params p) {
   const Index first = (Index(blockIdx.x) * THREADS + threadIdx.x) * WIDTH;
   if (first >= min(p.slab, p.size)) return;
-  const Element element = p.index_map.element(first);
-  Thread thread{{}, p.size - first, {arrays.src, p, first}};
+  const Element element = p.sources[0].index_map.element(first);
+  Thread thread{
+      {}, p.size - first, {arrays.src, p.sources[0], first}, {arrays.bias, p.sources[LAST], first}};
   UNROLLED for (int a = 0; a < MAP_RANK; ++a) {
     thread.at = thread.at.plus(element.index[a], p.strides[a]);
   }

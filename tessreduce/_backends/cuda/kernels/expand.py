@@ -1,11 +1,11 @@
 """The launch of `expand.cu`, which serves every function but `backward`."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...._core.axes import Axes, axes_of, big_size, simplify, unit_axis
 from ...._core.axis import Axis
-from ...._core.dtypes import DTYPES, accumulator
+from ...._core.dtypes import DTYPES
 from ...._core.layout import VECTOR_BYTES, ceil_div, power_of_two, round_up
 from ...._core.problem import Expand
 from ...._core.program import Gpu
@@ -32,99 +32,133 @@ _MOST_STEPS, _MOST_GATHERED_STEPS = 4, 8
 _MOST_COPIES_TO_STREAM = 20
 """A source with fewer comes from memory, not a cache. Loading it in turn costs pads up to 30%."""
 
+_MOST_COPIES_TO_STREAM_BESIDE_X = 4
+_USES_ENDS = True
+_GATHERS = Access.STRIDED, Access.ENDS
+
+
+class Reading(NamedTuple):
+    """How a thread reads a source: see `types.cuh`."""
+
+    access: Access
+    motion: str
+    sharers: int
+    has_long_rows: bool
+    streams: bool
+
+
+_UNREAD = Reading(Access.SAME, "Motion::slide", 1, False, False)
+"""For a bias that is not there: it loads nothing until it is taken."""
+
 
 def launch(problem: Expand, gpu: Gpu) -> Launch:
     layouts = [problem.out, problem.x] if problem.x else [problem.out]
-    out, x, src = (Operand.of(each) for each in (problem.out, layouts[-1], problem.src))
-    axes = simplify(axes_of(problem.index_map, problem.src, *layouts), len(layouts))
-    inner, outer = axes[:-1], axes[-1]
+    out, x, sources = Operand.of(problem.out), Operand.of(layouts[-1]), problem.sources
+    each_axes = [simplify(axes_of(*source, *layouts), len(layouts)) for source in sources]
+    axes, size = each_axes[0], problem.out.size
     # So many inner axes run on from each other in every big array. A vector must lie within them.
     even = next((n for n in range(1, len(axes)) if not axes[n].continues(axes[n - 1])), len(axes))
-    width = _width(axes, even, out)
-    src_access = _src_access(axes, src, width)
-    streams = not problem.x and problem.src.size * _MOST_COPIES_TO_STREAM > big_size(axes)
-    gathers, is_block = src_access is Access.STRIDED, axes[0].is_regular and axes[0].period == 1
-    most_steps = _MOST_GATHERED_STEPS if gathers and not streams else _MOST_STEPS
-    layers = _layers_per_step(axes, width, most_steps, gpu)
-    size, slab = big_size(axes), layers * big_size(inner)
-    padding = [unit_axis(len(layouts))] * (compiled_rank(len(axes)) - len(axes) if inner else 0)
-    padded = (*inner, *padding, outer)
+    widest = max([dtype.size for dtype in (out.dtype, *problem.dtypes)])
+    width = _width(axes, even, out, widest)
+    accesses = [_access(own, Operand.of(s.layout), width) for own, s in zip(each_axes, sources)]
+    copies = _MOST_COPIES_TO_STREAM_BESIDE_X if problem.x else _MOST_COPIES_TO_STREAM
+    streams = [source.layout.size * copies > size for source in sources]
+    gathers = any(access in _GATHERS and not own for access, own in zip(accesses, streams))
+    slab = _slab(each_axes, width, _MOST_GATHERED_STEPS if gathers else _MOST_STEPS, gpu)
+    layers = [slab // big_size(own[:-1]) for own in each_axes]
+    rank = compiled_rank(most) if (most := max(map(len, each_axes))) > 1 else 1
+    unit = unit_axis(len(layouts))
+    padded = [(*own[:-1], *[unit] * (rank - len(own)), own[-1]) for own in each_axes]
+    readings = [_reading(*each, width) for each in zip(padded, accesses, layers, streams)]
 
-    dtypes = {"Src": src.dtype, "XType": x.dtype, "Value": accumulator(out.dtype)}
-    dtypes["Out"] = out.dtype
+    dtypes = {"Src": problem.src.dtype, "Bias": sources[-1].layout.dtype, "XType": x.dtype}
+    dtypes |= {"Value": problem.accumulator, "Out": out.dtype}
     if not problem.x:  # A copy needs only the size, so dtypes share kernels.
-        dtypes = dict.fromkeys(dtypes, DTYPES.get(f"uint{8 * src.dtype.size}", src.dtype))
+        dtypes = dict.fromkeys(dtypes, DTYPES.get(f"uint{8 * out.dtype.size}", out.dtype))
     constants = dtypes | {
         "OPERATION": f"Operation::{problem.operation}",
         "BIG_ARRAYS": len(layouts),
-        **index_map_constants(padded),
+        "SOURCES": len(sources),
+        **index_map_constants(padded[0]),
         "HAS_ZEROS": any(axis.mode == "constant" for axis in axes),
-        "LONG_ROWS": gathers and axes[0].extent >= width,
-        "STREAMS_SRC": streams,
-        "SRC_SHARERS": math.gcd(axes[0].extent, width) if gathers and is_block else 1,
-        "STRETCHES": any(axis.stretch > 1 for axis in axes),
         "WIDTH": width,
         "WHOLE_VECTORS": size % width == 0,
         "UNROLL": _UNROLL,
         "THREADS": _THREADS,
         "X_ACCESS": x.access(width, *[axis.strides[-1] for axis in (axes[0], *axes[even:])]),
-        "SRC_ACCESS": src_access,
-        "MOTION": _motion(outer, layers, size % width == 0),
+        "SRC": readings[0],
+        "BIAS": readings[1] if problem.bias else _UNREAD,
     }
     bits = index_bits(
         (size + _UNROLL * slab) // 2,
         *[span(axes, index) for index in range(len(layouts))],
-        small_span(axes),
+        *map(small_span, each_axes),
         map_span(axes),
         size,
     )
-    constants["BLOCKS"] = _resident_blocks(constants, bits)
+    constants["BLOCKS"] = _resident_blocks(constants, bits, widest)
     return Launch(
         Variant("expand", bits, tuple(constants.items())),
         grid=(ceil_div(min(slab, size), width * _THREADS), 1),
         threads=_THREADS,
-        arrays={"src": "src", "out": "out", "x": "x" if problem.x else None},
+        arrays={
+            "src": "src",
+            "out": "out",
+            "x": "x" if problem.x else None,
+            "bias": "bias" if problem.bias else None,
+        },
         params=Struct(
-            index_map=index_map_struct(padded),
-            strides=[axis.strides for axis in padded],
+            sources=[*map(_source_struct, padded, layers)],
+            strides=[axis.strides for axis in padded[0]],
             x_stride=axes[0].strides[-1],
             x_end=end_of(axes, -1),
             size=size,
             slab=slab,
-            slab_strides=[layers * stride for stride in outer.strides],
-            phase_step=layers % outer.period if outer.is_regular else layers,
+            slab_strides=[layers[0] * stride for stride in axes[-1].strides],
         ),
-        bytes_read=problem.src.nbytes + (problem.x.nbytes if problem.x else 0),
+        bytes_read=sum([each.nbytes for each in (*layouts[1:], *[s.layout for s in sources])]),
         bytes_written=problem.out.nbytes,
     )
 
 
-def _resident_blocks(constants: dict[str, Any], bits: int) -> int:
+def _source_struct(axes: Axes, layers: int) -> Struct:
+    phase_step = layers % axes[-1].period if axes[-1].is_regular else layers
+    return Struct(index_map=index_map_struct(axes), phase_step=phase_step)
+
+
+def _resident_blocks(constants: dict[str, Any], bits: int, widest: int) -> int:
     """A fourth on each multiprocessor saves up to 14%, where 64 registers do with no spills."""
-    is_simple = (
-        constants["MOTION"] in ("Motion::stay", "Motion::slide") and not constants["HAS_ZEROS"]
-    )
-    is_narrow = bits == 32 and constants["MAP_RANK"] <= 4 and constants["Out"].size <= 4
-    return 4 if is_simple and is_narrow else 3
+    motions = {constants[source].motion for source in ("SRC", "BIAS")}
+    is_simple = motions <= {"Motion::stay", "Motion::slide"} and not constants["HAS_ZEROS"]
+    is_narrow = bits == 32 and constants["MAP_RANK"] <= 4 and widest <= 4
+    fits = constants["SOURCES"] == 1 and widest == constants["Out"].size
+    return 4 if is_simple and is_narrow and fits else 3
 
 
-def _width(axes: Axes, even: int, out: Operand) -> int:
-    width = min(VECTOR_BYTES // out.dtype.size, _MOST_WIDTH)
+def _width(axes: Axes, even: int, out: Operand, widest: int) -> int:
+    width = min(VECTOR_BYTES // out.dtype.size, 2 * VECTOR_BYTES // widest, _MOST_WIDTH)
     fits = axes[0].stride == 1 and (even == len(axes) or big_size(axes[:even]) % width == 0)
     return width if fits and out.is_aligned(width, *[axis.stride for axis in axes[even:]]) else 1
 
 
-def _layers_per_step(axes: Axes, width: int, most_steps: int, gpu: Gpu) -> int:
-    """How far a thread moves along the outermost axis from one step to the next."""
-    outer, layer = axes[-1], big_size(axes[:-1])
-    threads_wanted = gpu.threads // 2
-    steps = min(power_of_two(1.4 * big_size(axes) / width / threads_wanted), most_steps)
-    least = ceil_div(outer.extent, steps)
-    whole_vectors = width // math.gcd(layer, width)
-    if not outer.is_regular:
-        return round_up(least, whole_vectors)
-    whole_periods = math.lcm(whole_vectors, outer.period)  # The sources then stay in registers.
-    return round_up(least, whole_periods if whole_periods <= 2 * least else whole_vectors)
+def _slab(each_axes: list[Axes], width: int, most_steps: int, gpu: Gpu) -> int:
+    """The elements from one step of a thread to the next: whole layers of each outermost axis."""
+    size, threads_wanted = big_size(each_axes[0]), gpu.threads // 2
+    steps = min(power_of_two(1.4 * size / width / threads_wanted), most_steps)
+    layers = [big_size(axes[:-1]) for axes in each_axes]
+    least, unit = round_up(ceil_div(size, steps), max(layers)), math.lcm(width, *layers)
+    for layer, (*_, outer) in zip(layers, each_axes):
+        whole_periods = math.lcm(unit, layer * outer.period)
+        if outer.is_regular and whole_periods <= 2 * least:  # The source then stays in registers.
+            unit = whole_periods
+    return round_up(least, unit)
+
+
+def _reading(axes: Axes, access: Access, layers: int, streams: bool, width: int) -> Reading:
+    inner, gathers = axes[0], access is Access.STRIDED
+    sharers = math.gcd(inner.extent, width) if gathers and _is_block(inner) else 1
+    motion = _motion(axes[-1], layers, big_size(axes) % width == 0)
+    return Reading(access, motion, sharers, gathers and inner.extent >= width, streams)
 
 
 def _motion(outer: Axis, layers: int, whole_vectors: bool) -> str:
@@ -137,14 +171,20 @@ def _motion(outer: Axis, layers: int, whole_vectors: bool) -> str:
     return "Motion::slide" if slides else "Motion::wrap"
 
 
-def _src_access(axes: Axes, src: Operand, width: int) -> Access:
+def _access(axes: Axes, src: Operand, width: int) -> Access:
     inner, *outer = axes
     in_one_row = inner.extent % width == 0 or not outer
     is_constant = inner.small_stride == 0 and inner.mode != "constant"
     in_one_block = inner.stretch % width == inner.shift % width == 0
     if width == 1 or (in_one_row and (is_constant or in_one_block)):
         return Access.SAME
+    if _is_block(inner) and inner.extent >= width - 1 and _USES_ENDS:
+        return Access.ENDS
     whole = inner.extent % width == inner.period % width == inner.shift % width == 0
     whole = whole and inner.stretch == 1 and inner.mode in ("wrap", "constant")
     aligned = inner.small_stride == 1 and src.is_aligned(width, *[a.small_stride for a in outer])
     return Access.ALIGNED if whole and aligned else Access.STRIDED
+
+
+def _is_block(axis: Axis) -> bool:
+    return axis.is_regular and axis.period == 1

@@ -45,9 +45,15 @@ def irregular_mask(axes: Axes) -> int:
     return sum([1 << index for index, axis in enumerate(axes) if not axis.is_regular])
 
 
-def index_map_constants(axes: Axes) -> dict[str, int]:
+def index_map_constants(axes: Axes, others: Axes = ()) -> dict[str, int]:
+    """`others` are those of any further `AxisMap`s in the kernel."""
     mask = irregular_mask(axes)
-    return {"MAP_RANK": len(axes), "MAP_IRREGULAR": mask, "MAPS": mask.bit_length() or 1}
+    return {
+        "MAP_RANK": len(axes),
+        "MAP_IRREGULAR": mask,
+        "MAPS": mask.bit_length() or 1,
+        "STRETCHES": any(axis.stretch > 1 for axis in axes + others),
+    }
 
 
 def index_map_struct(axes: Axes) -> Struct:

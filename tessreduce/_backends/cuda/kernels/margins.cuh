@@ -44,7 +44,7 @@ struct MarginTerms {
     UNROLLED for (int s = 0; s < UNROLL; ++s) {
       UNROLLED for (int e = 0; e < WIDTH; ++e) {
         if (is_used(e) && s * unroll.step < reach) {
-          sums[s].add(MARGIN_STEP ? e : 0, grads[s][e].get<Sum>(0), weights[s][e].get<Sum>(0));
+          sums[s].add(MARGIN_STEP ? e : 0, grads[s][e].get<Value>(0), weights[s][e].get<Value>(0));
         }
       }
     }

@@ -14,9 +14,11 @@ from ...._core.axes import (
 )
 from ...._core.axis import Axis
 from ...._core.dtypes import COMPLEX128, FLOAT64, DType
-from ...._core.layout import VECTOR_BYTES
-from ...._core.problem import Reduce
+from ...._core.index_map import IndexMap
+from ...._core.layout import VECTOR_BYTES, Layout
+from ...._core.problem import Reduce, Source
 from ...._core.regions import Region
+from ..launch import Launch
 from .indices import compiled_rank, small_span, span
 from .vectors import Operand
 
@@ -45,36 +47,58 @@ class KernelProblem(NamedTuple):
     source: str = "grad"
     target: str = "out"
     """With `source`, the program's names for the arrays of its terms and of its sums."""
+    plain: Operand | None = None
+    plain_target: str | None = None
+    """A paired sum of the terms without their weight. Its array is laid out as `out` is."""
     precedes_region: bool = False
     follows_region: bool = False
     """Whether the launch before is of other terms and outputs, so that the two may overlap."""
 
     @classmethod
-    def of(cls, problem: Reduce) -> Self:
-        index_map, src, grad_x = problem.index_map, problem.src, problem.grad_x
-        layouts = [each for each in (problem.grad, problem.weight, grad_x) if each]
-        big, out = tuple(map(Operand.of, layouts)), Operand.of(problem.out)
-        axes = axes_of(index_map, problem.out, *layouts)
+    def of(cls, problem: Reduce, *more: Layout, result: Source | None = None) -> Self:
+        """With `more` big arrays, or with the `result` of paired sums in place of its own."""
+        src, grad_x = problem.src, problem.grad_x
+        index_map, small = result or (problem.index_map, problem.out)
+        layouts = [each for each in (problem.grad, problem.weight, grad_x, *more) if each]
+        big, out = tuple(map(Operand.of, layouts)), Operand.of(small)
+        axes = axes_of(index_map, small, *layouts)
         if problem.grad.size and min(problem.grad.strides, default=0) < 0:
             axes, big, out = _ascending(axes, big, out)
         axes = simplify(axes, len(big)) if problem.grad.size else _without_terms(axes)
         wide = problem.accumulator
-        width = _width(problem.grad.dtype, wide)
-        plain = cls(axes, big, out, wide, width, problem.accumulate)
+        width = _width(problem.grad.dtype, wide.size * (2 if result else 1))
+        whole = cls(axes, big, out, wide, width, problem.accumulate)
         if not (src and grad_x):
-            return plain
-        src_axes = simplify(axes_of(index_map, src, grad_x))
+            return whole
+        src_axes = simplify(axes_of(problem.index_map, src, grad_x))
         padding = (unit_axis(1),) * (compiled_rank(len(src_axes)) - len(src_axes))
-        return plain._replace(src=src.dtype, src_axes=src_axes + padding)
+        return whole._replace(src=src.dtype, src_axes=src_axes + padding)
+
+    @classmethod
+    def finishing(cls, partials: Layout, source: str, result: Source, target: str) -> Self:
+        """Sums partials that the launch before has left in the array called `source`."""
+        index_map = IndexMap.of(partials.shape, result.layout.shape, ())
+        problem = cls.of(Reduce(index_map, partials, None, result.layout))
+        is_long = math.prod(axis.terms for axis in result.index_map.axes()) > _EXACT_IN_FLOAT32
+        return problem._replace(source=source, target=target, pass_index=1)._widened(is_long)
 
     @property
     def inner(self) -> Axis:
         return self.axes[0]
 
     @property
+    def targets(self) -> tuple[str, ...]:
+        return (self.target, self.plain_target) if self.plain_target else (self.target,)
+
+    @property
+    def sum_bytes(self) -> int:
+        """Of all that is added up for one output."""
+        return self.sum.size * (2 if self.plain else 1)
+
+    @property
     def writes_partials(self) -> bool:
         """Whether it leaves its sums in scratch, for a later launch to finish."""
-        return self.target != "out"
+        return any(name.startswith("partials") for name in self.targets)
 
     @property
     def is_long(self) -> bool:
@@ -88,7 +112,9 @@ class KernelProblem(NamedTuple):
 
     @property
     def bytes_written(self) -> int:
-        return small_size(self.axes) * self.out.dtype.size
+        return small_size(self.axes) * (
+            self.out.dtype.size + (self.plain.dtype.size if self.plain else 0)
+        )
 
     def has_vectors(self, length: int, width: int) -> bool:
         """Whether every `length` terms along the inner axis are whole, aligned vectors."""
@@ -105,6 +131,7 @@ class KernelProblem(NamedTuple):
         return {
             "grad": self.source,
             "out": self.target,
+            "plain": self.plain_target,
             "weight": "weight" if len(self.big) > 1 else None,
             **{name: name if self.src else None for name in ("src", "grad_x")},
         }
@@ -142,26 +169,40 @@ class KernelProblem(NamedTuple):
         """The same terms, summed only as far as the first of `two_passes`, into scratch."""
         target = f"partials_{self.source}_{self.target}"
         first = self._replace(axes=axes, out=Operand(self.sum), accumulate=False, target=target)
+        if self.plain:
+            plain_target = f"partials_{self.source}_{self.plain_target}"
+            first = first._replace(plain=first.out, plain_target=plain_target)
         # Regions share their scratch, so this one waits for the last.
         return first._replace(precedes_region=False, follows_region=False).simplified()
 
-    def second_pass(self, first: Self, axes: Axes, partials: int = 1) -> "KernelProblem":
-        """What is left to do after `first`, which wrote so many arrays of partial sums."""
+    def second_passes(self, first: Self, axes: Axes, partials: int = 1) -> list["KernelProblem"]:
+        """What is left of each sum after `first`, which wrote so many arrays of partial sums."""
         axes = simplify([*axes, Axis(partials, 1, 0, (small_size(first.axes),), 0)])
-        wide = self.sum
-        if self.is_long:
-            wide = {"float": FLOAT64, "complex": COMPLEX128}.get(wide.kind, wide)
-        rest = KernelProblem(axes, (Operand(self.sum),), self.out, wide, _width(self.sum, wide))
-        return rest._replace(
-            accumulate=self.accumulate,
-            pass_index=self.pass_index + 1,
-            source=first.target,
-            target=self.target,
-        )
+        width, terms = _width(self.sum, self.sum.size), (Operand(self.sum),)
+        return [
+            KernelProblem(axes, terms, out, self.sum, width, self.accumulate)
+            ._replace(pass_index=self.pass_index + 1, source=source, target=target)
+            ._widened(self.is_long)
+            for source, target, out in zip(first.targets, self.targets, (self.out, self.plain))
+            if out
+        ]
+
+    def _widened(self, is_long: bool) -> Self:
+        wide = {"float": FLOAT64, "complex": COMPLEX128}.get(self.sum.kind)
+        if not (is_long and wide):
+            return self
+        return self._replace(sum=wide, width=_width(self.big[0].dtype, wide.size))
 
 
-def _width(terms: DType, sums: DType) -> int:
-    return min(VECTOR_BYTES // terms.size, _MOST_SUM_BYTES // sums.size)
+class Stages(NamedTuple):
+    """Launches, and problems that are still to be planned, with the scratch between them."""
+
+    steps: list[Launch | KernelProblem]
+    scratch: dict[str, int]
+
+
+def _width(terms: DType, sum_bytes: int) -> int:
+    return max(min(VECTOR_BYTES // terms.size, _MOST_SUM_BYTES // sum_bytes), 1)
 
 
 def _without_terms(axes: Axes) -> Axes:

@@ -14,11 +14,11 @@ constexpr bool WEIGHTED = BIG_ARRAYS > 1;
 constexpr bool WRITES_GRAD_X = BIG_ARRAYS > 2;  // grad_x = grad * conj(tessellated src)
 // Within `Offsets`.
 constexpr int GRAD = 0, WEIGHT = WEIGHTED ? 1 : 0, GRAD_X = WRITES_GRAD_X ? 2 : 0;
-constexpr int WARP = 32;
 
 struct Arrays {
   const Grad* grad;
   Out* out;
+  Plain* plain;  // If PAIRED, the sum of `grad` alone, at the same offsets as in `out`.
   const Weight* weight;
   const Src* src;
   Weight* grad_x;  // In the gradient of `multiply`, the weight is x.
@@ -105,23 +105,9 @@ struct ReduceParams {
   }
 };
 
-template <class T>
-INLINE T from_partner(T x, int distance) {
-  return __shfl_xor_sync(~0u, x, distance);
-}
-
-template <class T>
-INLINE Complex<T> from_partner(Complex<T> z, int distance) {
-  return {from_partner(z.re, distance), from_partner(z.im, distance)};
-}
-
-// The total of each group of `lanes` neighbouring threads, a power of two. The whole warp calls it.
-INLINE Sum warp_reduce(Sum sum, int lanes) {
-  _Pragma("unroll 1") for (int distance = lanes / 2; distance > 0; distance /= 2) {
-    sum += from_partner(sum, distance);
-  }
-  return sum;
-}
-
 // Writes a finished sum, rounding once.
-INLINE void store_sum(Out* out, Sum sum) { *out = Out(ACCUMULATES ? Sum(*out) + sum : sum); }
+INLINE void store_sum(const Arrays& arrays, Index offset, Sum sum) {
+  const Value weighted = weighted_part(sum);
+  arrays.out[offset] = Out(ACCUMULATES ? Value(arrays.out[offset]) + weighted : weighted);
+  if (PAIRED) arrays.plain[offset] = Plain(plain_part(sum));
+}

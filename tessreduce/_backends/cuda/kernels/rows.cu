@@ -38,7 +38,7 @@ extern "C" __global__ void __launch_bounds__(1024, 1) rows(const Arrays arrays, 
   reduce.cluster.wait_until_open();
   if (owns && lane == 0 && reduce.cluster.gather(sum, output)) {
     const Index offset = reduce.out_row(position) + reduce.inner().out.offset(position.on[0]);
-    store_sum(arrays.out + offset, sum);
+    store_sum(arrays, offset, sum);
   }
   end_in_order();
 }

@@ -27,7 +27,8 @@ struct Load<T, Access::runs> {
 
 // The sums of one work item, and for `grad_x` the source elements that all of its terms share.
 struct Sums {
-  Vector<Sum> of{}, src{};
+  Vector<Sum> of{};
+  Vector<Value> src{};
 
   // `first` is the item's first term. `VARIES` is false if the whole inner axis meets one source.
   template <bool VARIES>
@@ -37,13 +38,13 @@ struct Sums {
       UNROLLED for (int e = 0; e < WIDTH; ++e) {
         const Index number = first.plus(VARIES ? e : 0, reduce.inner().strides).of[GRAD_X];
         const Index offset = index_map.src_offset(index_map.element(max(number, Index(0))));
-        src[e] = conjugate(Sum(read(arrays.src + offset)));
+        src[e] = conjugate(Value(read(arrays.src + offset)));
       }
     }
   }
 
-  INLINE void add(int e, Sum grad, Sum weight) {
-    of[e] += !WEIGHTED ? grad : grad * (WRITES_GRAD_X ? conjugate(weight) : weight);
+  INLINE void add(int e, Value grad, Value weight) {
+    add_term(of[e], !WEIGHTED ? grad : grad * (WRITES_GRAD_X ? conjugate(weight) : weight), grad);
   }
 };
 
@@ -66,11 +67,11 @@ struct Term {
   }
 
   INLINE void add_to(Sums& sums, const Arrays& arrays, const ReduceParams& reduce) const {
-    Vector<Sum> grad_x;
+    Vector<Value> grad_x;
     UNROLLED for (int e = 0; e < WIDTH; ++e) {
-      const Sum value = grad.get<Sum>(e);
+      const Value value = grad.get<Value>(e);
       grad_x[e] = value * sums.src[e];
-      if (!MASKS || e < count) sums.add(e, value, WEIGHTED ? weight.get<Sum>(e) : Sum{});
+      if (!MASKS || e < count) sums.add(e, value, WEIGHTED ? weight.get<Value>(e) : Value{});
     }
     if (WRITES_GRAD_X) {
       const Index stride = reduce.inner().strides.of[GRAD_X];
@@ -84,9 +85,9 @@ struct Term {
       const Offsets element = at.plus(e, reduce.inner().strides);
       UNROLLED for (int i = 0; i < RUN; ++i) {
         const bool exists = e < -count;
-        const Sum value = exists ? Sum(read(arrays.grad + element.of[GRAD] + i)) : Sum{};
+        const Value value = exists ? Value(read(arrays.grad + element.of[GRAD] + i)) : Value{};
         sums.add(e, value,
-                 WEIGHTED && exists ? Sum(read(arrays.weight + element.of[WEIGHT])) : Sum{});
+                 WEIGHTED && exists ? Value(read(arrays.weight + element.of[WEIGHT])) : Value{});
         if (WRITES_GRAD_X && exists) {
           arrays.grad_x[element.of[GRAD_X]] = Weight(value * sums.src[e]);
         }

@@ -14,10 +14,11 @@ enum class Access {
   shifted,  // side by side, anywhere
   strided,  // a run-time stride apart
   same,     // all at one address
+  ends,     // the first few at one address, and the rest at another
   runs,     // each the sum of RUN neighbours; the runs lie side by side, on a vector boundary
 };
 
-enum class Operation { copy, add, multiply };
+enum class Operation { copy, add, multiply, affine };
 
 // What an expanding thread's sources do from one step to the next.
 enum class Motion {
@@ -25,6 +26,15 @@ enum class Motion {
   slide,  // they move on, and never reach the end of the period
   wrap,
   remap,  // the outermost axis is irregular, so each step finds them anew
+};
+
+// How an expanding thread reads a source.
+struct Reading {
+  Access access;
+  Motion motion;
+  int sharers;        // So many neighbours in a gathered vector are one element.
+  bool has_long_rows;  // A gathered vector meets at most two.
+  bool streams;       // It comes from memory, not a cache.
 };
 
 struct float16 {

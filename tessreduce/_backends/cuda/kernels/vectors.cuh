@@ -157,6 +157,17 @@ struct Load<T, Access::same> {
   }
 };
 
+template <class T>
+struct Load<T, Access::ends> {
+  Words<T> first, last;
+  int split;  // elements from here on are `last`
+
+  template <class To>
+  INLINE To get(int e) const {
+    return e < split ? To(reinterpret<T>(first)) : To(reinterpret<T>(last));
+  }
+};
+
 // Whether a load at `offset` would read past an array whose greatest offset is `end - 1`.
 template <class T, Access ACCESS>
 INLINE bool overruns(const Load<T, ACCESS>& load, Index offset, Index end) {

@@ -15,6 +15,7 @@ class Access(StrEnum):
     SHIFTED = "Access::shifted"
     STRIDED = "Access::strided"
     SAME = "Access::same"
+    ENDS = "Access::ends"
     RUNS = "Access::runs"
 
 
