@@ -144,7 +144,8 @@ def _parser() -> argparse.ArgumentParser:
     padding = suite("padding", summary, workloads=False, dtypes=_TRAINING_DTYPES)
     padding.add_argument("layers", nargs="*", help="from bench/padding.json (default: all of it)")
     add_peers(padding, RESIZING_PEERS)
-    suite("training", "a whole step of a StyleGAN2-like generator", workloads=False)
+    models = suite("models", "whole training steps, stock against converted", workloads=False)
+    models.add_argument("models", nargs="*", help="from bench/models/catalogue.py (default: all)")
 
     table = commands.add_parser("table", help="print a run's JSON as Markdown")
     table.add_argument("record", type=_load, metavar="JSON")

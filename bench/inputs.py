@@ -44,3 +44,9 @@ def fresh_grad(case: Case) -> torch.Tensor:
 def fresh(shape: Shape, dtype: str) -> torch.Tensor:
     """The same for a contiguous tensor of any shape."""
     return fresh_grad(Case("", shape, shape, dtype))
+
+
+def channels_last(tensor: torch.Tensor) -> torch.Tensor:
+    """A view of a contiguous tensor's memory, with its shape and in that order."""
+    samples, channels, *space = tensor.shape
+    return tensor.view(samples, *space, channels).movedim(-1, 1)

@@ -12,6 +12,7 @@ from torch import Tensor
 
 import tessreduce
 from bench.cases import Shape
+from bench.inputs import channels_last
 
 _PYTORCH_MODES = {"wrap": "circular", "edge": "replicate"}
 
@@ -78,10 +79,7 @@ class Resizing:
 
     def laid_out(self, tensor: Tensor) -> Tensor:
         """A view of a contiguous tensor's memory, in this layer's order."""
-        if not self.channels_last:
-            return tensor
-        samples, channels, *space = tensor.shape
-        return tensor.view(samples, *space, channels).movedim(-1, 1)
+        return channels_last(tensor) if self.channels_last else tensor
 
 
 def _frozen(value: object) -> object:

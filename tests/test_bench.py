@@ -266,3 +266,34 @@ def test_each_resizing_is_the_same_in_both_forms():
         result = layer.ours()(*operands)
         assert result.shape == layer.result
         assert torch.equal(result, layer.stock()(*operands)), layer.name
+
+
+@pytest.mark.parametrize("name", ["activations", "weights", "dit"])
+def test_converted_models_have_the_gradients_of_stock_ones(name, torch):
+    from bench.models.dit import Transformer
+    from bench.models.operations import CONVERTED, STOCK
+    from bench.models.stylegan import Synthesis
+
+    model = Transformer(2, 8, 2, 5) if name == "dit" else Synthesis(2, (4, 6), name == "weights")
+    model, inputs = model.double(), [each.double() for each in model.example(3)]
+    gradients = [
+        torch.autograd.grad(model(operations, *inputs).sin().sum(), [*model.parameters()])
+        for operations in (CONVERTED, STOCK)
+    ]
+    torch.testing.assert_close(*gradients)
+
+
+def test_model_steps_are_held_to_their_targets():
+    row = timed_row("dit-compiled", tessreduce=100, native=100)
+    row["results"][AUTO]["peak_bytes"], row["results"]["native"]["peak_bytes"] = 11, 10
+    checks = reports.render(record_of([row], "models")).partition("Targets")[2].splitlines()[2:]
+    assert [line.split()[:2] for line in checks] == [["met", "1.000"], ["MISSED", "1.100"]]
+
+
+def test_style_layers_are_held_to_their_targets():
+    times = {"floor": 10, "tessreduce": 15, "compiled-torch": 14}
+    rows = [timed_row(name, **times) | {"part": "layer"} for name in ("adaln", "other")]
+    rows[1]["results"][AUTO]["us"] = 28
+    text = reports.render(record_of(rows, "layers"))
+    assert "MISSED   1.500   style layers over the floor: at most 1.4" in text
+    assert "1 over: layer other float32 2.00" in text

@@ -10,6 +10,7 @@ _LIMITS = {
     "multiply": ("`x * s`", 1.2),
     "multiply, tiled": ("`x * s.repeat()`", 0.7),
     "add": ("`x + s`", 1.4),
+    "affine": ("`torch.addcmul`", 0.85),
     "pad": ("`F.pad`", 1.3),
     "pad, alone": ("`F.pad`", 1.3),
     "a bias at a new length": ("`x + s`", 7),

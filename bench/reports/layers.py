@@ -1,8 +1,11 @@
 """`forward`, weighted sums, the fused layers and JAX."""
 
+import math
+
+from bench.cases import ITEMSIZE
 from bench.reports.figures import (
+    Figure,
     Target,
-    at_least,
     at_most,
     column,
     each_at_most,
@@ -16,10 +19,11 @@ from bench.reports.figures import (
     targets,
 )
 from bench.reports.layout import Table, by_workload
-from bench.results import AUTO, FLOOR, Row
+from bench.results import AUTO, Row
 
-_COMPILED = ("compiled-repeat", "compiled-view")
-_CONTENDERS = (AUTO, "repeat", "view", *_COMPILED)
+_COMPILED = ("compiled-torch", "compiled-torch-repeat")
+_CONTENDERS = (AUTO, f"compiled-{AUTO}", "torch", "torch-repeat", *_COMPILED)
+_STYLES = ("styles", "shared-styles", "scale", "adaln", "noise", "film", "gated")
 
 
 def tables(rows: list[Row]) -> list[Table]:
@@ -27,36 +31,42 @@ def tables(rows: list[Row]) -> list[Table]:
         part(rows, p) for p in ("forward", "weighted", "jax", "layer")
     )
     names = present(layers, _CONTENDERS)
-    times = {name: column(measured(name), digits=0) for name in (FLOOR, *names)}
     peaks = {name: column(measured(name, key="peak_bytes"), digits=0, unit=1e6) for name in names}
-    jitted = ratio(measured(AUTO), measured("jax"))
+    ours, jitted = over_floor(AUTO), ratio(measured(AUTO), measured("jax"))
+    styles = [row for row in layers if row["name"] in _STYLES]
+    scratch = ratio(measured(AUTO, key="scratch_bytes"), _result_bytes)
     return [
         floor_table("forward", forward, [AUTO]),
         floor_table("backward(weight=)", weighted, [AUTO]),
         floor_table("backward under jax.jit", jax, [AUTO, "jax"]),
-        by_workload("Forward plus backward, device us", layers, times),
+        floor_table("Forward plus backward", layers, names),
         by_workload("Forward plus backward, peak MB beyond the inputs", layers, peaks),
         targets(
-            at_most("forward over the floor, geometric mean", mean(forward, over_floor(AUTO)), 1.3),
-            at_most("backward(weight=), likewise", mean(weighted, over_floor(AUTO)), 1.3),
+            at_most("forward over the floor, geometric mean", mean(forward, ours), 1.3),
+            at_most("backward(weight=), likewise", mean(weighted, ours), 1.3),
             at_most("under jit, over JAX's own form, geometric mean", mean(jax, jitted), 1),
+            at_most("style layers over the floor, geometric mean", mean(styles, ours), 1.22),
+            each_at_most("style layers over the floor", styles, ours, 1.4),
+            each_at_most("layers over the best compiled form", layers, _over(*_COMPILED), 1.15),
+            each_at_most("a layer's scratch over the size of its result", layers, scratch, 0.125),
             *(line for row in layers for line in _layer_targets(row)),
-            each_at_most(
-                "multiply's temporaries over the size of x",
-                [row for row in layers if row["name"] == "multiply"],
-                ratio(measured(AUTO, key="scratch_bytes"), lambda row: row["x_bytes"]),
-                0.5,
-            ),
         ),
     ]
 
 
+def _over(*peers: str) -> Figure:
+    return ratio(measured(AUTO), measured(*peers))
+
+
+def _result_bytes(row: Row) -> int:
+    return math.prod(row["grad"]) * ITEMSIZE[row["dtype"]]
+
+
 def _layer_targets(row: Row) -> list[Target]:
-    name, ours, compiled = f"{row['name']} {row['dtype']}", measured(AUTO), measured(*_COMPILED)
-    to_repeat = at_least(f"{name}, speed-up on repeat", ratio(measured("repeat"), ours)(row), 2)
-    if row["name"] == "multiply":
-        speed_up = ratio(compiled, ours)(row)
-        return [to_repeat, at_least(f"{name}, speed-up on the best compiled form", speed_up, 1.5)]
-    limit = 1.1 if row["name"] == "add" else 1
-    slowdown = ratio(ours, compiled)(row)
-    return [to_repeat, at_most(f"{name}, time over the best compiled form", slowdown, limit)]
+    """Those that are stricter for one layer."""
+    name, slowdown = f"{row['name']} {row['dtype']}", _over(*_COMPILED)(row)
+    limit = {"styles": 1 / 1.5, "shared-styles": 1, "bias": 1.1}.get(row["name"])
+    found = [at_most(f"{name}, time over the best compiled form", slowdown, limit)] if limit else []
+    if "torch-repeat" in row["results"]:
+        found.append(at_most(f"{name}, time over repeat's", _over("torch-repeat")(row), 0.5))
+    return found

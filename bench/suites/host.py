@@ -7,6 +7,7 @@ import timeit
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial, reduce
+from itertools import chain
 
 import cupy
 import torch
@@ -25,7 +26,7 @@ _CHAIN, _LENGTHS, _TURN, _CHANNELS = 100, 2048, 64, 96
 
 _BOTH = AUTO, NATIVE
 
-Layer = Callable[[Tensor, Tensor], Tensor]
+Layer = Callable[..., Tensor]
 
 
 def run(options: Namespace) -> Iterator[Row]:
@@ -59,6 +60,7 @@ def _repeated_calls() -> Iterator[Row]:
             (1, 4, 1), tessreduce.multiply, lambda x, s: x * s.repeat(1, 2, 1)
         ),
         "add": _chains(src, tessreduce.add, lambda x, s: x + s),
+        "affine": _chains(src, tessreduce.affine, lambda x, s, b: torch.addcmul(b, x, s), count=2),
         "pad": _pads(_CHAIN),
         "pad, alone": _pads(1),
     }
@@ -74,14 +76,20 @@ def _repeated(call: Callable[[], object]) -> Callable[[], object]:
     return partial(timeit.Timer(call).timeit, _CHAIN)
 
 
-def _chains(src_shape: tuple[int, ...], ours: Layer, theirs: Layer) -> tuple[Callable, Callable]:
-    """Forward plus backward through a chain of layers, each with a parameter of its own."""
+def _chains(
+    src_shape: tuple[int, ...], ours: Layer, theirs: Layer, count: int = 1
+) -> tuple[Callable, Callable]:
+    """Forward plus backward through a chain of layers, each with `count` parameters of its own."""
     x, cotangent = (torch.randn(_TINY.grad, device=DEVICE) for _ in range(2))
-    sources = [torch.ones(src_shape, device=DEVICE, requires_grad=True) for _ in range(_CHAIN)]
-    x.requires_grad_()
+    new = partial(torch.ones, src_shape, device=DEVICE, requires_grad=True)
+    parameters = [[new() for _ in range(count)] for _ in range(_CHAIN)]
+    learners = [x.requires_grad_(), *chain.from_iterable(parameters)]
 
     def step(layer: Layer) -> tuple[Tensor, ...]:
-        return torch.autograd.grad(reduce(layer, sources, x), [x, *sources], cotangent)
+        y = x
+        for own in parameters:
+            y = layer(y, *own)
+        return torch.autograd.grad(y, learners, cotangent)
 
     torch.testing.assert_close(step(ours), step(theirs), rtol=1e-4, atol=1e-4)
     return partial(step, ours), partial(step, theirs)

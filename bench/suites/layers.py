@@ -24,10 +24,10 @@ def run(options: Namespace) -> Iterator[Row]:
     if "jax" in options.peers:
         entrants = {AUTO: _ours_jitted, "jax": xla.padded}
         contests += [gradient_contest(c, entrants, part="jax") for c in cases if not c.strides]
-    layers = fused.layers(options.dtypes)
-    layer_contests = [fused.layer_contest(layer, options.peers) for layer in layers]
+    layers = [(layer, dtype) for layer in fused.LAYERS for dtype in options.dtypes]
+    layer_contests = [fused.layer_contest(*layer, options.peers) for layer in layers]
 
-    first_calls = [call for layer in layers for call in fused.first_calls(layer)]
+    first_calls = [call for layer in layers for call in fused.first_calls(*layer)]
     with pytorch.compiling_ahead(first_calls if "torch-compile" in options.peers else []):
         precompile(layer_contests + contests, [AUTO, "jax"])
     yield from hold(layer_contests, memory=True)

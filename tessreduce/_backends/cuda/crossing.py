@@ -19,7 +19,8 @@ from .kernels.vectors import Access
 
 LEAST_US = 1.5
 ITEMS, LANE_ITEMS = 4, 2
-LOADS = 8
+LOADS = 16
+WIDTHS = 8, 8
 LEAST_LANES = 8
 LEAST_VECTOR_BYTES = 4
 SATURATING = 0.8
@@ -102,7 +103,10 @@ def _with_long_inner_axis(problem: KernelProblem) -> tuple[Axes, int]:
 
 def _width(problem: KernelProblem, axes: Axes) -> int:
     """Of the widest vectors that every big array has whole and aligned, or 0 if too narrow."""
-    width, size = problem.width, problem.big[0].dtype.size
+    width, size = (
+        min(problem.width, WIDTHS[axes[0].period > 1 and axes[0].strides[SECOND] > 0]),
+        problem.big[0].dtype.size,
+    )
     while width * size >= min(LEAST_VECTOR_BYTES, problem.width * size):
         strides = zip(problem.big[:SECOND], zip(*[axis.strides for axis in axes]))
         grad, weight, grad_x = (operand.access(width, *each) for operand, each in strides)
@@ -164,9 +168,9 @@ def _busy(teams: Teams, gpu: Gpu) -> float:
 
 
 def _steps_at_once(problem: KernelProblem, teams: Teams, name: str) -> int:
-    loads = teams.items * (1 if name == "grad_x" else 2)
+    loads = teams.items * (1 if name == "grad_x" else 4)
     fitting = _SHARED_BYTES // (2 * cross.THREADS * teams.width * problem.sum.size)
-    most = fitting if teams.across else LOADS
+    most = fitting if teams.across else 8
     return power_of_two(min(LOADS // loads, most, teams.axes[teams.along].tiles))
 
 

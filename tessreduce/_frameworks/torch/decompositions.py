@@ -5,13 +5,15 @@ and rounded once. The compiler fuses those casts too.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..._core.dtypes import FLOAT32, FLOAT64
+from ..._core.dtypes import FLOAT32, FLOAT64, DType
 from ..._core.index_map import IndexMap, is_plainly
 from ..._core.layout import Layout, Shape, memory_order
 from ..._core.problem import Expand, Reduce
@@ -25,8 +27,9 @@ to 6 times the floor, as for 3 x 3 kernels or RGB pixels."""
 LEAST_BYTES_TO_KEEP = 2**23
 """Below this, even such a sum costs less than a launch of our own and a broken fusion."""
 
-LONGEST_CPU_CHAIN = 1024
-"""On a CPU, Inductor adds up to 4,096 terms in turn, for a relative error of around 1e-6."""
+LONG_CPU_CHAIN, FEW_CPU_SUMS = 1024, 256
+"""On a CPU, Inductor adds up to 4,096 terms of a column in turn, for a normwise error of 8.6e-7.
+That of a few sums may pass 1e-6, so those are taken in float64, which can double a layer's time."""
 
 Split = tuple[int, int, int]
 """An axis as whole tiles, the source's extent, and whole blocks."""
@@ -49,28 +52,38 @@ def suits_compiler(problem: Reduce | Expand) -> bool:
     if torch.are_deterministic_algorithms_enabled() or not all(map(_has_whole_views, maps)):
         return False
     is_large = big.on_cuda and compat.size_hint(big.nbytes) >= LEAST_BYTES_TO_KEEP
-    return not (is_large and any(_inner_run(each, big) < SHORT_RUN for each in maps))
+    return not (is_large and any(_inner_run(_splits(each), big)[0] < SHORT_RUN for each in maps))
 
 
-def call(problem: Reduce | Expand, first: Any, *others: Any) -> Tensor:
-    """Takes the problem's operands."""
+def call(problem: Reduce | Expand, *operands: Any) -> Tensor:
     wide, dtype = map(Tensors.native_dtype, (problem.accumulator, problem.out.dtype))
     with torch.autocast(problem.out.device.partition(":")[0], enabled=False):
-        if isinstance(problem, Reduce):
-            terms = first.to(wide) if others[0] is None else first.to(wide) * others[0].to(wide)
-            result = _sum_copies(terms, problem)
-        else:
-            pairs = zip(others, problem.sources)
-            result, *bias = (
-                _tessellate(a.to(wide), each.index_map, each.layout) for a, each in pairs
-            )
-            if first is not None:
-                combine = torch.add if problem.operation == "add" else torch.mul
-                x_map = IndexMap.of(problem.out.shape, tuple(first.shape), ())
-                x = first.to(wide)
-                result = combine(_tessellate(x, x_map, problem.x or problem.out), result)
-            result = result + bias[0] if bias else result
+        widened = [None if each is None else each.to(wide) for each in operands]
+        result = (
+            _reduce(problem, *widened)
+            if isinstance(problem, Reduce)
+            else _expand(problem, *widened)
+        )
     return _laid_out(result.to(dtype, copy=True), problem.out)
+
+
+def _expand(problem: Expand, x: Any, *sources: Any) -> Tensor:
+    big, pairs = problem.out, zip(sources, problem.sources)
+    result, *bias = (_tessellate(t, index_map, big, own.dtype) for t, (index_map, own) in pairs)
+    if x is not None:
+        x = _tessellate(x, IndexMap.of(big.shape, tuple(x.shape), ()), big, problem.dtypes[0])
+        result = x + result if problem.operation == "add" else x * result
+    return result + bias[0] if bias else result
+
+
+def _reduce(problem: Reduce, grad: Any, weight: Any = None) -> Tensor:
+    splits = [*_splits(problem.index_map)]
+    terms = grad if weight is None else grad * weight
+    if _needs_float64(splits, problem.grad, problem.out.dtype):
+        terms = terms.double()
+    summed = [axis for axis in range(3 * len(splits)) if axis % 3 != 1]
+    total: Tensor = terms.reshape(_flat(splits)).sum(summed)
+    return total.reshape(problem.out.shape).to(grad.dtype)
 
 
 def _has_whole_views(index_map: IndexMap) -> bool:
@@ -91,37 +104,34 @@ def _splits(index_map: IndexMap) -> Iterator[Split]:
             yield axis.extent // blocks, axis.period, axis.stretch
 
 
-def _inner_run(index_map: IndexMap, big: Layout) -> float:
-    """The innermost elements that are all summed or all kept. Infinite if that is all."""
-    splits, run, is_summed = list(_splits(index_map)), 1, None
-    for axis in reversed(memory_order(big.shape, big.strides)):
-        for extent, own in zip(map(compat.size_hint, reversed(splits[axis])), (True, False, True)):
-            if extent > 1 and is_summed not in (None, own):
-                return run
-            if extent > 1:
-                run, is_summed = run * extent, own
-    return math.inf
+def _inner_run(splits: Iterable[Split], big: Layout) -> tuple[float, bool]:
+    """How many of the innermost elements are all summed or all kept, and whether summed.
+
+    If that is all of them, the run is infinite.
+    """
+    by_axis = [*splits]
+    order = reversed(memory_order(big.shape, big.strides))
+    modes = [pair for axis in order for pair in zip(by_axis[axis][::-1], (True, False, True))]
+    hints = [(hint, is_summed) for n, is_summed in modes if (hint := compat.size_hint(n)) > 1]
+    runs = [(math.prod(n for n, _ in run), key) for key, run in groupby(hints, itemgetter(1))]
+    return runs[0] if len(runs) > 1 else (math.inf, True)
 
 
-def _tessellate(src: Tensor, index_map: IndexMap, layout: Layout) -> Tensor:
-    splits = list(_splits(index_map))
-    tile = src.reshape([each for _, period, _ in splits for each in (1, period, 1)])
-    tile = tile.double() if _needs_float64(layout, splits) else tile
+def _tessellate(src: Tensor, index_map: IndexMap, big: Layout, dtype: DType) -> Tensor:
+    """`dtype` is that of the source's gradient."""
+    splits = [*_splits(index_map)]
+    tile = src.reshape(_flat([(1, period, 1) for _, period, _ in splits]))
+    if _needs_float64(splits, big, dtype):
+        tile = tile.double()
     return tile.expand(_flat(splits)).reshape(index_map.extents).to(src.dtype)
 
 
-def _sum_copies(terms: Tensor, problem: Reduce) -> Tensor:
-    splits = list(_splits(problem.index_map))
-    terms = terms.double() if _needs_float64(problem.out, splits) else terms
-    shape, wide = _flat(splits), Tensors.native_dtype(problem.accumulator)
-    summed = [axis for axis in range(len(shape)) if axis % 3 != 1]
-    return terms.reshape(shape).sum(summed).reshape(problem.out.shape).to(wide)
-
-
-def _needs_float64(sums: Layout, splits: list[Split]) -> bool:
+def _needs_float64(splits: list[Split], big: Layout, dtype: DType) -> bool:
+    if big.on_cuda or dtype != FLOAT32 or _inner_run(splits, big)[1]:
+        return False
     terms = math.prod([tiles * block for tiles, _, block in splits])
-    is_short = compat.is_known(terms <= LONGEST_CPU_CHAIN)
-    return sums.dtype == FLOAT32 and not sums.on_cuda and not is_short
+    sums = compat.size_hint(math.prod([period for _, period, _ in splits]))
+    return sums < FEW_CPU_SUMS and not compat.is_known(terms <= LONG_CPU_CHAIN)
 
 
 def _laid_out(tensor: Tensor, layout: Layout) -> Tensor:

@@ -58,7 +58,7 @@ struct Thread {
   bool is_live, owns[UNROLL];
   Value sums[UNROLL][SUMS], src[UNROLL][SUMS];
 
-  INLINE Thread(const Arrays& arrays, const Params& p) : at{}, sums{}, src{} {
+  INLINE explicit Thread(const Params& p) : at{}, sums{} {
     Index number = Index(blockIdx.x) * blockDim.x + threadIdx.x;
     is_live = number < p.threads;
     UNROLLED for (int d = 0; d < RANK; ++d) {
@@ -69,9 +69,29 @@ struct Thread {
     UNROLLED for (int s = 0; s < UNROLL; ++s) {
       const Offsets item = at.plus(s, p.item_jump);
       owns[s] = is_live && p.contains(item) && item.of[ROW] < p.rows;
+    }
+  }
+
+  // For each of STEPS steps from `first` on.
+  INLINE void store_second(const Arrays& arrays, const Params& p, const Offsets& first,
+                           const Value (&sums)[STEPS]) const {
+    UNROLLED for (int k = 0; k < STEPS; ++k) {
+      const Offsets own = first.plus(k, p.step_jump);
+      if (is_live && p.contains(own)) arrays.second[own.of[SECOND]] = Second(sums[k]);
+    }
+  }
+
+  // Items that lie on another axis than their elements need only one search for each of either.
+  INLINE void load_src(const Arrays& arrays, const Params& p) {
+    const auto find = [&](int s, int e) {
+      return p.src_map.src_offset(p.src_map.element(at.plus(s, p.item_jump).of[GRAD_X] + e));
+    };
+    UNROLLED for (int s = 0; s < UNROLL; ++s) {
       UNROLLED for (int e = 0; e < SUMS; ++e) {
-        const Index offset = p.src_map.src_offset(p.src_map.element(item.of[GRAD_X] + e));
-        if (owns[s]) src[s][e] = conjugate(Value(read(arrays.src + offset)));
+        const Index offset = SUMS_LANES ? find(s, e) : find(s, 0) + (find(0, e) - find(0, 0));
+        // A branch here would keep the compiler from sharing those searches.
+        const Value value = Value(read(arrays.src + offset * owns[s]));
+        src[s][e] = owns[s] ? conjugate(value) : Value{};
       }
     }
   }
@@ -88,6 +108,9 @@ struct Step {
       const Offsets at = first.plus(s, p.item_jump);
       const Index count = thread.owns[s] && first.of[STEP] < p.extent ? WIDTH : 0;
       grads[s].start(arrays.grad + at.of[GRAD], 1, count);
+#if __CUDA_ARCH__
+      if (AHEAD && thread.owns[s] && first.plus(AHEAD, p.step_jump).of[STEP] < p.extent) asm volatile("prefetch.global.L2 [%0];" ::"l"(arrays.grad + at.plus(AHEAD, p.step_jump).of[GRAD]));
+#endif
       if (s < WEIGHTS) weights[s % WEIGHTS].start(arrays.weight + at.of[WEIGHT], 1, count);
     }
   }
@@ -113,64 +136,75 @@ struct Step {
   }
 };
 
-INLINE void sum_lanes(const Arrays& arrays, const Params& p, const Thread& thread,
-                      const Vector<Value> (&parts)[STEPS]) {
+// A team of lanes. Each thread `put`s its part of every step, and then all of them `finish`.
+struct Lanes {
   Value sums[STEPS];
-  UNROLLED for (int k = 0; k < STEPS; ++k) {
-    sums[k] = parts[k][0];
-    UNROLLED for (int e = 1; e < WIDTH; ++e) sums[k] += parts[k][e];
-  }
-  _Pragma("unroll 1") for (int distance = p.lanes() / 2; distance > 0; distance /= 2) {
-    UNROLLED for (Value& sum : sums) sum += from_partner(sum, distance);
-  }
-  UNROLLED for (int k = 0; k < STEPS; ++k) {
-    const Offsets at = thread.at.plus(k, p.step_jump);
-    if (thread.is_live && thread.lane == 0 && p.contains(at)) {
-      arrays.second[at.of[SECOND]] = Second(sums[k]);
-    }
-  }
-}
 
-// The team shares out its columns anew, one element to a thread. `turn` alternates between two
-// buffers, which spares a second barrier.
-INLINE void sum_rows(const Arrays& arrays, const Params& p, const Thread& thread,
-                     const Vector<Value> (&parts)[STEPS], int turn) {
-  extern __shared__ __align__(16) Value shared[];
-  const int size = blockDim.x * WIDTH, columns = p.lanes() * WIDTH;
-  const int member = thread.row * p.lanes() + thread.lane;
-  Value* const team = shared + turn * STEPS * size + (threadIdx.x - member) * WIDTH;
-  UNROLLED for (int k = 0; k < STEPS; ++k) {
-    reinterpret<Words<Vector<Value>>>(parts[k]).write(team + k * size + member * WIDTH);
+  INLINE Lanes(const Params&, const Thread&, int) {}
+
+  INLINE void put(int k, const Vector<Value>& part) {
+    sums[k] = part[0];
+    UNROLLED for (int e = 1; e < WIDTH; ++e) sums[k] += part[e];
   }
-  __syncthreads();
-  _Pragma("unroll 1")
-  for (int column = member; column < columns; column += p.lanes() * p.team_rows()) {
-    Value sums[STEPS]{};
-    _Pragma("unroll 4") for (int row = 0; row < p.team_rows(); ++row) {
-      UNROLLED for (int k = 0; k < STEPS; ++k) sums[k] += team[k * size + row * columns + column];
+
+  INLINE void finish(const Arrays& arrays, const Params& p, const Thread& thread) {
+    _Pragma("unroll 1") for (int distance = p.lanes() / 2; distance > 0; distance /= 2) {
+      UNROLLED for (Value& sum : sums) sum += from_partner(sum, distance);
     }
-    const Offsets first = thread.at.plus(column - thread.lane * WIDTH, p.element_jump);
-    UNROLLED for (int k = 0; k < STEPS; ++k) {
-      const Offsets at = first.plus(k, p.step_jump);
-      if (thread.is_live && p.contains(at)) arrays.second[at.of[SECOND]] = Second(sums[k]);
+    if (thread.lane == 0) thread.store_second(arrays, p, thread.at, sums);
+  }
+};
+
+extern __shared__ __align__(16) Value shared_parts[];
+
+// A team of rows, which shares out its columns anew to finish them, one element to a thread.
+struct Rows {
+  static constexpr int STEP_SIZE = THREADS * WIDTH;
+  int member;
+  Value* parts;
+
+  // `turn` alternates between two buffers, which spares a second barrier.
+  INLINE Rows(const Params& p, const Thread& thread, int turn)
+      : member(thread.row * p.lanes() + thread.lane),
+        parts(shared_parts + turn * STEPS * STEP_SIZE + (threadIdx.x - member) * WIDTH) {}
+
+  INLINE void put(int k, const Vector<Value>& part) {
+    reinterpret<Words<Vector<Value>>>(part).write(parts + k * STEP_SIZE + member * WIDTH);
+  }
+
+  INLINE void finish(const Arrays& arrays, const Params& p, const Thread& thread) {
+    __syncthreads();
+    const int columns = p.lanes() * WIDTH;
+    _Pragma("unroll 1")
+    for (int column = member; column < columns; column += p.lanes() * p.team_rows()) {
+      Value sums[STEPS]{};
+      _Pragma("unroll 2") for (int at = column; at < p.team_rows() * columns; at += columns) {
+        UNROLLED for (int k = 0; k < STEPS; ++k) sums[k] += parts[k * STEP_SIZE + at];
+      }
+      const Offsets own = thread.at.plus(column - thread.lane * WIDTH, p.element_jump);
+      thread.store_second(arrays, p, own, sums);
     }
   }
-}
+};
+
+template <bool> struct TeamOf { using Type = Rows; };
+template <> struct TeamOf<true> { using Type = Lanes; };
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     cross(const Arrays arrays, const Params p) {
-  Thread thread(arrays, p);
+  Thread thread(p);
   const Index first = thread.at.of[FIRST];
+  Step steps[STEPS];
+  if (PIPE) { UNROLLED for (int k = 0; k < STEPS; ++k) steps[k].start(arrays, p, thread, k); }
+  thread.load_src(arrays, p);
   _Pragma("unroll 1") for (Index done = 0; done < p.steps; done += STEPS) {
-    Step steps[STEPS];
-    Vector<Value> parts[STEPS];
-    UNROLLED for (int k = 0; k < STEPS; ++k) steps[k].start(arrays, p, thread, k);
-    UNROLLED for (int k = 0; k < STEPS; ++k) parts[k] = steps[k].add_to(thread, arrays, p, k);
-    if constexpr (SUMS_LANES) {
-      sum_lanes(arrays, p, thread, parts);
-    } else {
-      sum_rows(arrays, p, thread, parts, done / STEPS % 2);
-    }
+    TeamOf<SUMS_LANES>::Type team(p, thread, done / STEPS % 2);
+    if (!PIPE) { UNROLLED for (int k = 0; k < STEPS; ++k) steps[k].start(arrays, p, thread, k); }
+    UNROLLED for (int k = 0; k < STEPS; ++k) team.put(k, steps[k].add_to(thread, arrays, p, k));
+    // The next loads are in flight while the team adds up. Any earlier, they would spill.
+    if (PIPE) { __syncwarp();
+    UNROLLED for (int k = 0; k < STEPS; ++k) steps[k].start(arrays, p, thread, STEPS + k); }
+    team.finish(arrays, p, thread);
     thread.at = thread.at.plus(STEPS, p.step_jump);
   }
   UNROLLED for (int s = 0; s < UNROLL; ++s) {

@@ -25,6 +25,8 @@ from .problem import KernelProblem
 
 WEIGHT, GRAD_X, SECOND, COLUMN = 1, 2, 3, 5
 THREADS, BLOCKS = 256, 2
+AHEAD = 0
+PIPE = True
 
 
 class Teams(NamedTuple):
@@ -123,6 +125,8 @@ def launch(
         "WIDTH": width,
         "WHOLE_VECTORS": True,
         "WEIGHT_ACCESS": weight.access(width, *[axis.strides[WEIGHT] for axis in axes]),
+        "AHEAD": AHEAD,
+        "PIPE": PIPE,
         "UNROLL": items,
         "STEPS": steps_at_once,
         "SUMS_GRAD_X": sums_grad_x,
@@ -135,7 +139,7 @@ def launch(
         *[span(axes, index) for index in range(len(problem.big))],
         big_size(axes),
         teams.threads,
-        steps_at_once * axes[along].extent,
+        2 * steps_at_once * axes[along].extent,
         small_span(problem.src_axes),
         map_span(problem.src_axes),
     )
@@ -164,5 +168,5 @@ def launch(
         ),
         bytes_read=problem.stored_bytes(0) + problem.stored_bytes(WEIGHT),
         bytes_written=written + (0 if sums_grad_x else problem.stored_bytes(GRAD_X)),
-        shared_bytes=2 * steps_at_once * teams.block * width * problem.sum.size if across else 0,
+        shared_bytes=2 * steps_at_once * THREADS * width * problem.sum.size if across else 0,
     )

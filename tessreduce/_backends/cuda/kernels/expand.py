@@ -32,8 +32,7 @@ _MOST_STEPS, _MOST_GATHERED_STEPS = 4, 8
 _MOST_COPIES_TO_STREAM = 20
 """A source with fewer comes from memory, not a cache. Loading it in turn costs pads up to 30%."""
 
-_MOST_COPIES_TO_STREAM_BESIDE_X = 4
-_USES_ENDS = True
+_MOST_SHARED_STEPS = 32
 _GATHERS = Access.STRIDED, Access.ENDS
 
 
@@ -61,10 +60,13 @@ def launch(problem: Expand, gpu: Gpu) -> Launch:
     widest = max([dtype.size for dtype in (out.dtype, *problem.dtypes)])
     width = _width(axes, even, out, widest)
     accesses = [_access(own, Operand.of(s.layout), width) for own, s in zip(each_axes, sources)]
-    copies = _MOST_COPIES_TO_STREAM_BESIDE_X if problem.x else _MOST_COPIES_TO_STREAM
-    streams = [source.layout.size * copies > size for source in sources]
-    gathers = any(access in _GATHERS and not own for access, own in zip(accesses, streams))
-    slab = _slab(each_axes, width, _MOST_GATHERED_STEPS if gathers else _MOST_STEPS, gpu)
+    is_cached = [source.layout.size * _MOST_COPIES_TO_STREAM <= size for source in sources]
+    gathers = any(access in _GATHERS and own for access, own in zip(accesses, is_cached))
+    streams = [problem.x is not None or not own for own in is_cached]
+    most_steps = _MOST_GATHERED_STEPS if gathers else _MOST_STEPS
+    if problem.x and not axes[-1].strides[-1]:
+        most_steps = _MOST_SHARED_STEPS
+    slab = _slab(each_axes, width, most_steps, gpu)
     layers = [slab // big_size(own[:-1]) for own in each_axes]
     rank = compiled_rank(most) if (most := max(map(len, each_axes))) > 1 else 1
     unit = unit_axis(len(layouts))
@@ -178,7 +180,7 @@ def _access(axes: Axes, src: Operand, width: int) -> Access:
     in_one_block = inner.stretch % width == inner.shift % width == 0
     if width == 1 or (in_one_row and (is_constant or in_one_block)):
         return Access.SAME
-    if _is_block(inner) and inner.extent >= width - 1 and _USES_ENDS:
+    if _is_block(inner) and inner.extent >= width - 1:
         return Access.ENDS
     whole = inner.extent % width == inner.period % width == inner.shift % width == 0
     whole = whole and inner.stretch == 1 and inner.mode in ("wrap", "constant")

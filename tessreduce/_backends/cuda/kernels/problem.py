@@ -29,6 +29,10 @@ _MOST_SUM_BYTES = 32
 """Of one vector of sums: a block of 1,024 then fits 48 KB of shared memory, padding included."""
 
 
+_LONG_ROW_VECTORS = 16
+_NARROWS = True
+
+
 class KernelProblem(NamedTuple):
     axes: Axes
     """Simplified, and with no negative stride in the first big array."""
@@ -70,9 +74,10 @@ class KernelProblem(NamedTuple):
         whole = cls(axes, big, out, wide, width, problem.accumulate)
         if not (src and grad_x):
             return whole
+        width = _writable_width(axes, width) if _NARROWS else width
         src_axes = simplify(axes_of(problem.index_map, src, grad_x))
         padding = (unit_axis(1),) * (compiled_rank(len(src_axes)) - len(src_axes))
-        return whole._replace(src=src.dtype, src_axes=src_axes + padding)
+        return whole._replace(width=width, src=src.dtype, src_axes=src_axes + padding)
 
     @classmethod
     def finishing(cls, partials: Layout, source: str, result: Source, target: str) -> Self:
@@ -203,6 +208,15 @@ class Stages(NamedTuple):
 
 def _width(terms: DType, sum_bytes: int) -> int:
     return max(min(VECTOR_BYTES // terms.size, _MOST_SUM_BYTES // sum_bytes), 1)
+
+
+def _writable_width(axes: Axes, width: int) -> int:
+    """Long rows that start anywhere can be loaded in vectors, but not stored in them."""
+    inner, *outer = axes
+    if inner.extent < _LONG_ROW_VECTORS * width:
+        return width
+    tiles = [inner.period] if _LONG_ROW_VECTORS * width <= inner.period < inner.extent else []
+    return math.gcd(width, *tiles, *[axis.strides[2] for axis in outer])
 
 
 def _without_terms(axes: Axes) -> Axes:

@@ -15,6 +15,11 @@ _SHORT_ROW_VECTORS = 16
 """With 4 loads, so few lanes share such a row that their stores of `grad_x` split sectors: +20%."""
 
 
+_WRITTEN_BYTES = 32
+_FUSED_COLUMN_BYTES = 32
+_NARROW8 = True
+
+
 class Kind(Enum):
     """`columns.cu` has an example of each of the last three."""
 
@@ -57,15 +62,19 @@ def window_of(problem: KernelProblem, kind: Kind, vectors: int) -> Window:
     if kind is Kind.ROW:
         axes = inner._replace(period=width), *outer
         return Window("rows", axes, width, unit._replace(extent=width), 1, inner)
+    grain = max(width, _WRITTEN_BYTES // problem.big[-1].dtype.size) if problem.src else width
     if kind is Kind.SLICE:
-        positions = round_up(evenly(inner.period, vectors * width), width)
+        positions = round_up(evenly(inner.period, vectors * width), grain)
+        positions = min(positions, round_up(inner.period, width))
         return Window("columns", problem.axes, width, unit, positions, inner)
     if kind is Kind.PERIODS:
-        wide = inner.period * _repeats(inner.period, min(vectors * width, inner.extent), width)
+        wide = inner.period * _repeats(
+            inner.period, min(vectors * width, inner.extent), width, grain
+        )
         axes = inner._replace(period=wide), *outer
         return Window("columns", axes, width, inner._replace(extent=wide), 1, unit)
     across = outer.pop(0)
-    runs = min(_repeats(inner.extent, vectors * width, width), across.period)
+    runs = min(_repeats(inner.extent, vectors * width, width, grain), across.period)
     both = Axis(across.extent * inner.extent, across.period * inner.extent, 0, inner.strides, 0)
     return Window("columns", (both, *outer), width, inner, runs, across)
 
@@ -78,6 +87,11 @@ def tile_loop(problem: KernelProblem, window: Window) -> TileLoop:
     loader = Loader(problem, window.axes, window.width, window.runs * window.run.extent)
     counts = [axis.tiles for axis in window.axes]
     most = 4 if window.kernel == "rows" and window.width > 1 else 8
+    if problem.src and window.kernel == "columns":
+        most = max(_FUSED_COLUMN_BYTES // (window.width * problem.big[0].dtype.size), 1)
+        most = min(most, 8)
+    elif problem.src and window.width * problem.big[0].dtype.size < 16 and _NARROW8:
+        most = 8
     if problem.src and most == 4 and math.prod(counts) == counts[0] <= _SHORT_ROW_VECTORS:
         most = 2
     loads = loader.loads_fitting(most)
@@ -92,8 +106,9 @@ def evenly(items: int, most: int) -> int:
     return ceil_div(items, ceil_div(items, most))
 
 
-def _repeats(length: int, wanted: int, width: int) -> int:
-    """How many runs of `length` come near `wanted` positions, in whole vectors if a block can."""
-    step = width // math.gcd(length, width)
-    step = step if step * length <= MOST_THREADS * width // 2 else 1
+def _repeats(length: int, wanted: int, width: int, grain: int) -> int:
+    """How many runs of `length` come near `wanted` positions, in whole grains or else in whole
+    vectors if a block can."""
+    steps = [each // math.gcd(length, each) for each in (grain, width)]
+    step = next((each for each in steps if each * length <= MOST_THREADS * width // 2), 1)
     return max(wanted // length // step, 1) * step

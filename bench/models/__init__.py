@@ -1,0 +1,1 @@
+"""Models with random weights. Each is called with its inputs and the `Operations` to use."""

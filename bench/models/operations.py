@@ -1,0 +1,33 @@
+"""The operations that a model leaves to its caller: stock PyTorch's, or ours."""
+
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from torch import Tensor
+
+import tessreduce
+from bench.peers.tiled_ops import with_view
+
+
+class Operations(NamedTuple):
+    multiply: Callable[[Tensor, Tensor], Tensor]
+    add: Callable[[Tensor, Tensor], Tensor]
+    affine: Callable[[Tensor, Tensor, Tensor], Tensor]
+    modulate: Callable[[Tensor, Tensor], Tensor]
+    """`multiply` with the source tiled along axis 1."""
+
+
+STOCK = Operations(
+    operator.mul,
+    operator.add,
+    lambda x, scale, shift: x * scale + shift,
+    partial(with_view, operator.mul),
+)
+CONVERTED = Operations(
+    partial(tessreduce.multiply, tiled_axes=()),
+    partial(tessreduce.add, tiled_axes=()),
+    tessreduce.affine,
+    partial(tessreduce.multiply, tiled_axes=1),
+)
