@@ -338,6 +338,26 @@ def test_only_what_is_needed_is_saved_and_computed(name, learner, ran, saved):
     assert seen.names == ran
 
 
+@every_device
+@pytest.mark.parametrize(
+    ("x_shape", "src_shape", "src_dtype", "is_stock"),
+    [
+        ((4, 6), (6,), torch.float32, True),
+        ((4, 6), (3,), torch.float32, False),
+        ((6,), (4, 1), torch.float32, False),
+        ((4, 6), (6,), torch.float64, False),
+        ((2048, 1024), (1024,), torch.float32, False),
+    ],
+    ids=str,
+)
+def test_a_small_broadcast_sum_is_pytorchs_own(device, x_shape, src_shape, src_dtype, is_stock):
+    x = small_integers(x_shape, device, torch.float32).requires_grad_()
+    inputs = x, small_integers(src_shape, device, src_dtype).requires_grad_()
+    found = with_gradients(tessreduce.add, inputs)
+    assert (found[0].grad_fn.name() == "AddBackward0") == is_stock
+    assert_close(found, with_gradients(Definition.add, inputs), rtol=1e-4, atol=1e-4)
+
+
 def test_an_operand_that_is_not_needed_is_freed():
     x = random((4, 6)).requires_grad_() * 2
     alive = weakref.ref(x)

@@ -224,7 +224,8 @@ def test_modes_around_a_compiled_function(mode):
     inputs = model_inputs("cpu", 4, 20, 5, torch.float32)
     with mode():
         result = compile_whole(ours)(*inputs)
-    assert_close(result, ours(*inputs), rtol=0, atol=0)
+    assert_close(result, compile_whole(ours)(*inputs), rtol=0, atol=0)
+    assert_close(result, ours(*inputs))
 
 
 @pytest.mark.filterwarnings("ignore:Dynamo")

@@ -6,6 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from torch import Tensor
+from torch.nn import functional
 
 import tessreduce
 from bench.peers.tiled_ops import with_view
@@ -17,6 +18,7 @@ class Operations(NamedTuple):
     affine: Callable[[Tensor, Tensor, Tensor], Tensor]
     modulate: Callable[[Tensor, Tensor], Tensor]
     """`multiply` with the source tiled along axis 1."""
+    upsample: Callable[[Tensor], Tensor] = partial(functional.interpolate, scale_factor=2)
 
 
 STOCK = Operations(
@@ -30,4 +32,5 @@ CONVERTED = Operations(
     partial(tessreduce.add, tiled_axes=()),
     tessreduce.affine,
     partial(tessreduce.multiply, tiled_axes=1),
+    partial(tessreduce.repeat, repeats=2, axis=(2, 3)),
 )

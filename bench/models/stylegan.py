@@ -33,14 +33,10 @@ class Synthesis(nn.Module):
         x, image = self.constant.expand(len(latents), -1, -1, -1), None
         for block, noise, strength in zip(self.blocks, noises, self.noise_strengths, strict=True):
             if image is not None:
-                x, image = _upsample(x), _upsample(image)
+                x, image = operations.upsample(x), operations.upsample(image)
             x, rgb = block(operations, x, latents, noise * strength)
             image = rgb if image is None else image + rgb
         return image
-
-
-def _upsample(x: Tensor) -> Tensor:
-    return functional.interpolate(x, scale_factor=2)
 
 
 class _Block(nn.Module):

@@ -33,12 +33,12 @@ def framework_of(name: str, array: Any) -> "Framework":
 def _identify(name: str, array: Any) -> "Framework":
     from .numpy import FRAMEWORK, HOST_TYPES
 
+    if isinstance(array, HOST_TYPES):  # first, as Dynamo can fail on a growing `sys.modules`
+        return FRAMEWORK
     for library, array_class in _ARRAY_CLASSES.items():
         if isinstance(array, getattr(sys.modules.get(library), array_class, ())):
             found: Framework = importlib.import_module(f".{library}", __name__).FRAMEWORK
             return found
-    if isinstance(array, HOST_TYPES):
-        return FRAMEWORK
     raise not_an_array(name, array)
 
 

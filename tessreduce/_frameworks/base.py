@@ -44,6 +44,8 @@ class Entry:
         """Takes the function's arrays. A call that is only traced is never lowered."""
         self.gradients: dict[Hashable, Runner] = {}
         """The gradients' runners of a recorded call, by the signatures of their own arrays."""
+        self.stock = framework.stock_operation(problem) if function is ADD else None
+        """The framework's own operation on the two operands, if it is to stand in when recorded."""
         self._call, self._is_lowered = (framework, function, options), False
 
     def lower(self) -> Runner:
@@ -146,6 +148,9 @@ class Framework(ABC):
 
     @abstractmethod
     def promote(self, x: Layout, src: Layout) -> DType: ...
+
+    def stock_operation(self, problem: Problem) -> Runner | None:
+        return None
 
     def cast(self, array: Array, dtype: DType) -> Array:
         return array.astype(self.native_dtype(dtype))

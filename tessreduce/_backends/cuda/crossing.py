@@ -17,15 +17,20 @@ from .kernels.problem import KernelProblem, Stages
 from .kernels.reduce import WARP
 from .kernels.vectors import Access
 
-LEAST_US = 1.5
-ITEMS, LANE_ITEMS = 4, 2
-LOADS = 16
-WIDTHS = 8, 8
-LEAST_LANES = 8
+# Beside each constant is the most that another value costs on an H200, on some 40 layers.
+ITEMS = 4  # Of a thread in a team of rows. 2: +14%. 8: +44%, as it spills.
+LANE_ITEMS = 2  # And in a team of lanes. 1: +3%.
+SUM_BYTES = 16  # Of an item in a team of rows. 32: +10%, and twice the partials.
+LOAD_BYTES = 128  # That a thread has in flight. 256 spill: +19%. Prefetching to L2 costs 20%.
+SATURATING = 0.8  # The share of a wave that keeps memory busy. 0.4: +59%.
+SECOND_PASS_COST = 2.5  # Of a pass for each sum, in reads of `grad`. 1.5: +24%.
+PARTIALS_COST = 2  # They are written, then read.
+LEAST_US = 1.5  # Below this size `grad` is still in L2 for a second pass, which is as fast.
+
+# Limits.
+LEAST_LANES = 8  # They read a whole cache line.
 LEAST_VECTOR_BYTES = 4
-SATURATING = 0.8
-PARTIALS_COST = 2
-SECOND_PASS_COST = 1.5
+MOST_STEPS_AT_ONCE = 4
 _SHARED_BYTES = 48 * 1024
 
 
@@ -103,11 +108,10 @@ def _with_long_inner_axis(problem: KernelProblem) -> tuple[Axes, int]:
 
 def _width(problem: KernelProblem, axes: Axes) -> int:
     """Of the widest vectors that every big array has whole and aligned, or 0 if too narrow."""
-    width, size = (
-        min(problem.width, WIDTHS[axes[0].period > 1 and axes[0].strides[SECOND] > 0]),
-        problem.big[0].dtype.size,
-    )
-    while width * size >= min(LEAST_VECTOR_BYTES, problem.width * size):
+    width, size = problem.width, problem.big[0].dtype.size
+    if axes[0].period > 1 and axes[0].strides[SECOND]:
+        width = min(width, SUM_BYTES // problem.sum.size)
+    while width and width * size >= min(LEAST_VECTOR_BYTES, problem.width * size):
         strides = zip(problem.big[:SECOND], zip(*[axis.strides for axis in axes]))
         grad, weight, grad_x = (operand.access(width, *each) for operand, each in strides)
         is_dense = axes[0].stride == axes[0].strides[GRAD_X] == 1 and axes[0].extent % width == 0
@@ -168,10 +172,10 @@ def _busy(teams: Teams, gpu: Gpu) -> float:
 
 
 def _steps_at_once(problem: KernelProblem, teams: Teams, name: str) -> int:
-    loads = teams.items * (1 if name == "grad_x" else 4)
-    fitting = _SHARED_BYTES // (2 * cross.THREADS * teams.width * problem.sum.size)
-    most = fitting if teams.across else 8
-    return power_of_two(min(LOADS // loads, most, teams.axes[teams.along].tiles))
+    loaded = teams.items * teams.width * problem.big[0].dtype.size * (1 if name == "grad_x" else 2)
+    shared = 2 * cross.THREADS * teams.width * problem.sum.size if teams.across else 1
+    fitting = min(LOAD_BYTES // loaded, _SHARED_BYTES // shared, MOST_STEPS_AT_ONCE)
+    return power_of_two(min(fitting, teams.axes[teams.along].tiles))
 
 
 def _finishes_first(problem: KernelProblem, teams: Teams) -> bool:

@@ -2,12 +2,12 @@
 
 calls           sorts calls into plain, recorded, and all others
 compiled        keeps Dynamo from looking further
-decompositions  PyTorch's own operations for a compiler, where it does as well with those
 recorded        autograd for plain memory, which replays cached programs both ways
 autograd        derivatives and batching rules for every other tensor
 gradients       which operators give an operator's gradients
 dtensor         from DTensors to their local shards
 operators       the `torch.ops.tessreduce` operators
+decompositions  PyTorch's own operations in their place, where a compiler does as well with those
 unbroadcast     the gradient of a broadcast operand
 tensors         tensors as plain memory
 compat          PyTorch's private APIs

@@ -22,7 +22,7 @@ def call(request: Request, *tensors: Tensor | None) -> Any:
     """Runs an operator, in view of whatever is watching."""
     if compat.is_functorch_active():
         return Differentiable.apply(request, *tensors)  # type: ignore[no-untyped-call]
-    if all(map(is_memory, tensors)) or any(map(is_sharded, tensors)):
+    if request.decomposes or all(map(is_memory, tensors)) or any(map(is_sharded, tensors)):
         return _record(request, *tensors)
     return request.dispatch(*tensors)  # whose autograd kernel is `_record`
 

@@ -8,13 +8,19 @@ import torch
 from torch.compiler import is_dynamo_compiling
 
 from ..._core.checks import Function
-from ..._core.problem import Expand, Reduce
+from ..._core.problem import Expand, Problem, Reduce
+from ..._core.program import Runner
 from ..._core.resizing import REPEAT
 from ..base import Entry
-from . import autograd, compat, decompositions, tensors
+from . import autograd, compat, tensors
+from .decompositions import suits_compiler
 from .operators import Request
 from .recorded import record
 from .tensors import is_recorded, is_sharded, is_transformed, plain_signature
+
+
+_MOST_STOCK_BYTES = 2**22
+"""Up to here our kernels save a sum less time than recording it in Python takes."""
 
 
 class Torch(tensors.Tensors):
@@ -25,6 +31,8 @@ class Torch(tensors.Tensors):
                 entry = self.cached_entry(function, function.parse(*options), *signatures)
                 if not (compat.any_requires_grad(*arrays) and torch.is_grad_enabled()):
                     return entry.run(*arrays)
+                if entry.stock:
+                    return entry.stock(arrays[0], arrays[1])
                 if not entry.needs_casts:
                     return record(entry, *arrays)
         self.check_kinds(function, arrays)
@@ -34,6 +42,17 @@ class Torch(tensors.Tensors):
             return tessreduce_call(function.name, arrays, options)
         return self.call_any(function, arrays, options)
 
+    def stock_operation(self, problem: Problem) -> Runner | None:
+        """`torch.add`, for a small broadcast where it keeps our promises and our memory order."""
+        assert isinstance(problem, Expand) and problem.x
+        x, out = problem.x, problem.out
+        if not (type(out.size) is int and 0 < out.nbytes <= _MOST_STOCK_BYTES):
+            return None
+        sums_widely = out.on_cuda or not out.dtype.is_half
+        is_dense = all(a == b for n, a, b in zip(out.shape, x.strides, out.strides) if n > 1)
+        fits = is_dense and sums_widely and x.dtype == problem.src.dtype == out.dtype
+        return torch.add if fits and problem.index_map.only_broadcasts else None
+
     def call_any(
         self,
         function: Function,
@@ -41,7 +60,7 @@ class Torch(tensors.Tensors):
         options: Sequence[Any],
         may_decompose: bool = False,
     ) -> Any:
-        """Serves any tensors. It must not lead back to Dynamo, which compiles it after a break."""
+        """Serves any tensors. With `may_decompose`, a compiler will fuse what it traces."""
         if all(map(tensors.is_memory, arrays)) and not (is_recorded(*arrays) or is_transformed()):
             return super().call(function, arrays, options)
         return self._call_operator(function, arrays, options, may_decompose)
@@ -63,7 +82,7 @@ class Torch(tensors.Tensors):
             entry = self.cached_entry(function, *key)
         problem = (entry or Entry(self, function, *key)).problem
         request = Request.of(problem)
-        assert isinstance(problem, Reduce | Expand)
+        request = request._replace(decomposes=may_decompose and suits_compiler(problem))
         if isinstance(problem, Expand):
             operands = self.cast_operands(problem, operands)
         if any(map(is_sharded, operands)):
@@ -72,15 +91,11 @@ class Torch(tensors.Tensors):
             dtensor.check(request, dict(zip(function.arrays, operands)))
             if function is REPEAT and options[-1] is None:
                 dtensor.check_flattens(operands[-1])
-            may_decompose = False
         if isinstance(problem, Reduce) and problem.accumulate:
             # What is added to `out` stays wide, so that it is rounded once.
             total = autograd.call(request._replace(dtype=problem.accumulator), *operands)
             return out.copy_(tensors.rounded(total + out.to(total.dtype), problem.out.dtype))
-        if may_decompose and decompositions.suits_compiler(problem):
-            result = decompositions.call(problem, *operands)
-        else:
-            result = autograd.call(request, *operands)
+        result = autograd.call(request, *operands)
         return result if out is None else out.copy_(result)
 
     def _check_traced_out(self, named: dict[str, Any]) -> None:

@@ -18,10 +18,15 @@ from .calls import FRAMEWORK
 _FUNCTIONS = {each.name: each for each in (BACKWARD, FORWARD, *LAYERS, PAD, REPEAT, TILE)}
 
 
-def tessreduce_call(name: str, arrays: Sequence[Any], options: Sequence[Any]) -> Any:
+@compat.disable_dynamo  # After a graph break, Dynamo would go on to compile it.
+def _call(name: str, arrays: Sequence[Any], options: Sequence[Any]) -> Any:
     # Nothing fuses a call on real tensors, and an exported program may be run as it is.
     will_fuse = compat.is_traced() and not torch.compiler.is_exporting()
     return FRAMEWORK.call_any(_FUNCTIONS[name], arrays, options, may_decompose=will_fuse)
+
+
+def tessreduce_call(name: str, arrays: Sequence[Any], options: Sequence[Any]) -> Any:
+    return _call(name, arrays, options)
 
 
 torch.compiler.allow_in_graph(tessreduce_call)  # type: ignore[no-untyped-call]

@@ -19,7 +19,7 @@ from .operators import (
 )
 
 _GIVING = {operator.result: operator for operator in (REDUCE, EXPAND, UNBROADCAST)}
-_GRAD_ALONE = 2, 3
+_GRAD_ALONE: tuple[int, ...] = 2, 3
 
 
 class GradientCall(NamedTuple):
@@ -48,10 +48,12 @@ def gradient_calls(
         if role == "bias" or (role == "weight" and request.operator is EXPAND_ADD):
             if same_shape(shape, big):
                 return GradientCall(None)
-            return GradientCall(Request(REDUCE, shape, dtype, TILING, order), _GRAD_ALONE)
-        operator = _GIVING[role]
-        operands = tuple(map((*roles[:2], result).index, operator.operands))
-        return GradientCall(Request(operator, shape, dtype, request.formula, order), operands)
+            operator, formula, operands = REDUCE, TILING, _GRAD_ALONE
+        else:
+            operator, formula = _GIVING[role], request.formula
+            operands = tuple(map((*roles[:2], result).index, operator.operands))
+        own = Request(operator, shape, dtype, formula, order, decomposes=request.decomposes)
+        return GradientCall(own, operands)
 
     return [call_for(*each) if wanted else None for *each, wanted in zip(roles, layouts, needed)]
 
@@ -62,7 +64,12 @@ def fused(calls: Sequence[GradientCall | None], grad: Tensor) -> Request | None:
     if not (for_x and for_src and (for_x.operator, for_src.operator) == (UNBROADCAST, REDUCE)):
         return None
     # In another mode a reduction may skip elements of `grad`, and so of `grad_x`.
-    if for_src.formula.mode or not _runs_on_kernels(grad) or grad.numel() == 0:
+    if (
+        for_src.formula.mode
+        or for_src.decomposes
+        or not _runs_on_kernels(grad)
+        or grad.numel() == 0
+    ):
         return None
     if for_bias:
         return for_bias._replace(operator=AFFINE_GRADIENTS, backends=("kernel",))

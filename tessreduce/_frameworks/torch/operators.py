@@ -32,7 +32,7 @@ from ..._core.line_up import map_for_operator
 from ..._core.problem import Expand, Operation, Problem, Reduce, Source, Unbroadcast
 from ..._core.program import Runner
 from ..base import Entry
-from . import compat, unbroadcast
+from . import compat, decompositions, unbroadcast
 from .tensors import Tensors, empty, is_memory, layout_of
 
 Role = Literal["big", "weight", "source", "bias"]
@@ -71,6 +71,8 @@ class Request(NamedTuple):
     backends: Backends = "auto"
     placements: Any = None
     """Those of the DTensor that the result is a gradient for."""
+    decomposes: bool = False
+    """Whether a compiler is to get PyTorch's own operations for it, and for its derivatives."""
 
     @classmethod
     def of(cls, problem: Problem) -> "Request":
@@ -84,6 +86,8 @@ class Request(NamedTuple):
 
     def run(self, *tensors: Any) -> Any:
         """Records no derivative. Plain memory skips the dispatcher, which is slow."""
+        if self.decomposes and decompositions.suits_compiler(problem := self.problem(*tensors)):
+            return decompositions.run(problem, *tensors)
         if all(map(is_memory, tensors)):
             return self.compute(*tensors)
         with compat.below_autograd():
@@ -114,7 +118,7 @@ class Request(NamedTuple):
 def _check(promotion: Any, *arguments: Any) -> Problem:
     """A request's problem. The operands' layouts come first, and the request last."""
     *layouts, request = arguments
-    operator, shape, dtype, formula, order, backends, _ = request
+    operator, shape, dtype, formula, order, backends, *_ = request
     given = dict(zip(operator.operands, layouts))
     big, weight, source, bias = map(given.get, ("big", "weight", "source", "bias"))
     check_one_device(**given)

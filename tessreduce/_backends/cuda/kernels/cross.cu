@@ -108,9 +108,6 @@ struct Step {
       const Offsets at = first.plus(s, p.item_jump);
       const Index count = thread.owns[s] && first.of[STEP] < p.extent ? WIDTH : 0;
       grads[s].start(arrays.grad + at.of[GRAD], 1, count);
-#if __CUDA_ARCH__
-      if (AHEAD && thread.owns[s] && first.plus(AHEAD, p.step_jump).of[STEP] < p.extent) asm volatile("prefetch.global.L2 [%0];" ::"l"(arrays.grad + at.plus(AHEAD, p.step_jump).of[GRAD]));
-#endif
       if (s < WEIGHTS) weights[s % WEIGHTS].start(arrays.weight + at.of[WEIGHT], 1, count);
     }
   }
@@ -195,15 +192,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
   Thread thread(p);
   const Index first = thread.at.of[FIRST];
   Step steps[STEPS];
-  if (PIPE) { UNROLLED for (int k = 0; k < STEPS; ++k) steps[k].start(arrays, p, thread, k); }
+  UNROLLED for (int k = 0; k < STEPS; ++k) steps[k].start(arrays, p, thread, k);
   thread.load_src(arrays, p);
   _Pragma("unroll 1") for (Index done = 0; done < p.steps; done += STEPS) {
     TeamOf<SUMS_LANES>::Type team(p, thread, done / STEPS % 2);
-    if (!PIPE) { UNROLLED for (int k = 0; k < STEPS; ++k) steps[k].start(arrays, p, thread, k); }
     UNROLLED for (int k = 0; k < STEPS; ++k) team.put(k, steps[k].add_to(thread, arrays, p, k));
     // The next loads are in flight while the team adds up. Any earlier, they would spill.
-    if (PIPE) { __syncwarp();
-    UNROLLED for (int k = 0; k < STEPS; ++k) steps[k].start(arrays, p, thread, STEPS + k); }
+    __syncwarp();
+    UNROLLED for (int k = 0; k < STEPS; ++k) steps[k].start(arrays, p, thread, STEPS + k);
     team.finish(arrays, p, thread);
     thread.at = thread.at.plus(STEPS, p.step_jump);
   }

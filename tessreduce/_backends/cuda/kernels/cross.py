@@ -25,8 +25,7 @@ from .problem import KernelProblem
 
 WEIGHT, GRAD_X, SECOND, COLUMN = 1, 2, 3, 5
 THREADS, BLOCKS = 256, 2
-AHEAD = 0
-PIPE = True
+"""A third block on a multiprocessor makes it spill. Blocks of 128 or 512 gain nothing."""
 
 
 class Teams(NamedTuple):
@@ -125,8 +124,6 @@ def launch(
         "WIDTH": width,
         "WHOLE_VECTORS": True,
         "WEIGHT_ACCESS": weight.access(width, *[axis.strides[WEIGHT] for axis in axes]),
-        "AHEAD": AHEAD,
-        "PIPE": PIPE,
         "UNROLL": items,
         "STEPS": steps_at_once,
         "SUMS_GRAD_X": sums_grad_x,

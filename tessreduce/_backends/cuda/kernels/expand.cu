@@ -122,7 +122,7 @@ INLINE T combine(T x, T src, T bias) {
 }
 
 // Takes STEPS steps at a time, with their loads in flight together, while so many are left.
-// Sources that come from a cache wait their turn instead, which saves registers.
+// A source that does not stream waits its turn instead, which saves registers.
 template <int STEPS>
 INLINE void run(const Arrays& arrays, const Params& p, Thread& thread) {
   _Pragma("unroll 1") while (thread.left > (STEPS - 1) * p.slab) {

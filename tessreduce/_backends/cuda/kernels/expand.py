@@ -29,10 +29,13 @@ _MOST_WIDTH = 8
 _MOST_STEPS, _MOST_GATHERED_STEPS = 4, 8
 """Of one thread. Twice as many cost up to 18%. A gather takes some 200 instructions to set up."""
 
-_MOST_COPIES_TO_STREAM = 20
-"""A source with fewer comes from memory, not a cache. Loading it in turn costs pads up to 30%."""
-
 _MOST_SHARED_STEPS = 32
+"""The same where all its steps read one vector of `x`. With 8, a large `x` costs 8% more."""
+
+_MOST_COPIES_TO_STREAM = 20
+"""A source with fewer comes from memory, not a cache. Loading it in turn costs pads up to 30%.
+Beside an `x` even a cached one is best loaded ahead: in turn, it costs up to 34%."""
+
 _GATHERS = Access.STRIDED, Access.ENDS
 
 

@@ -30,7 +30,7 @@ _MOST_SUM_BYTES = 32
 
 
 _LONG_ROW_VECTORS = 16
-_NARROWS = True
+"""Shorter rows are read several at a time, or one element at a time."""
 
 
 class KernelProblem(NamedTuple):
@@ -74,7 +74,7 @@ class KernelProblem(NamedTuple):
         whole = cls(axes, big, out, wide, width, problem.accumulate)
         if not (src and grad_x):
             return whole
-        width = _writable_width(axes, width) if _NARROWS else width
+        width = _writable_width(axes, width, grad_x.dtype)
         src_axes = simplify(axes_of(problem.index_map, src, grad_x))
         padding = (unit_axis(1),) * (compiled_rank(len(src_axes)) - len(src_axes))
         return whole._replace(width=width, src=src.dtype, src_axes=src_axes + padding)
@@ -210,13 +210,17 @@ def _width(terms: DType, sum_bytes: int) -> int:
     return max(min(VECTOR_BYTES // terms.size, _MOST_SUM_BYTES // sum_bytes), 1)
 
 
-def _writable_width(axes: Axes, width: int) -> int:
-    """Long rows that start anywhere can be loaded in vectors, but not stored in them."""
+def _writable_width(axes: Axes, width: int, dtype: DType) -> int:
+    """Long rows that start anywhere can be loaded in vectors, but `grad_x` not stored in them.
+
+    Half types then take over twice as long. In float32, single elements take a quarter longer.
+    """
     inner, *outer = axes
     if inner.extent < _LONG_ROW_VECTORS * width:
         return width
     tiles = [inner.period] if _LONG_ROW_VECTORS * width <= inner.period < inner.extent else []
-    return math.gcd(width, *tiles, *[axis.strides[2] for axis in outer])
+    aligned = math.gcd(width, *tiles, *[axis.strides[2] for axis in outer])
+    return width if aligned == 1 and dtype.size >= 4 else aligned
 
 
 def _without_terms(axes: Axes) -> Axes:

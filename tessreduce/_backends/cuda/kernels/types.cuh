@@ -32,9 +32,9 @@ enum class Motion {
 struct Reading {
   Access access;
   Motion motion;
-  int sharers;        // So many neighbours in a gathered vector are one element.
+  int sharers;         // So many neighbours in a gathered vector are one element.
   bool has_long_rows;  // A gathered vector meets at most two.
-  bool streams;       // It comes from memory, not a cache.
+  bool streams;        // Its loads are in flight together, not in turn.
 };
 
 struct float16 {

@@ -11,13 +11,11 @@ from .problem import KernelProblem
 from .reduce import MOST_THREADS
 from .terms import Loader, Unroll, fullest
 
-_SHORT_ROW_VECTORS = 16
-"""With 4 loads, so few lanes share such a row that their stores of `grad_x` split sectors: +20%."""
-
-
-_WRITTEN_BYTES = 32
-_FUSED_COLUMN_BYTES = 32
-_NARROW8 = True
+# Where `grad_x` is written beside the sum. Each with the most that another value costs on an H200.
+_WRITTEN_BYTES = 128  # Windows of columns are whole cache lines. 32: +6%. 16: +9%.
+_COLUMN_BYTES = 32  # Of `grad`, that a thread of columns has in flight. 64: +4%.
+_ROW_BYTES = 64  # The same in rows. 32: +13%.
+_SHORT_ROW_VECTORS = 64  # With over 2 loads, too few lanes store such a row together: +25%.
 
 
 class Kind(Enum):
@@ -80,25 +78,25 @@ def window_of(problem: KernelProblem, kind: Kind, vectors: int) -> Window:
 
 
 def tile_loop(problem: KernelProblem, window: Window) -> TileLoop:
-    """It is unrolled on the axis whose tiles leave the fewest loads empty.
-
-    Columns are up to 10% faster with 8 vectors than with 4. Rows are not, and would waste more.
-    """
+    """It is unrolled on the axis whose tiles leave the fewest loads empty."""
     loader = Loader(problem, window.axes, window.width, window.runs * window.run.extent)
     counts = [axis.tiles for axis in window.axes]
-    most = 4 if window.kernel == "rows" and window.width > 1 else 8
-    if problem.src and window.kernel == "columns":
-        most = max(_FUSED_COLUMN_BYTES // (window.width * problem.big[0].dtype.size), 1)
-        most = min(most, 8)
-    elif problem.src and window.width * problem.big[0].dtype.size < 16 and _NARROW8:
-        most = 8
-    if problem.src and most == 4 and math.prod(counts) == counts[0] <= _SHORT_ROW_VECTORS:
-        most = 2
-    loads = loader.loads_fitting(most)
+    loads = loader.loads_fitting(_most_loads(problem, window, counts))
     index = fullest(counts, loads)
     counts[index] = ceil_div(counts[index], loads)
     unroll = Unroll(index, loads, counts[index] * window.axes[index].period)
     return TileLoop(window, loader, unroll, math.prod(counts))
+
+
+def _most_loads(problem: KernelProblem, window: Window, tiles: list[int]) -> int:
+    """Columns are up to 10% faster with 8 vectors than with 4. Rows are not, and would waste more."""
+    has_rows = window.kernel == "rows" and window.width > 1
+    if not problem.src:
+        return 4 if has_rows else 8
+    if has_rows and math.prod(tiles) == tiles[0] <= _SHORT_ROW_VECTORS:
+        return 2
+    nbytes = _ROW_BYTES if window.kernel == "rows" else _COLUMN_BYTES
+    return min(max(nbytes // (window.width * problem.big[0].dtype.size), 2), 8)
 
 
 def evenly(items: int, most: int) -> int:
