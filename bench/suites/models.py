@@ -19,7 +19,7 @@ from bench.results import AUTO, NATIVE, Row, progress, recording, verdict
 from bench.timing import Job, graph_time
 
 _TF32_ERROR = 2e-3  # Even float32 convolutions round their inputs.
-_ROUNDS, _HOST_BOUND_ROUNDS = 12, 40
+_ROUNDS, _HOST_BOUND_ROUNDS = 20, 60
 
 _MULTIPLY, _ADD = (partial(with_atomics, op) for op in (operator.mul, operator.add))
 _ATOMIC = Operations(_MULTIPLY, _ADD, lambda x, s, b: _ADD(_MULTIPLY(x, s), b), _MULTIPLY)
@@ -51,8 +51,9 @@ def _contest(name: str, model: Model) -> Row:
 
     waited_for = {contender: partial(_run_and_wait, step) for contender, step in steps.items()}
     wall_times(waited_for, rounds=2)
+    # The least of many host-bound steps is a matter of luck, so the median is kept.
     rounds = _HOST_BOUND_ROUNDS if model.is_host_bound else _ROUNDS
-    for contender, microseconds in wall_times(waited_for, rounds, pick=min).items():
+    for contender, microseconds in wall_times(waited_for, rounds).items():
         torch.cuda.reset_peak_memory_stats()
         steps[contender]()
         peak = torch.cuda.memory_stats()["requested_bytes.all.peak"]

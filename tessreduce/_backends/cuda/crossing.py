@@ -7,7 +7,8 @@ import math
 from collections.abc import Iterator
 
 from ..._core.axes import Axes, are_regular, big_size, small_size, two_passes
-from ..._core.layout import Layout, ceil_div, next_power_of_two, pad_rank, power_of_two
+from ..._core.dtypes import DType
+from ..._core.layout import Layout, ceil_div, next_power_of_two, power_of_two, round_up
 from ..._core.problem import Reduce, Source
 from ..._core.program import Gpu
 from . import tuning
@@ -17,15 +18,15 @@ from .kernels.problem import KernelProblem, Stages
 from .kernels.reduce import WARP
 from .kernels.vectors import Access
 
-# Beside each constant is the most that another value costs on an H200, on some 40 layers.
-ITEMS = 4  # Of a thread in a team of rows. 2: +14%. 8: +44%, as it spills.
-LANE_ITEMS = 2  # And in a team of lanes. 1: +3%.
+# Beside each constant is the most that another value costs on an H200, on some 20 layers.
+ITEMS = 4  # Of a thread in a team of rows. 2: +46%. 8: +49%, as it spills.
+LANE_ITEMS = 2  # And in a team of lanes. 1: +4%.
 SUM_BYTES = 16  # Of an item in a team of rows. 32: +10%, and twice the partials.
 LOAD_BYTES = 128  # That a thread has in flight. 256 spill: +19%. Prefetching to L2 costs 20%.
-SATURATING = 0.8  # The share of a wave that keeps memory busy. 0.4: +59%.
-SECOND_PASS_COST = 2.5  # Of a pass for each sum, in reads of `grad`. 1.5: +24%.
-PARTIALS_COST = 2  # They are written, then read.
-LEAST_US = 1.5  # Below this size `grad` is still in L2 for a second pass, which is as fast.
+SATURATING = 0.8  # The share of a wave that keeps memory busy. 0.6: +8%. 0.4: +59%.
+SECOND_PASS_COST = 2.5  # Of a pass for each sum, in reads of `grad`. 1.5: +13%.
+PARTIALS_COST = 2  # They are written, then read. 1 and 4 do as well.
+LEAST_US = 1.5  # An estimate: just above this size, a second pass from L2 is about as fast.
 
 # Limits.
 LEAST_LANES = 8  # They read a whole cache line.
@@ -36,65 +37,68 @@ _SHARED_BYTES = 48 * 1024
 
 def stages(problem: Reduce, second: Source, name: str, gpu: Gpu, room: int) -> Stages | None:
     """`second` is the result called `name`: "grad_bias", or a broadcast "grad_x"."""
-    grad, wide = problem.grad, problem.accumulator
-    periods = second.index_map.periods
-    kept = tuple([1 if period == 1 else extent for extent, period in zip(grad.shape, periods)])
-    sums = second.layout._replace(shape=periods, strides=pad_rank(second.layout.strides, len(kept)))
-    sums = sums if kept == periods else grad.dense_like(wide, kept)
-    if name == "grad_x":
-        problem = problem._replace(grad_x=grad.dense_like(grad.dtype))
+    grad, wide, sums_grad_x = problem.grad, problem.accumulator, name == "grad_x"
+    sums, is_whole = _second_sums(second, grad, wide)
+    if sums_grad_x:
+        problem = problem._replace(grad_x=grad.dense_like(grad.dtype))  # to number the elements
     whole = KernelProblem.of(problem, sums.broadcast_to(grad.shape))
     if tuning.microseconds(whole, gpu) < LEAST_US or not are_regular(whole.axes):
         return None
 
-    def leftovers(option: tuple[Teams, int]) -> tuple[int, int]:
-        """The elements of each sum's partials, or 0 if it is finished."""
-        teams = option[0]
+    def partials(teams: Teams) -> tuple[int, int]:
+        """The bytes of each sum's, or 0 if the launch finishes it."""
         first = 0 if _finishes_first(whole, teams) else math.prod(teams.first_periods)
         count = math.prod(teams.second_partials)
-        return first, 0 if count == 1 and kept == periods else count * sums.size
+        return first * wide.size, 0 if count == 1 and is_whole else count * sums.size * wide.size
 
-    def cost(option: tuple[Teams, int]) -> float:
-        partials = sum(leftovers(option)) * wide.size
-        return whole.bytes_read / _busy(option[0], gpu) + PARTIALS_COST * partials
+    def cost(teams: Teams) -> float:
+        return whole.bytes_read / _busy(teams, gpu) + PARTIALS_COST * sum(partials(teams))
 
-    options = [each for each in _options(whole, gpu) if sum(leftovers(each)) * wide.size <= room]
-    best = min(options, key=cost, default=None)
-    if best is None or cost(best) > whole.bytes_read + SECOND_PASS_COST * grad.nbytes:
+    fitting = [teams for teams in _candidates(whole, gpu) if sum(partials(teams)) <= room]
+    teams = min(fitting, key=cost, default=None)
+    if teams is None or cost(teams) > whole.bytes_read + SECOND_PASS_COST * grad.nbytes:
         return None
-    teams, spared = best
-    sizes, rest = leftovers(best), []
-    first = Target("out", whole.out.dtype, small_size(whole.axes))
-    if sizes[0]:
-        teams, first, finishing = _with_partials(whole, teams, spared)
-        rest.append(finishing)
-    target = Target(name, sums.dtype, sums.size)
-    if sizes[1]:
-        target = Target(f"partials_{name}", wide, sums.size)
-        shape, strides = (sizes[1] // sums.size, *kept), (sums.size, *sums.strides)
-        partials = Layout(shape, strides, wide, grad.device)
-        rest.append(KernelProblem.finishing(partials, target.name, second, name))
-    launch = cross.launch(
-        whole, teams, _steps_at_once(whole, teams, name), first, target, name == "grad_x"
+    first, other = (
+        Target("out", whole.out.dtype, problem.out.size),
+        Target(name, sums.dtype, sums.size),
     )
-    names = first.name, target.name
-    return Stages([launch, *rest], {k: size * wide.size for k, size in zip(names, sizes) if size})
+    (first_bytes, other_bytes), rest, scratch = partials(teams), [], {}
+    if first_bytes:
+        teams, first, finishing = _with_partials(whole, teams)
+        scratch[first.name] = first_bytes
+        rest.append(finishing)
+    if other_bytes:
+        other = Target(f"partials_{name}", wide, sums.size)
+        shape = math.prod(teams.second_partials), *sums.shape
+        layout = Layout(shape, (sums.size, *sums.strides), wide, grad.device)
+        scratch[other.name] = other_bytes
+        rest.append(KernelProblem.finishing(layout, other.name, second, name))
+    steps_at_once = _steps_at_once(whole, teams, sums_grad_x)
+    launch = cross.launch(whole, teams, steps_at_once, first, other, sums_grad_x)
+    return Stages([launch, *rest], scratch)
 
 
-def _options(problem: KernelProblem, gpu: Gpu) -> Iterator[tuple[Teams, int]]:
-    """Each with how many short inner axes its first has taken in."""
-    axes, spared = _with_long_inner_axis(problem)
+def _second_sums(second: Source, grad: Layout, wide: DType) -> tuple[Layout, bool]:
+    """The sums along the axes where it broadcasts, and whether they are the result itself."""
+    periods, layout = second.index_map.periods, second.layout
+    kept = tuple([1 if period == 1 else extent for extent, period in zip(grad.shape, periods)])
+    if kept == periods:
+        return layout.broadcast_to(periods), True
+    return grad.dense_like(wide, kept), False
+
+
+def _candidates(problem: KernelProblem, gpu: Gpu) -> Iterator[Teams]:
+    axes = _with_long_inner_axis(problem)
     if not (width := _width(problem, axes)):
         return
     summed = [index for index, axis in enumerate(axes) if not axis.strides[SECOND]]
     for across in [0] if 0 in summed else summed:
         others = [index for index in range(len(axes)) if index != across]
         for along in [index for index in others if axes[index].tiles > 1] or others[:1]:
-            for teams in _teams(axes, width, across, along, gpu):
-                yield teams, spared
+            yield from _teams(axes, width, across, along, gpu)
 
 
-def _with_long_inner_axis(problem: KernelProblem) -> tuple[Axes, int]:
+def _with_long_inner_axis(problem: KernelProblem) -> Axes:
     """A short one, such as a 3 x 3 kernel's, is kept and joined to the next."""
     (inner, *outer), width = problem.axes, problem.width
     while outer and outer[0].continues(inner):
@@ -103,7 +107,7 @@ def _with_long_inner_axis(problem: KernelProblem) -> tuple[Axes, int]:
         joined = outer.pop(0)
         period = inner.extent * min(joined.period, joined.extent)
         inner = inner._replace(extent=inner.extent * joined.extent, period=period)
-    return (inner, *outer), len(problem.axes) - len(outer) - 1
+    return inner, *outer
 
 
 def _width(problem: KernelProblem, axes: Axes) -> int:
@@ -155,10 +159,8 @@ def _lanes(vectors: int, rows: int) -> int:
     most = min(next_power_of_two(vectors), WARP)
     fitting = power_of_two(cross.THREADS // rows)
     most = min(most, fitting) if fitting >= LEAST_LANES else most
-    choices = [lanes for lanes in (8, 16) if LEAST_LANES <= lanes < most] + [most]
-    return max(
-        choices, key=lambda lanes: (round(8 * vectors / lanes / ceil_div(vectors, lanes)), lanes)
-    )
+    choices = [lanes for lanes in (LEAST_LANES, 2 * LEAST_LANES) if lanes < most] + [most]
+    return max(choices, key=lambda lanes: (round(8 * vectors / round_up(vectors, lanes)), lanes))
 
 
 def _resident(gpu: Gpu) -> int:
@@ -171,8 +173,8 @@ def _busy(teams: Teams, gpu: Gpu) -> float:
     return waves / (math.floor(waves) + (waves % 1 and max(waves % 1, SATURATING)))
 
 
-def _steps_at_once(problem: KernelProblem, teams: Teams, name: str) -> int:
-    loaded = teams.items * teams.width * problem.big[0].dtype.size * (1 if name == "grad_x" else 2)
+def _steps_at_once(problem: KernelProblem, teams: Teams, sums_grad_x: bool) -> int:
+    loaded = teams.items * teams.width * problem.big[0].dtype.size * (1 if sums_grad_x else 2)
     shared = 2 * cross.THREADS * teams.width * problem.sum.size if teams.across else 1
     fitting = min(LOAD_BYTES // loaded, _SHARED_BYTES // shared, MOST_STEPS_AT_ONCE)
     return power_of_two(min(fitting, teams.axes[teams.along].tiles))
@@ -184,11 +186,9 @@ def _finishes_first(problem: KernelProblem, teams: Teams) -> bool:
     return teams.collapses and found == wanted
 
 
-def _with_partials(
-    problem: KernelProblem, teams: Teams, spared: int
-) -> tuple[Teams, Target, KernelProblem]:
+def _with_partials(problem: KernelProblem, teams: Teams) -> tuple[Teams, Target, KernelProblem]:
     """The teams that write the first sum's partials, their array, and what finishes them."""
-    inner, *outer = teams.first_periods
+    (inner, *outer), spared = teams.first_periods, len(problem.axes) - len(teams.axes)
     periods = [axis.extent for axis in problem.axes[:spared]]
     periods += [inner // big_size(problem.axes[:spared]), *outer]
     near_terms, near_out = two_passes(problem.axes, periods)
