@@ -18,6 +18,7 @@ LAYERS = {
         x, src, src[(0,) * src.ndim + (...,)] * 0, **options
     ),
 }
+IN_C_ORDER = (Layout(),) * 3
 CHANNELS_LAST = Layout(order=(0, 2, 3, 1))
 
 
@@ -31,7 +32,7 @@ def defined(x, scale, shift):
     return oracle.layer("add", oracle.layer("multiply", x, scale), shift)
 
 
-def check(target, shapes, dtypes=("float32",) * 3, layouts=(Layout(),) * 3, result=None, **options):
+def check(target, shapes, dtypes=("float32",) * 3, layouts=IN_C_ORDER, result=None, **options):
     arrays = [stored(target, *each, seed) for seed, each in enumerate(zip(shapes, dtypes, layouts))]
     expected = rounded(defined(*arrays), result or dtypes[0])
     assert_equal(on_host(target, tessreduce.affine, *arrays, **options), expected)

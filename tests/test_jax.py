@@ -1,5 +1,6 @@
 """JAX arrays, on the default device: values, dtypes, transformations and sharding."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -63,6 +64,11 @@ FUNCTIONS = {
         partial(tessreduce.multiply, offset=OFFSET),
         lambda x, src: x * gather(src),
         [SHAPE, SRC_DIMS],
+    ),
+    "affine": (
+        partial(tessreduce.affine, tiled_axes=1),
+        lambda x, scale, shift: x * jnp.tile(scale, 3)[:, :7] + shift,
+        [(4, 7), (4, 3), (7,)],
     ),
     "pad": (
         lambda x: tessreduce.pad(x, ((4, 1), (2, 3)), ("reflect", "edge")),
@@ -252,6 +258,24 @@ class TestDtypes:
                     )
                     assert (actual.dtype, actual.weak_type) == (expected.dtype, expected.weak_type)
 
+    def test_affine_promotes_as_its_expression_does(self, x64):
+        with jax.enable_x64(x64):
+            names = ["uint8", "float16", "bfloat16", "float32"]
+            kinds = [jnp.ones((), name) for name in names] + [*map(jnp.asarray, (1, 1.0))]
+            for operands in itertools.product(kinds, repeat=3):
+                actual, expected = (
+                    jax.eval_shape(affine, *operands)
+                    for affine in (tessreduce.affine, lambda x, scale, shift: x * scale + shift)
+                )
+                assert (actual.dtype, actual.weak_type) == (expected.dtype, expected.weak_type)
+
+    def test_a_layer_is_rounded_once_to_its_dtype(self, x64):
+        unit = 2.0**-7
+        with jax.enable_x64(x64):
+            x, shift = jnp.full(4, 1 + unit, "bfloat16"), jnp.full(1, -1 - 2 * unit, "float32")
+            assert tessreduce.affine(x, x, shift, dtype="bfloat16").tolist() == [unit**2] * 4
+            assert tessreduce.multiply(x, x, dtype="float32").tolist() == [(1 + unit) ** 2] * 4
+
     @pytest.mark.parametrize("value", [np.int8(100), np.uint16(60000), np.float16(3), 2, 2.5])
     def test_sums_and_tiles_have_jnp_types(self, x64, value):
         with jax.enable_x64(x64):
@@ -325,6 +349,7 @@ def check_sharding(axis_type):
         partial(tessreduce.backward, src_dims=(1, 1, 3), batch_dims=1),
         partial(tessreduce.forward, dims=(20, 40, 9), batch_dims=1),
         partial(tessreduce.multiply, src=src),
+        partial(tessreduce.affine, scale=src, shift=src, tiled_axes=3),
     ):
         assert function(batch).sharding.is_equivalent_to(batch.sharding, 4)
         assert "all-gather" not in jax.jit(function).lower(batch).compile().as_text()

@@ -138,7 +138,9 @@ def test_deterministic_algorithms_and_exports_keep_our_operators():
 def test_large_sums_of_short_runs_stay_ours_on_a_gpu(x, src, is_plain):
     with FakeTensorMode():
         signatures = [(s, torch.empty(s).stride(), torch.float32, "cuda:0", 0) for s in (x, src)]
-    entry = FRAMEWORK.cached_entry(MULTIPLY, MULTIPLY.parse(None, 1, None, None), *signatures, None)
+    entry = FRAMEWORK.cached_entry(
+        MULTIPLY, MULTIPLY.parse(None, 1, None, None), (*signatures, None)
+    )
     assert decompositions.suits_compiler(entry.problem) == is_plain
 
 

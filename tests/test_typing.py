@@ -23,6 +23,7 @@ PROGRAM = """
         assert_type(tessreduce.repeat(x, 2, (2, 3)), torch.Tensor)
         assert_type(tessreduce.add(x, parameter), torch.Tensor)
         assert_type(tessreduce.multiply(parameter, x), torch.Tensor)
+        assert_type(tessreduce.affine(x, parameter, x, tiled_axes=1), torch.Tensor)
         assert_type(tessreduce.plan(x, 3, weight=tessreduce.ArraySpec(3)), tessreduce.Plan)
 
     def others(x: jax.Array, host: NDArray[np.float32]) -> None:

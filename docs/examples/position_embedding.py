@@ -8,7 +8,7 @@ device = "cuda" if torch.cuda.is_available() else "cpu"
 features = torch.randn(2, 16, 30, 45, device=device)
 window = torch.randn(16, 8, 8, device=device, requires_grad=True)
 
-embedded = tessreduce.add(features, window)
+embedded = tessreduce.add(features, window, tiled_axes=(2, 3))
 torch.testing.assert_close(embedded, features + window.repeat(1, 4, 6)[:, :30, :45])
 
 # Positions that the ragged last tiles leave out are used less often.

@@ -28,11 +28,11 @@ tokens, table = torch.randn(1001, 32, device=device), torch.randn(48, 32, device
 x = distribute_tensor(tokens, mesh, [Shard(0)])
 embedding = distribute_tensor(table, mesh, [Replicate()]).requires_grad_()
 
-y = tessreduce.add(x, embedding)  # sharded like x; no communication
+y = tessreduce.add(x, embedding, tiled_axes=0)  # sharded like x; no communication
 y.square().sum().backward()
 gradient = embedding.grad.full_tensor()  # one all-reduce of 48 x 32 numbers
 
-expected = tessreduce.backward(2 * tessreduce.add(tokens, table), table.shape)
+expected = tessreduce.backward(2 * tessreduce.add(tokens, table, tiled_axes=0), table.shape)
 torch.testing.assert_close(gradient, expected, rtol=1e-4, atol=1e-4)
 if dist.get_rank() == 0:
     print(f"The gradient from {dist.get_world_size()} ranks equals that from one.")

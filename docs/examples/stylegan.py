@@ -5,8 +5,8 @@ LBANN's `Tessellate` layer leaves the mini-batch out of its dims, as `batch_dims
     LBANN                                   tessreduce
     Tessellate(s, dims=d)                   forward(s, d, batch_dims=1)
     its backward pass                       backward(grad, s.shape[1:], batch_dims=1)
-    Multiply(w, Tessellate(s, dims=d))      multiply(w, s)
-    Add(x, Tessellate(b, dims=d))           add(x, b)
+    Multiply(w, Tessellate(s, dims=d))      multiply(w, s, tiled_axes=1)
+    Add(x, Tessellate(b, dims=d))           add(x, b, tiled_axes=())
 """
 
 import torch
@@ -43,7 +43,8 @@ def gradients(features):
     return torch.autograd.grad(slope.square().mean(), (weight, style, bias))
 
 
-fused = tessreduce.add(convolve(tessreduce.multiply(weight, style)), bias)
+modulated = tessreduce.multiply(weight, style, tiled_axes=1)
+fused = tessreduce.add(convolve(modulated), bias, tiled_axes=())
 tiled = convolve(weight * style.repeat(1, outputs, 3, 3)) + bias.repeat(batch, 1, 8, 8)
 
 torch.testing.assert_close(fused, tiled)

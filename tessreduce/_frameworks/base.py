@@ -29,7 +29,7 @@ class Entry:
     """A checked call, and all that is kept to repeat it. An absent array's signature is None."""
 
     def __init__(
-        self, framework: "Framework", function: Function, options: tuple[Any, ...], *signatures: Any
+        self, framework: "Framework", function: Function, options: tuple[Any, ...], signatures: Any
     ) -> None:
         self.layouts = []
         for name, signature in zip(function.arrays, signatures):
@@ -87,7 +87,7 @@ class Framework(ABC):
 
     def entry(self, function: Function, options: tuple[Any, ...], arrays: Sequence[Array]) -> Entry:
         signatures = [None if array is None else self.signature(array) for array in arrays]
-        return self.cached_entry(function, options, *signatures)
+        return self.cached_entry(function, options, (*signatures,))
 
     def lower(self, problem: Problem) -> Runner:
         assert not isinstance(problem, Unbroadcast), "only autograd asks for it"

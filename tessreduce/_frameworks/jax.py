@@ -22,8 +22,9 @@ class Jax(Framework):
         dtypes = {as_dtype(f"{name}'s dtype", array.dtype) for name, array in operands.items()}
         if len(dtypes) == 1 or not any(array.weak_type for array in arrays):
             return arrays
-        zero = sum((jnp.zeros_like(a, shape=()) for a in arrays), False)  # of the promoted type
-        return [jnp.where(True, array, zero) if array.weak_type else array for array in arrays]
+        # It has the promoted type.
+        zero: Array = sum((jnp.zeros_like(a, shape=()) for a in arrays), False)
+        return [jnp.where(True, a, zero) if a.weak_type or zero.weak_type else a for a in arrays]
 
     def signature(self, array: Array) -> Signature:
         # Dtypes widen and promote differently under `jax_enable_x64`.

@@ -38,15 +38,15 @@ def gradients(
     is_final = not (torch.is_grad_enabled() or is_transformed() or is_sharded(grad))
     request = fused(calls, grad) if is_final else None
     done = list(request.run(grad, a, b) if request else ())
-    tensors = (None, None, grad, None) if done else (_conj(a), _conj(b), grad, None)
+    tensors = (None, None, grad) if done else (_conj(a), _conj(b), grad)
 
-    def gradient(request: Request | None, operands: tuple[int, ...], placed: Any) -> Any:
-        if request is None:
+    def gradient(each: GradientCall, placed: Any) -> Any:
+        if each.request is None:
             return grad
-        return call(request._replace(placements=placed), *[tensors[index] for index in operands])
+        return call(each.request._replace(placements=placed), *each.pick(tensors))
 
     rest = [*zip(calls, placements)][len(done) :]
-    return done + [each and gradient(*each, placed) for each, placed in rest]
+    return done + [each and gradient(each, placed) for each, placed in rest]
 
 
 def save_factors(ctx: Any, a: Tensor | None, b: Tensor | None) -> tuple[Any, Any]:

@@ -16,8 +16,7 @@ from . import autograd, compat, tensors
 from .decompositions import suits_compiler
 from .operators import Request
 from .recorded import record
-from .tensors import is_recorded, is_sharded, is_transformed, plain_signature
-
+from .tensors import is_recorded, is_sharded, is_transformed, plain_signatures
 
 _MOST_STOCK_BYTES = 2**22
 """Up to here our kernels save a sum less time than recording it in Python takes."""
@@ -26,10 +25,10 @@ _MOST_STOCK_BYTES = 2**22
 class Torch(tensors.Tensors):
     def call(self, function: Function, arrays: Sequence[Any], options: Sequence[Any]) -> Any:
         if arrays[-1] is None and compat.is_eager():
-            signatures = [*map(plain_signature, arrays)]
-            if False not in signatures:
-                entry = self.cached_entry(function, function.parse(*options), *signatures)
-                if not (compat.any_requires_grad(*arrays) and torch.is_grad_enabled()):
+            signatures, learns = plain_signatures(arrays)
+            if signatures:
+                entry = self.cached_entry(function, function.parse(*options), signatures)
+                if not (learns and torch.is_grad_enabled()):
                     return entry.run(*arrays)
                 if entry.stock:
                     return entry.stock(arrays[0], arrays[1])
@@ -76,7 +75,7 @@ class Torch(tensors.Tensors):
             )
         if out is not None:
             self._check_traced_out(dict(zip(function.arrays, arrays)))
-        key: Any = function.parse(*options), *map(tensors.traced_signature, arrays)
+        key: Any = function.parse(*options), tuple(map(tensors.traced_signature, arrays))
         entry = None
         with suppress(TypeError):  # A SymInt has no hash. An error of our own comes again below.
             entry = self.cached_entry(function, *key)

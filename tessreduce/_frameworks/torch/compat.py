@@ -11,7 +11,6 @@ from torch.compiler import is_dynamo_compiling
 _C: Any = torch._C
 
 is_alias_of: Callable[[torch.Tensor, torch.Tensor], bool] = _C._is_alias_of
-any_requires_grad: Callable[..., bool] = _C._any_requires_grad
 is_jit_tracing: Callable[[], bool] = _C._is_tracing
 is_functorch_active: Callable[[], bool] = _C._are_functorch_transforms_active
 _count_dispatch_modes: Callable[[], int] = _C._len_torch_dispatch_stack

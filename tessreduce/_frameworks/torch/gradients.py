@@ -19,14 +19,17 @@ from .operators import (
 )
 
 _GIVING = {operator.result: operator for operator in (REDUCE, EXPAND, UNBROADCAST)}
-_GRAD_ALONE: tuple[int, ...] = 2, 3
+_GRAD_ALONE: tuple[Any, ...] = 2, None
 
 
 class GradientCall(NamedTuple):
     request: Request | None
     """None if the incoming gradient itself will do."""
-    operands: tuple[int, ...] = ()
-    """Indices into the first two operands, which are conjugated, the incoming gradient and None."""
+    operands: tuple[Any, ...] = ()
+    """Indices into the first two operands, which are conjugated, and the incoming gradient."""
+
+    def pick(self, tensors: Sequence[Any]) -> list[Any]:
+        return [None if index is None else tensors[index] for index in self.operands]
 
 
 def is_product(request: Request, layouts: Sequence[Any]) -> bool:

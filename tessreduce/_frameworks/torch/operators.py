@@ -160,6 +160,8 @@ def _check(promotion: Any, *arguments: Any) -> Problem:
 def _check_kinds(request: Request, *operands: Layout) -> None:
     """Only an operator that expands may cast its operands, and only to a higher kind."""
     dtype, dtypes = request.dtype, [each.dtype for each in operands]
+    if dtypes.count(dtype) == len(dtypes) and dtype.kind != "bool":
+        return
     if request.operator.result == "big":
         fits = accumulator(dtype, *dtypes).kind == accumulator(dtype).kind
     else:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -12,8 +13,8 @@ from ..base import Entry
 from . import autograd, compat
 from .autograd import save_factors
 from .gradients import GradientCall, fused, gradient_calls
-from .operators import AFFINE_GRADIENTS, Request
-from .tensors import plain_signature
+from .operators import Request
+from .tensors import plain_signatures
 
 _MOST_BACKWARD_RUNNERS = 8
 """For one entry. Each layout of the incoming gradient takes one, and a layer seldom sees two."""
@@ -31,7 +32,7 @@ class Tessreduce(torch.autograd.Function):
         # Lowering it now leaves the backward pass nothing to plan or compile, provided that the
         # incoming gradient has the result's layout, as it does from nearly any next layer.
         if not entry.gradients:
-            _backward_runner(entry, ctx.needs_input_grad, a, b, result)
+            _backward_runner(entry, ctx.needs_input_grad, (a, b, result))
         return result
 
     @staticmethod
@@ -40,48 +41,55 @@ class Tessreduce(torch.autograd.Function):
             return (None,) * len(ctx.needs_input_grad)
         entry = ctx.entry
         a, b = ctx.saved_tensors if entry.is_product else (None, None)
-        return None, *_backward_runner(entry, ctx.needs_input_grad, a, b, grad)(a, b, grad), None
+        return _backward_runner(entry, ctx.needs_input_grad, (a, b, grad))(a, b, grad)
 
 
 record = compat.direct_apply(Tessreduce)
 
 
-def _backward_runner(entry: Entry, needed: Sequence[bool], a: Any, b: Any, grad: Tensor) -> Runner:
-    """Finds or makes the function from the saved operands and `grad` to the operands' gradients."""
-    key = None
+def _backward_runner(entry: Entry, needed: Sequence[bool], tensors: tuple[Any, ...]) -> Runner:
+    """Finds or makes the function from the saved operands and `grad` to what `backward` returns."""
+    signatures = None
     if compat.is_eager() and not torch.is_grad_enabled():
         # The saved tensors count too: hooks may hand them back in another layout.
-        key = plain_signature(a), plain_signature(b), plain_signature(grad), needed
-        if replay := entry.gradients.get(key):
+        signatures, _ = plain_signatures(tensors)
+        if replay := entry.gradients.get((signatures, needed)):
             return replay
     calls = gradient_calls(Request.of(entry.problem), entry.layouts, needed[1:])
-    if key is None or False in key:
-        return partial(autograd.gradients, calls)
+    if not signatures:
+        return partial(_unlowered, calls)
     if len(entry.gradients) >= _MOST_BACKWARD_RUNNERS:
         entry.gradients.clear()
-    replay = entry.gradients[key] = _lower(calls, a, b, grad)
+    replay = entry.gradients[signatures, needed] = _lower(calls, *tensors)
     return replay
 
 
+def _unlowered(calls: Sequence[GradientCall | None], *tensors: Any) -> Any:
+    return None, *autograd.gradients(calls, *tensors), None
+
+
 def _lower(calls: Sequence[GradientCall | None], a: Any, b: Any, grad: Tensor) -> Runner:
-    """`autograd.gradients` for tensors with these signatures, with every choice made."""
+    """`_unlowered` for tensors with these signatures, with every choice made.
+
+    Autograd ignores any Nones past the last input's.
+    """
+    calls = [*calls, None][:3]
     if request := fused(calls, grad):
         run = request.entry(grad, a, b).lower()
-        if len(calls) == 2 or request.operator is AFFINE_GRADIENTS:
-            return lambda a, b, grad: run(grad, a, b, None)
-        passes_on = calls[2] is not None
-        return lambda a, b, grad: (*run(grad, a, b, None), grad if passes_on else None)
+        if calls[2] and not calls[2].request:
+            return lambda a, b, grad: (None, *run(grad, a, b, None), grad, None)
+        return lambda a, b, grad: (None, *run(grad, a, b, None), None, None)
     if grad.is_complex():  # Conjugating an operand makes a copy, with a signature of its own.
-        return partial(autograd.gradients, calls)
-    runners = [_lower_one(call, (a, b, grad, None)) for call in calls]
-    return lambda a, b, grad: [run(a, b, grad, None) for run in runners]
+        return partial(_unlowered, calls)
+    for_a, for_b, for_c = (call and _lower_one(call, a, b, grad) for call in calls)
+    return lambda *t: (None, for_a and for_a(t), for_b and for_b(t), for_c and for_c(t), None)
 
 
-def _lower_one(call: GradientCall | None, tensors: Sequence[Any]) -> Runner:
-    if call is None:
-        return lambda *tensors: None
+def _lower_one(call: GradientCall, *tensors: Any) -> Runner:
     if call.request is None:
-        return lambda a, b, grad, _: grad
+        return itemgetter(2)
     first, second = call.operands
-    run = call.request.entry(tensors[first], tensors[second]).lower()
-    return lambda *tensors: run(tensors[first], tensors[second], None)
+    run = call.request.entry(*call.pick(tensors)).lower()
+    if second is None:
+        return lambda tensors: run(tensors[first], None, None)
+    return lambda tensors: run(tensors[first], tensors[second], None)

@@ -1,10 +1,10 @@
 """Tensors as plain memory, and the questions that tell them from fake, wrapped or sharded ones."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,20 +19,27 @@ from . import compat
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
-def plain_signature(t: Any) -> Signature | Literal[False] | None:
-    """None for an absent tensor, and False unless a backend may read it as it is.
+def plain_signatures(tensors: Sequence[Any]) -> tuple[tuple[Signature | None, ...] | None, bool]:
+    """Each tensor's, or None for an absent one, and whether any requires grad.
 
-    Every call takes these, so it does the work of `is_memory` and `Tensors.signature` at once.
+    There are none unless a backend may read every tensor as it is. Every call takes these, so it
+    does the work of `is_memory` and `Tensors.signature` at once.
     """
-    if t is None:
-        return None
+    signatures: tuple[Signature | None, ...] = ()
+    learns = False
     try:
-        address = type(t) in _PLAIN_TYPES and not t.is_meta and t.data_ptr()
-        if not address or t.is_neg() or ((dtype := t.dtype).is_complex and t.is_conj()):
-            return False
-        return t.shape, t.stride(), dtype, t.device, address % VECTOR_BYTES
+        for t in tensors:
+            if t is None:
+                signatures += (None,)
+                continue
+            address = type(t) in _PLAIN_TYPES and not t.is_meta and t.data_ptr()
+            if not address or t.is_neg() or ((dtype := t.dtype).is_complex and t.is_conj()):
+                return None, False
+            signatures += ((t.shape, t.stride(), dtype, t.device, address % VECTOR_BYTES),)
+            learns = learns or t.requires_grad
     except RuntimeError:  # A sparse tensor has no address, and a nested one no shape.
-        return False
+        return None, False
+    return signatures, learns
 
 
 def is_memory(tensor: Tensor | None) -> bool:

@@ -89,7 +89,7 @@ def tile_loop(problem: KernelProblem, window: Window) -> TileLoop:
 
 
 def _most_loads(problem: KernelProblem, window: Window, tiles: list[int]) -> int:
-    """Columns are up to 10% faster with 8 vectors than with 4. Rows are not, and would waste more."""
+    """Columns are up to 10% faster with 8 vectors than with 4. Rows are not, and waste more."""
     has_rows = window.kernel == "rows" and window.width > 1
     if not problem.src:
         return 4 if has_rows else 8
