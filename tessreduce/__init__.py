@@ -3,6 +3,7 @@
 from ._api import add, affine, backward, forward, multiply, pad, plan, repeat, tile
 from ._core.errors import BackendError
 from ._core.spec import ArraySpec
+from ._patch import Patch, patch_torch
 from ._plan import Plan
 
 __version__ = "0.1.0"
@@ -10,6 +11,7 @@ __version__ = "0.1.0"
 __all__ = [
     "ArraySpec",
     "BackendError",
+    "Patch",
     "Plan",
     "__version__",
     "add",
@@ -18,6 +20,7 @@ __all__ = [
     "forward",
     "multiply",
     "pad",
+    "patch_torch",
     "plan",
     "repeat",
     "tile",

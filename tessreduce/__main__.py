@@ -1,4 +1,4 @@
-"""`python -m tessreduce` runs the demo; `python -m tessreduce explain` prints a plan."""
+"""`python -m tessreduce`: the demo, `explain` and `run`."""
 
 import sys
 

@@ -1,14 +1,17 @@
 """The command line."""
 
 import argparse
+import os
 import re
 import sys
 from collections.abc import Sequence
+from importlib.util import find_spec
 from typing import NoReturn
 
 from . import ArraySpec, BackendError, __version__, plan
 from ._core.axis import MODES
 from ._demo import run_demo
+from ._run import run_patched
 
 
 class _Parser(argparse.ArgumentParser):
@@ -18,10 +21,11 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = _parser()
-    given = parser.parse_args(
-        _join_negative_values(sys.argv[1:] if arguments is None else arguments)
-    )
+    parser, arguments = _parser(), [*(sys.argv[1:] if arguments is None else arguments)]
+    if arguments[:1] == ["run"]:  # All after the program's name is the program's own.
+        own = 3 if arguments[1:2] == ["-m"] else 2
+        return _run(parser, parser.parse_args(arguments[:own]), arguments[own:])
+    given = parser.parse_args(_join_negative_values(arguments))
     if given.command is None:
         return run_demo()
     try:
@@ -35,6 +39,21 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (ValueError, TypeError, BackendError) as error:
         parser.error(str(error))
     return 0
+
+
+def _run(parser: _Parser, given: argparse.Namespace, arguments: Sequence[str]) -> int:
+    if not find_spec("torch"):
+        parser.error("run patches PyTorch, which is not installed; run pip install torch")
+    if given.is_module and not _is_module(given.program.partition(".")[0]):
+        parser.error(f"there is no module named {given.program!r}")
+    if not given.is_module and not os.path.exists(given.program):
+        parser.error(f"there is no script {given.program!r}; for a module, write run -m MODULE")
+    run_patched(given.program, arguments, given.is_module)
+    return 0
+
+
+def _is_module(name: str) -> bool:
+    return bool(name and find_spec(name))
 
 
 def _join_negative_values(arguments: Sequence[str]) -> list[str]:
@@ -55,9 +74,15 @@ def _parser() -> _Parser:
         "StyleGAN gradients.",
     )
     parser.add_argument("--version", action="version", version=__version__)
-    explain = parser.add_subparsers(dest="command").add_parser(
-        "explain", help="print the plan for a shape; needs no GPU"
+    commands = parser.add_subparsers(dest="command")
+    run = commands.add_parser(
+        "run",
+        help="run a program with PyTorch patched",
+        usage=f"{parser.prog} run (SCRIPT | -m MODULE) [ARGS...]",
     )
+    run.add_argument("-m", dest="is_module", action="store_true", help="run a module")
+    run.add_argument("program", metavar="SCRIPT", help="its own arguments follow")
+    explain = commands.add_parser("explain", help="print the plan for a shape; needs no GPU")
     add = explain.add_argument
     add("grad", type=_integers, help="such as 262144,3,3")
     add("src_dims", type=_integers, help="such as 512,1,1 or 512x1x1 or '(512, 1, 1)'")

@@ -12,8 +12,8 @@ import tessreduce
 PACKAGE = Path(tessreduce.__file__).parent
 
 LAYERS = (
-    *("_core", "_backends", "_frameworks", "_plan", "_api", "__init__"),
-    *("_demo", "_cli", "__main__"),
+    *("_core", "_backends", "_frameworks", "_plan", "_patch", "_api", "__init__"),
+    *("_demo", "_run", "_cli", "__main__"),
 )
 """Each may import those before it."""
 

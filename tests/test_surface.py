@@ -22,8 +22,9 @@ def test_public_names():
         "repeat",
         "tile",
         "plan",
+        "patch_torch",
     }
-    public = functions | {"ArraySpec", "Plan", "BackendError"}
+    public = functions | {"ArraySpec", "Plan", "Patch", "BackendError"}
     assert set(tessreduce.__all__) == public | {"__version__"}
     assert {name for name in vars(tessreduce) if not name.startswith("_")} == public
     assert issubclass(tessreduce.BackendError, RuntimeError)

@@ -11,6 +11,8 @@ decompositions  PyTorch's own operations in their place, where a compiler does a
 unbroadcast     the gradient of a broadcast operand
 tensors         tensors as plain memory
 compat          PyTorch's private APIs
+
+`patch` is another way in: it overrides PyTorch's own operators, and goes on at `recorded`.
 """
 
 from .calls import FRAMEWORK as FRAMEWORK

@@ -1,10 +1,11 @@
 """Every private API of PyTorch that we use. They hold from 2.11 on."""
 
+import importlib
 from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import _compile
+from torch import _compile, _prims_common
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
@@ -58,3 +59,31 @@ def direct_apply(function: type[torch.autograd.Function]) -> Callable[..., torch
     function._backward_cls.apply = function.backward  # type: ignore[attr-defined]
     apply: Callable[..., torch.Tensor] = super(torch.autograd.Function, function).apply  # type: ignore[misc]
     return apply
+
+
+# The rest serves `patch_torch`.
+
+suggest_memory_format: Callable[[torch.Tensor], torch.memory_format]
+suggest_memory_format = _prims_common.suggest_memory_format
+
+DETERMINISTIC_REPLICATE = "_replication_pad"
+"""The function of `decompositions()` that `F.pad` calls in deterministic mode, for no operator."""
+
+
+def decompositions() -> Any:
+    return importlib.import_module("torch._decomp.decompositions")
+
+
+def argument_names(operator: Any) -> str:
+    return ", ".join(argument.name for argument in operator._schema.arguments)
+
+
+def unregister(library: Any) -> None:
+    library._destroy()
+
+
+def hide_from_dynamo(function: Any) -> None:
+    """`disable_dynamo` at no cost to a call. It holds for all that share the function's code."""
+    frames = _C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))

@@ -1,0 +1,175 @@
+"""The operators that we override, and the kernels that send each call our way or to stock.
+
+An operator with a gradient operator of its own is overridden beneath autograd, as is that one. So
+autograd, autocast, `torch.func` and every tracer go on as ever. The others get their gradients
+from generic operators, and so we record them ourselves, for plain tensors in eager mode.
+"""
+
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache, lru_cache, partial
+from typing import Any, Literal
+
+from torch import Tensor, are_deterministic_algorithms_enabled
+
+from ...._backends.cuda import why_no_kernels
+from ...._core.axis import Mode
+from ...._core.checks import Function
+from ...._core.problem import Expand, Reduce
+from ...base import CACHED_CALLS, Entry
+from .. import compat
+from ..calls import FRAMEWORK
+from ..recorded import record
+from ..tensors import is_recorded, plain_signatures
+from . import rules
+
+LEAST_ELEMENTS = 2**20
+"""Of the big tensor. A stock kernel for fewer ends before the host has launched the next one."""
+
+Kernel = Callable[..., Tensor]
+"""Takes the dispatcher's keys, then the operator's arguments."""
+
+Level = Literal["backend", "autograd", "inference"]
+_COMPOSITE: tuple[Level, ...] = "autograd", "inference"
+"""For an operator that is made of others. Given a backend's kernel, tracers would keep it whole."""
+
+
+@dataclass(eq=False)
+class Override:
+    name: str
+    arguments: str
+    """Their names in the schema that `rule` was written for."""
+    rule: Callable[..., Expand | Reduce | None]
+    size: Callable[..., int] | None = None
+    """The big tensor's elements, from the arguments. By default the first one is about as large."""
+    is_padding: bool = False
+    levels: tuple[Level, ...] = ("backend",)
+    """Where in the dispatcher it is overridden."""
+    ours: int = 0
+    stock: int = 0
+
+    def kernel(self, stock: Kernel, level: Level, device_type: str) -> Kernel:
+        """Every small call pays for this, so it asks as little as it can."""
+        size, is_padding, at_backend = self.size, self.is_padding, level == "backend"
+        comes_again = not at_backend and "backend" in self.levels
+
+        def choose(keys: Any, x: Tensor, *rest: Any, **named: Any) -> Tensor:
+            if at_backend or _is_plain(x, device_type):
+                is_large = (size(x, *rest) if size else x.numel()) >= LEAST_ELEMENTS
+                is_wanted = is_large or (is_padding and are_deterministic_algorithms_enabled())
+                if is_wanted and (entry := self._find(x, *rest, **named)):
+                    self.ours += 1
+                    return self._run(entry, x, rest, level == "autograd" and is_recorded(x))
+                self.stock += not comes_again
+            return stock(keys, x, *rest, **named)
+
+        compat.hide_from_dynamo(choose)
+        return choose
+
+    def _find(self, x: Tensor, *rest: Any, **named: Any) -> Entry | None:
+        if x.is_conj() or x.is_neg():
+            return None
+        return _entry(self, *map(_as_key, (x, *rest)), **named)
+
+    def _run(self, entry: Entry, x: Tensor, rest: tuple[Any, ...], records: bool) -> Tensor:
+        result: Tensor
+        if isinstance(entry.problem, Reduce):
+            result = entry.run(x, None, None)
+        else:
+            result = record(entry, None, x, None) if records else entry.run(None, x, None)
+        has_no_dim = self.rule is rules.repeat_interleave and len(rest) == 1
+        return result.view(-1) if has_no_dim else result
+
+
+def _is_plain(x: Tensor, device_type: str) -> bool:
+    return compat.is_eager() and bool(plain_signatures([x])[0]) and x.device.type == device_type
+
+
+class _Signature(tuple[Any, ...]):
+    """A tensor's, among arguments of which others are tuples too."""
+
+
+def _as_key(argument: Any) -> Any:
+    if isinstance(argument, Tensor):
+        return _Signature(FRAMEWORK.signature(argument))
+    return tuple(argument) if type(argument) is list else argument
+
+
+_RULED = Function("a PyTorch operator", ("", "x", "out"), (), tuple, lambda *given: given[-1])
+"""Its one option is its problem."""
+
+
+@lru_cache(CACHED_CALLS)
+def _entry(override: Override, x: _Signature, *rest: Any, **named: Any) -> Entry | None:
+    try:
+        arguments = [FRAMEWORK.layout("", a) if type(a) is _Signature else a for a in (x, *rest)]
+        problem = override.rule(*arguments, **named)
+    except (TypeError, ValueError):  # a dtype that we lack, or too many axes or elements
+        return None
+    if problem is None or (problem.out.on_cuda and not _has_kernels()):
+        return None
+    return Entry(FRAMEWORK, _RULED, (problem,), (None, x, None))
+
+
+@cache
+def _has_kernels() -> bool:
+    """Stock kernels are faster than our fallback."""
+    if reason := why_no_kernels():
+        message = f"tessreduce leaves PyTorch's operators stock: {reason}"
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
+    return not reason
+
+
+def _upsampled_size(x: Tensor, sizes: list[int], *scales: Any) -> int:
+    return math.prod(x.shape[:2]) * math.prod(sizes)
+
+
+def _operators() -> Iterator[Override]:
+    modes: dict[str, Mode] = {"reflection": "reflect", "replication": "edge"}
+    for kind, mode in modes.items():
+        for name in (f"{kind}_pad{count}d" for count in (1, 2, 3)):
+            forward, backward = partial(rules.pad, mode), partial(rules.pad_gradient, mode)
+            yield Override(name, "self, padding", forward, is_padding=True)
+            arguments = "grad_output, self, padding"
+            yield Override(f"{name}_backward", arguments, backward, is_padding=True)
+    yield Override(
+        "_pad_circular",
+        "self, pad",
+        partial(rules.pad, "wrap"),
+        is_padding=True,
+        levels=_COMPOSITE,
+    )
+    all_scales = "scales", "scales_h, scales_w", "scales_d, scales_h, scales_w"
+    for kind in "upsample_nearest", "_upsample_nearest_exact":
+        for count, scales in enumerate(all_scales, 1):
+            name, arguments = f"{kind}{count}d", f"self, output_size, {scales}"
+            yield Override(name, arguments, rules.upsample, _upsampled_size)
+            arguments = f"grad_output, output_size, input_size, {scales}"
+            yield Override(f"{name}_backward", arguments, rules.upsample_gradient)
+    yield Override(  # `tile` calls it.
+        "repeat",
+        "self, repeats",
+        rules.repeat,
+        lambda x, repeats: x.numel() * math.prod(repeats),
+        levels=("autograd", "backend"),
+    )
+    yield Override(
+        "repeat_interleave.self_int",
+        "self, repeats, dim, output_size",
+        rules.repeat_interleave,
+        lambda x, repeats, dim=None: x.numel() * repeats,
+        levels=_COMPOSITE,
+    )
+
+
+OPERATORS = [*_operators()]
+DETERMINISTIC_REPLICATE = Override(
+    compat.DETERMINISTIC_REPLICATE,
+    "a, padding",
+    rules.deterministic_replicate,
+    is_padding=True,
+    levels=("autograd",),
+)
+"""A Python function, which `F.pad` calls in place of an operator."""
