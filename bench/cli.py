@@ -25,9 +25,11 @@ def main(arguments: Sequence[str]) -> int:
         print(reports.render(options.record, markdown=True))
         return 0
     if options.command == "chart":
-        if options.record["suite"] != "backward":
-            parser.error(f"chart needs a run of backward, not of {options.record['suite']}")
-        importlib.import_module("bench.chart").draw(options.record, options.png)
+        if (suite := options.record["suite"]) not in ("backward", "models"):
+            parser.error(f"chart needs a run of backward or models, not of {suite}")
+        figure = importlib.import_module(f"bench.charts.{suite}").draw(options.record)
+        options.png.parent.mkdir(parents=True, exist_ok=True)
+        figure.savefig(options.png, dpi=130)
         return 0
     gpu = options.command != "cpu"
     if gpu and (missing := machine.missing_for_gpu()):
@@ -144,12 +146,12 @@ def _parser() -> argparse.ArgumentParser:
     padding = suite("padding", summary, workloads=False, dtypes=_TRAINING_DTYPES)
     padding.add_argument("layers", nargs="*", help="from bench/padding.json (default: all of it)")
     add_peers(padding, RESIZING_PEERS)
-    models = suite("models", "whole training steps, stock against converted", workloads=False)
+    models = suite("models", "whole training steps, stock against ours", workloads=False)
     models.add_argument("models", nargs="*", help="from bench/models/catalogue.py (default: all)")
 
     table = commands.add_parser("table", help="print a run's JSON as Markdown")
     table.add_argument("record", type=_load, metavar="JSON")
-    chart = commands.add_parser("chart", help="draw a backward run's JSON")
+    chart = commands.add_parser("chart", help="draw the JSON of a backward or models run")
     chart.add_argument("record", type=_load, metavar="JSON")
     chart.add_argument("png", type=Path, metavar="PNG")
     return parser

@@ -3,7 +3,9 @@
 import json
 import math
 import operator
+import time
 from collections import Counter
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +14,7 @@ import pytest
 from bench import reports
 from bench.cases import ITEMSIZE, WORKLOADS, Case, workload_cases
 from bench.cli import main
+from bench.clock import wall_times
 from bench.peers.formulas import boxes, pad_reshape_sum
 from bench.random_cases import LARGEST_BYTES, LAYOUTS, SMALLEST_BYTES, random_cases
 from bench.reports.figures import each_at_most, mean, measured, over_floor, ratio
@@ -220,10 +223,12 @@ def test_cpu_suite_then_its_table(tmp_path, capsys):
     assert "| bias-4 |" in capsys.readouterr().out
 
 
-def test_chart(tmp_path):
+@pytest.mark.parametrize("suite", ["backward", "models"])
+def test_chart(suite, tmp_path):
     pytest.importorskip("matplotlib")
     path, png = tmp_path / "run.json", tmp_path / "chart.png"
-    path.write_text(json.dumps(record_of([timed_row("a", floor=1, tessreduce=1.1, jax=3)])))
+    row = timed_row("a", floor=1, tessreduce=1.1, jax=3, native=2) | {"change": "patched"}
+    path.write_text(json.dumps(record_of([row], suite)))
     assert main(["chart", str(path), str(png)]) == 0
     assert png.read_bytes().startswith(b"\x89PNG")
 
@@ -283,8 +288,48 @@ def test_converted_models_have_the_gradients_of_stock_ones(name, torch):
     torch.testing.assert_close(*gradients)
 
 
+@pytest.mark.parametrize(
+    ("mode", "reached"),
+    [
+        ("reflect", {"reflection_pad2d", "reflection_pad2d_backward"}),
+        ("circular", {"_pad_circular"}),
+        ("video", {"replication_pad3d", "upsample_nearest3d", "upsample_nearest3d_backward"}),
+    ],
+)
+def test_patched_models_reach_our_kernels(mode, reached, torch, monkeypatch):
+    from patching import ours
+
+    from bench.models.generator import Generator
+    from bench.models.operations import PATCHED
+    from bench.models.video import VideoDecoder
+    from tessreduce._frameworks.torch.patch import installation, overrides
+
+    monkeypatch.setattr(installation, "BACKEND_KEY", "CPU")
+    monkeypatch.setattr(overrides, "LEAST_ELEMENTS", 0)
+    is_video = mode == "video"
+    model = VideoDecoder((2, 2, 2), (32, 32)) if is_video else Generator(mode, (8, 8), width=2)
+    with PATCHED.setting() as patch:
+        model(PATCHED, *model.example(1)).sum().backward()
+    assert reached <= ours(patch).keys()
+
+
+def test_a_contenders_setting_holds_for_its_own_calls_and_is_not_timed():
+    inside, seen = [], []
+
+    @contextmanager
+    def setting(name):
+        time.sleep(0.05)
+        inside.append(name)
+        yield
+        inside.pop()
+
+    times = wall_times(dict.fromkeys("ab", lambda: seen.extend(inside)), 2, setting=setting)
+    assert seen == [*"abab"]
+    assert max(times.values()) < 50_000
+
+
 def test_model_steps_are_held_to_their_targets():
-    row = timed_row("dit-compiled", tessreduce=100, native=100)
+    row = timed_row("dit-compiled", tessreduce=100, native=100) | {"change": "converted"}
     row["results"][AUTO]["peak_bytes"], row["results"]["native"]["peak_bytes"] = 11, 10
     checks = reports.render(record_of([row], "models")).partition("Targets")[2].splitlines()[2:]
     assert [line.split()[:2] for line in checks] == [["met", "1.000"], ["MISSED", "1.100"]]

@@ -8,7 +8,10 @@ import torch
 from torch import nn
 
 from bench.models.dit import Transformer
+from bench.models.generator import Generator
+from bench.models.operations import CONVERTED, PATCHED, Operations
 from bench.models.stylegan import Synthesis
+from bench.models.video import VideoDecoder
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,7 @@ class Model:
     batch: int
     dtype: torch.dtype = torch.bfloat16
     memory_format: torch.memory_format = torch.contiguous_format
+    ours: Operations = CONVERTED
     is_compiled: bool = False
     is_host_bound: bool = False
     has_atomics: bool = False
@@ -27,8 +31,14 @@ _STYLEGAN = Model(
     partial(Synthesis, 32, (512, 512, 256, 128)), 32, memory_format=torch.channels_last
 )
 _DIT = Model(partial(Transformer, depth=4, width=1152, heads=16, tokens=1024), 32)
+_patched = partial(Model, ours=PATCHED)
 
 MODELS = {
+    "generator-reflect": _patched(partial(Generator, "reflect", (256, 256)), 16),
+    "generator-circular": _patched(partial(Generator, "circular", (256, 256)), 16),
+    "generator-tiny": _patched(partial(Generator, "reflect", (64, 64)), 1, is_host_bound=True),
+    "generator-untuned": _patched(partial(Generator, "replicate", (200, 312), width=48), 12),
+    "video-decoder": _patched(partial(VideoDecoder, (5, 32, 32), (512, 256, 128)), 1),
     "stylegan2": _STYLEGAN,
     "stylegan2-tiny": replace(
         _STYLEGAN, build=partial(Synthesis, 4, (512,) * 4), batch=2, is_host_bound=True

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -19,6 +20,8 @@ class Operations(NamedTuple):
     modulate: Callable[[Tensor, Tensor], Tensor]
     """`multiply` with the source tiled along axis 1."""
     upsample: Callable[[Tensor], Tensor] = partial(functional.interpolate, scale_factor=2)
+    setting: Callable[[], AbstractContextManager] = nullcontext
+    """What the whole step runs in."""
 
 
 STOCK = Operations(
@@ -27,6 +30,7 @@ STOCK = Operations(
     lambda x, scale, shift: x * scale + shift,
     partial(with_view, operator.mul),
 )
+PATCHED = STOCK._replace(setting=tessreduce.patch_torch)
 CONVERTED = Operations(
     partial(tessreduce.multiply, tiled_axes=()),
     partial(tessreduce.add, tiled_axes=()),

@@ -4,7 +4,16 @@ from bench.reports.figures import at_most, column, measured, ratio, targets
 from bench.reports.layout import Table
 from bench.results import AUTO, NATIVE, Row
 
-_LIMITS = {"stylegan2": 0.7, "stylegan2-tiny": 1.05, "dit": 0.92, "dit-compiled": 1.01}
+_LIMITS = {
+    "generator-reflect": 0.8,
+    "generator-circular": 0.62,
+    "generator-tiny": 1.05,
+    "video-decoder": 0.8,
+    "stylegan2": 0.7,
+    "stylegan2-tiny": 1.05,
+    "dit": 0.92,
+    "dit-compiled": 1.01,
+}
 """Of a step's time over stock's."""
 
 
@@ -12,7 +21,7 @@ def tables(rows: list[Row]) -> list[Table]:
     lines = [
         [
             row["name"],
-            "stock" if name == NATIVE else name,
+            {NATIVE: "stock", AUTO: row["change"]}.get(name, name),
             column(measured(name), digits=1, unit=1000)(row),
             column(ratio(measured(name), measured(NATIVE)))(row),
             column(measured(name, key="graph_us"), digits=1, unit=1000)(row),

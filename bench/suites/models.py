@@ -4,6 +4,7 @@ import copy
 import operator
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 
 import torch
@@ -12,7 +13,7 @@ from torch import Tensor, nn
 from bench.clock import wall_times
 from bench.inputs import DEVICE
 from bench.models.catalogue import MODELS, Model
-from bench.models.operations import CONVERTED, STOCK, Operations
+from bench.models.operations import PATCHED, STOCK, Operations
 from bench.peers.atomic import with_atomics
 from bench.peers.pytorch import compile_static
 from bench.results import AUTO, NATIVE, Row, progress, recording, verdict
@@ -34,13 +35,18 @@ def run(options: Namespace) -> Iterator[Row]:
 
 
 def _contest(name: str, model: Model) -> Row:
-    contenders = {NATIVE: STOCK, AUTO: CONVERTED} | (
-        {"atomic": _ATOMIC} if model.has_atomics else {}
-    )
+    contenders = {NATIVE: STOCK, AUTO: model.ours}
+    if model.has_atomics:
+        contenders["atomic"] = _ATOMIC
     row: Row = {"name": name, "dtype": str(model.dtype).removeprefix("torch."), "results": {}}
+    row["change"] = "patched" if model.ours is PATCHED else "converted"
+
+    def setting(contender: str) -> AbstractContextManager:
+        return contenders[contender].setting()
+
     trainer, steps, tolerance = _Trainer(model), {}, float("inf")
     for contender, operations in contenders.items():
-        with recording(row, contender) as result:
+        with recording(row, contender) as result, setting(contender):
             error = trainer.gradient_error(operations)
             result |= verdict(contender, error, tolerance)
             if contender == NATIVE:
@@ -50,17 +56,19 @@ def _contest(name: str, model: Model) -> Row:
     del trainer.expected
 
     waited_for = {contender: partial(_run_and_wait, step) for contender, step in steps.items()}
-    wall_times(waited_for, rounds=2)
+    wall_times(waited_for, rounds=2, setting=setting)
     # The least of many host-bound steps is a matter of luck, so the median is kept.
     rounds = _HOST_BOUND_ROUNDS if model.is_host_bound else _ROUNDS
-    for contender, microseconds in wall_times(waited_for, rounds).items():
+    for contender, microseconds in wall_times(waited_for, rounds, setting=setting).items():
         torch.cuda.reset_peak_memory_stats()
-        steps[contender]()
+        with setting(contender):
+            steps[contender]()
         peak = torch.cuda.memory_stats()["requested_bytes.all.peak"]
         row["results"][contender] |= {"us": microseconds, "peak_bytes": peak}
     for contender, step in steps.items() if model.is_host_bound else ():
         # The atomic kernel runs on CuPy's stream, which autograd's own threads would not share.
-        with recording(row, contender) as result, torch.autograd.set_multithreading_enabled(False):
+        one_thread = torch.autograd.set_multithreading_enabled(False)
+        with one_thread, recording(row, contender) as result, setting(contender):
             result["graph_us"] = graph_time(Job(step), calls=1, replays=9)
     return row
 

@@ -86,7 +86,7 @@ def _register(override: Override, key: str, undoing: ExitStack) -> None:
 
 def _stock_kernel(operator: Any, key: str) -> Any:
     if key != "BackendSelect":
-        return torch.library.get_kernel(operator, key).call_boxed  # type: ignore[attr-defined]
+        return torch.library.get_kernel(operator, key).call_boxed
     # Only a call that skips autograd gets to this key, and stock has nothing there.
     return lambda keys, *arguments, **named: operator.redispatch(
         keys.remove(keys.highestPriorityTypeId()), *arguments, **named

@@ -1,6 +1,5 @@
 """Draws a run of the backward suite: every contender against the floor, workload by workload."""
 
-from pathlib import Path
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -21,7 +20,7 @@ _STYLES = {
 _TICKS = (1, 1.5, 2, 3, 5, 10, 20, 50)
 
 
-def draw(record: dict[str, Any], path: Path) -> None:
+def draw(record: dict[str, Any]) -> Figure:
     rows = record["rows"]
     names = list(dict.fromkeys(row["name"] for row in rows))
     dtypes = list(dict.fromkeys(row["dtype"] for row in rows))
@@ -38,8 +37,7 @@ def draw(record: dict[str, Any], path: Path) -> None:
         f"Device time over the time to read the same bytes, {record['machine']['device']}"
         " (1x is the floor)"
     )
-    path.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path, dpi=130)
+    return figure
 
 
 def _draw_panel(panel: Axes, rows: list[Row], names: list[str]) -> None:
