@@ -25,7 +25,7 @@ _TOLERANCE = 1e-6
 
 def run_demo() -> int:
     """The exit status: 1 if any result is wrong."""
-    no_kernels, no_cutensor = cuda.why_no_kernels(), cutensor.why_no_cutensor()
+    no_kernels, no_cutensor = cuda.why_no_kernels(0), cutensor.why_no_cutensor()
     print(f"tessreduce {__version__}")
     print("GPU       ", no_kernels or cuda.describe_gpu(0).name)
     print("cuTENSOR  ", no_cutensor or cutensor.version())

@@ -95,7 +95,8 @@ def plan_backward(arrays: Sequence[Any], options: Sequence[Any]) -> Plan:
     described = map(layouts.get, BACKWARD.arrays)
     problem = BACKWARD.check(framework, *described, *BACKWARD.parse(*options))
     assert isinstance(problem, Reduce)
-    name, _, program, reasons, gpu = choose(problem, here=not isinstance(arrays[0], ArraySpec))
+    memory = None if isinstance(arrays[0], ArraySpec) else framework
+    name, _, program, reasons, gpu = choose(problem, memory)
     # Plans that do the same are equal, whichever backends they were offered.
     problem = problem._replace(backends=(name,))
     return Plan(name, tuple(reasons.items()), problem, gpu, program.steps)

@@ -57,25 +57,37 @@ def test_conversions_compile_for_an_old_gpu_too(compiler, dtype, result):
     assert compiler.compile_source(source, "sm_75").startswith(ELF_MAGIC)
 
 
-def test_an_unknown_gpu_names_the_remedy(compiler, variant):
-    with pytest.raises(RuntimeError, match=r"sm_990.*pip install"):
-        compiler.cubin(variant, "sm_990")
+@pytest.mark.parametrize(
+    ("capability", "architecture"),
+    [(70, "None"), (75, "sm_75"), (90, "sm_90"), (107, "compute_103"), (990, "compute_120")],
+)
+def test_an_unknown_gpu_gets_ptx_for_the_newest_one_before_it(
+    compiler, capability, architecture, monkeypatch
+):
+    monkeypatch.setattr(compiler.nvrtc, "nvrtcGetSupportedArchs", lambda: (0, [75, 90, 103, 120]))
+    assert str(compiler.target_for(capability)) == architecture
+
+
+def test_ptx_is_the_text_that_the_driver_loads(compiler, variant):
+    target = compiler.target_for(990)
+    ptx = compiler.compiled(variant, str(target))
+    assert f".target sm_{target.capability}".encode() in ptx and ptx.endswith(b"\0")
 
 
 class TestDiskCache:
     def test_a_second_request_compiles_nothing(self, compiler, variant, monkeypatch):
-        image = compiler.cubin(variant, "sm_90")
+        image = compiler.compiled(variant, "sm_90")
         monkeypatch.delattr(compiler, "compile_source")
-        assert compiler.cubin(variant, "sm_90") == image
+        assert compiler.compiled(variant, "sm_90") == image
 
     def test_the_architecture_and_included_files_are_in_the_key(
         self, compiler, variant, monkeypatch
     ):
-        compiler.cubin(variant, "sm_90")
-        compiler.cubin(variant, "sm_80")
+        compiler.compiled(variant, "sm_90")
+        compiler.compiled(variant, "sm_80")
         files = compiler.source_files()
         monkeypatch.setitem(files, "indices.cuh", files["indices.cuh"] + "// edited\n")
-        compiler.cubin(variant, "sm_90")
+        compiler.compiled(variant, "sm_90")
         assert len(list(compiler.cache_directory().iterdir())) == 3
 
     @pytest.mark.parametrize(
@@ -88,11 +100,11 @@ class TestDiskCache:
         ids=["empty", "truncated", "one-bit"],
     )
     def test_a_corrupt_file_is_replaced(self, compiler, variant, damage):
-        image = compiler.cubin(variant, "sm_90")
+        image = compiler.compiled(variant, "sm_90")
         (path,) = compiler.cache_directory().iterdir()
         intact = path.read_bytes()
         path.write_bytes(damage(intact))
-        assert compiler.cubin(variant, "sm_90") == image
+        assert compiler.compiled(variant, "sm_90") == image
         assert path.read_bytes() == intact
 
     @pytest.mark.parametrize("fault", ["read-only", "a file"])
@@ -100,7 +112,7 @@ class TestDiskCache:
         """Root may write to a read-only folder, but not even root to a file in its place."""
         folder = compiler.cache_directory()
         folder.mkdir(mode=0o500) if fault == "read-only" else folder.touch()
-        assert compiler.cubin(variant, "sm_90").startswith(ELF_MAGIC)
+        assert compiler.compiled(variant, "sm_90").startswith(ELF_MAGIC)
 
     def test_processes_that_compile_at_once_agree(self, compiler, variant):
         script = """
@@ -108,9 +120,9 @@ class TestDiskCache:
             from tessreduce._backends.cuda import compiler
 
             plan = tessreduce.plan(tessreduce.ArraySpec((64, 4096)), (64, 1), backend="kernel")
-            print(len(compiler.cubin(plan._steps[0].variant, "sm_90")))
+            print(len(compiler.compiled(plan._steps[0].variant, "sm_90")))
         """
         with ThreadPoolExecutor() as pool:
             sizes = set(map(int, pool.map(run_code, [script] * 3)))
         assert len(os.listdir(compiler.cache_directory())) == 1
-        assert sizes == {len(compiler.cubin(variant, "sm_90"))}
+        assert sizes == {len(compiler.compiled(variant, "sm_90"))}

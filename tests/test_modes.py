@@ -281,7 +281,7 @@ class TestPlans:
             grad = ArraySpec(problem.shape, problem.dtype, device=device)
             plan = tessreduce.plan(grad, problem.src_dims, **problem.tiling)
             assert plan.backend in str(plan)
-            scratch = choose(plan._problem, here=False).program.scratch
+            scratch = choose(plan._problem).program.scratch
             assert sum(scratch.values()) <= plan._problem.grad.nbytes / 8 + 4e6
 
         for_problems(NUMPY, check, modes=MODES, sizes=(1e6, 1e10), dtypes=TRAINING, share=20)

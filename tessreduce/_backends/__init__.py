@@ -31,6 +31,11 @@ _BY_DEVICE: dict[str, dict[str, Backend]] = {
 }
 """Under the names that callers know. Any other kind of device has the CPU's."""
 
+_NOT_CUDA = {
+    "xla": "it needs a CUDA array, and grad is a JAX array, which runs on XLA",
+    "rocm": "the kernels and cuTENSOR need an NVIDIA GPU, and these arrays are ROCm's",
+}
+
 
 class Choice(NamedTuple):
     name: str
@@ -41,17 +46,23 @@ class Choice(NamedTuple):
     gpu: Gpu
 
 
-def choose(problem: Reduce | Expand, here: bool = True) -> Choice:
-    """The first backend that takes the problem: on this machine, or on an H200 with cuTENSOR."""
-    device = problem.out.device
-    offered = _BY_DEVICE.get(device.partition(":")[0], _BY_DEVICE["cpu"])
-    gpu = cuda.describe_gpu(problem.out.device_index) if here and problem.out.on_cuda else H200
+def choose(problem: Reduce | Expand, memory: Any = None) -> Choice:
+    """The first backend that takes the problem.
+
+    That is on this machine if the arrays' framework is given, and else on an H200 with cuTENSOR.
+    """
+    out, here = problem.out, memory is not None
+    device = "rocm" if here and out.on_cuda and memory.is_rocm else out.device
+    kind = device.partition(":")[0]
+    offered = _BY_DEVICE.get(kind, _BY_DEVICE["cpu"])
+    gpu = cuda.describe_gpu(out.device_index) if here and kind == "cuda" else H200
     reasons: dict[str, str] = {}
     for name in BACKENDS if problem.backends == "auto" else problem.backends:
         try:
             if name not in offered:
-                where = "a JAX array, which runs on XLA" if device == "xla" else f"on {device}"
-                raise Declined(f"it needs a CUDA array, and grad is {where}")
+                raise Declined(
+                    _NOT_CUDA.get(kind, f"it needs a CUDA array, and grad is on {device}")
+                )
             program = offered[name].plan(problem, gpu)
             if here:
                 offered[name].probe(program)
@@ -71,7 +82,7 @@ def lower(problem: Reduce | Expand, memory: Any) -> Runner:
     out = problem.out
     if out.nbytes >= 2**63:  # Less is for the allocator to refuse. CuPy's would wrap this to 0.
         raise ValueError(f"a {out.dtype} result of shape {out.shape} is too large to allocate")
-    choice = choose(problem)
+    choice = choose(problem, memory)
     if out.on_cuda and problem.backends == "auto" and choice.backend is blocked:
         _warn_once_of_fallback(choice.reasons["kernel"])
     return choice.backend.load(choice.program, memory)
@@ -79,5 +90,5 @@ def lower(problem: Reduce | Expand, memory: Any) -> Runner:
 
 @cache
 def _warn_once_of_fallback(reason: str) -> None:
-    message = f"tessreduce is using its slower array-api backend for CUDA arrays: {reason}"
+    message = f"tessreduce is using its slower array-api backend for GPU arrays: {reason}"
     warnings.warn(message, RuntimeWarning, stacklevel=1)

@@ -24,12 +24,15 @@ class Memory(ABC):
 
 
 class CudaMemory(Memory):
-    """The three attributes run on every call, so they are the framework's own built-ins."""
+    """The three callables run on every call, so they are the framework's own built-ins."""
 
     address: Callable[[Array], int]
     current_device: Callable[[], int]
     current_stream: Callable[[int], int]
     """The handle of the caller's stream on a device."""
+
+    is_rocm: bool
+    """Whether the framework is built for AMD's GPUs, which it then calls CUDA devices too."""
 
     @abstractmethod
     def scratch_allocator(self, nbytes: int, device: int) -> Callable[[], Array]:

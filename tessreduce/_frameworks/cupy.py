@@ -1,12 +1,14 @@
 """CuPy arrays."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from operator import attrgetter
 from typing import Any
 
 import cupy
 
+from .._backends.cuda import context_pushed, why_no_gpu
 from .._backends.memory import CudaMemory
 from .._core.arguments import as_dtype
 from .._core.layout import VECTOR_BYTES, Layout, dense_strides, memory_order, reach
@@ -20,6 +22,7 @@ class CuPy(NumPyLike, CudaMemory):
     address = attrgetter("data.ptr")
     current_device = staticmethod(cupy.cuda.runtime.getDevice)
     current_stream = staticmethod(lambda device: cupy.cuda.get_current_stream(device).ptr)
+    is_rocm = cupy.cuda.runtime.is_hip
 
     def __init__(self) -> None:
         super().__init__()
@@ -59,7 +62,10 @@ class CuPy(NumPyLike, CudaMemory):
         return array.data.ptr + low, array.data.ptr + high + array.itemsize
 
     def on_device(self, layout: Layout) -> Any:
-        return cupy.cuda.Device(layout.device_index)
+        """CuPy's own switch replaces the caller's context, and starts one on the way back."""
+        if (index := layout.device_index) == self.current_device():
+            return nullcontext()
+        return cupy.cuda.Device(index) if self.is_rocm or why_no_gpu() else context_pushed(index)
 
     def scratch_allocator(self, nbytes: int, device: int) -> Callable[[], Array]:
         return partial(self._scratch, nbytes, device)

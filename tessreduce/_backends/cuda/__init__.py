@@ -1,6 +1,7 @@
 """The `kernel` backend: our own CUDA kernels, compiled by NVRTC and launched by the driver."""
 
 import importlib
+from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
 
@@ -39,7 +40,7 @@ def plan(problem: Reduce | Expand, gpu: Gpu) -> Program:
 
 
 def probe(program: Program) -> None:
-    if reason := why_no_kernels():
+    if reason := why_no_kernels(program.problem.out.device_index):
         raise Declined(reason)
 
 
@@ -51,6 +52,12 @@ def load(program: Program, memory: CudaMemory) -> Runner:
 def describe_gpu(index: int) -> Gpu:
     gpu: Gpu = H200._replace(name="cuda") if why_no_gpu() else _runtime().get_device(index).gpu
     return gpu
+
+
+def context_pushed(index: int) -> AbstractContextManager[None]:
+    """Makes that GPU the current one for a while, and touches no other."""
+    pushed: AbstractContextManager[None] = _runtime().get_device(index).context_pushed()
+    return pushed
 
 
 @cache
@@ -75,13 +82,21 @@ def why_no_gpu() -> str | None:
 
 
 @cache
-def why_no_kernels() -> str | None:
+def why_no_kernels(index: int) -> str | None:
+    """On the GPU with that index."""
     if reason := why_no_gpu():
         return reason
     try:
-        major, minor = importlib.import_module(".compiler", __name__).nvrtc_version()
+        major, minor = _runtime().compiler.nvrtc_version()
     except Exception as error:
         return f"NVRTC could not be loaded ({brief(error)}); {INSTALL_CUDA}"
     if (major, minor) < (12, 1):  # the first with `st.async`
         return f"NVRTC is {major}.{minor} but the kernels need 12.1 or later; {INSTALL_CUDA}"
+    if (supported := _runtime().driver_version()[0]) < major:
+        return f"NVRTC is for CUDA {major} but the driver for {supported}; update the NVIDIA driver"
+    if not (device := _runtime().get_device(index)).target:
+        return (
+            f"NVRTC {major}.{minor} can't compile for the {device.gpu.name} "
+            f"(sm_{device.capability}); use packages for an earlier CUDA, such as '.[cuda12]'"
+        )
     return None

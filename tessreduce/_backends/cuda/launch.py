@@ -56,6 +56,13 @@ class Launch(NamedTuple):
     def renamed(self, names: Mapping[str, str]) -> Self:
         return self._replace(arrays={k: v and names.get(v, v) for k, v in self.arrays.items()})
 
+    def without_clusters(self) -> Self:
+        """The same reduction, with one block for the work of each cluster."""
+        reduce = self.params["reduce"]
+        reduce = Struct(reduce, cluster=Struct(reduce["cluster"], others=0))
+        params = Struct(self.params, reduce=reduce)
+        return self._replace(grid=(self.grid[0], 1), params=params, clustered=False)
+
     def packed_arrays(self) -> tuple[str | None, ...]:
         fields = declarations(self.variant.kernel)["Arrays"]
         return tuple([self.arrays[field.name] for field in fields])

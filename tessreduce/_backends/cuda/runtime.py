@@ -5,7 +5,7 @@ import threading
 from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 from cuda.bindings import driver
@@ -16,10 +16,11 @@ from . import compiler
 from .launch import Launch, Variant
 from .replay import LoadedStep
 
-_LEAST_MULTIPROCESSORS_FOR_CLUSTERS = 64
-"""A cluster must fit one group of them, and the groups of a small GPU may hold fewer than 8."""
+_CAPABILITY_WITH_CLUSTERS = 90
+"""A block exits straight after it sends its sums. The CUDA guide asks it to wait, which would take
+a barrier across the cluster. So clusters are kept to the architecture that they are tested on."""
 
-_LEAST_DRIVER_TO_CAPTURE_DEPENDENT_LAUNCHES = 12030
+_LEAST_DRIVER_TO_CAPTURE_DEPENDENT_LAUNCHES = 12, 3
 
 
 def checked(answer: tuple[Any, ...]) -> Any:
@@ -28,6 +29,12 @@ def checked(answer: tuple[Any, ...]) -> Any:
     if status:
         raise RuntimeError(f"the CUDA driver answered {status.name}")
     return values[0] if values else None
+
+
+def driver_version() -> tuple[int, int]:
+    """Of the newest CUDA that it supports."""
+    major, rest = divmod(checked(driver.cuDriverGetVersion()), 1000)
+    return major, rest // 10
 
 
 class _Thread(threading.local):
@@ -52,12 +59,8 @@ class Device:
             code = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
             return int(checked(driver.cuDeviceGetAttribute(code, self._handle)))
 
-        major = attribute("COMPUTE_CAPABILITY_MAJOR")
-        self.architecture = f"sm_{major}{attribute('COMPUTE_CAPABILITY_MINOR')}"
-        version = checked(driver.cuDriverGetVersion())
-        self._has_dependent_launch = (
-            major >= 9 and version >= _LEAST_DRIVER_TO_CAPTURE_DEPENDENT_LAUNCHES
-        )
+        major, minor = (attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
+        self.capability = 10 * major + minor
         multiprocessors = attribute("MULTIPROCESSOR_COUNT")
         transfers = 2 * attribute("MEMORY_CLOCK_RATE") / 1000  # in a microsecond
         self.gpu = Gpu(
@@ -65,8 +68,12 @@ class Device:
             multiprocessors,
             multiprocessors * attribute("MAX_THREADS_PER_MULTIPROCESSOR"),
             transfers * attribute("GLOBAL_MEMORY_BUS_WIDTH") / 8 or H200.bandwidth,  # if no clock
-            major >= 9 and multiprocessors >= _LEAST_MULTIPROCESSORS_FOR_CLUSTERS,
+            self.capability == _CAPABILITY_WITH_CLUSTERS and bool(attribute("CLUSTER_LAUNCH")),
         )
+
+    @cached_property
+    def target(self) -> compiler.Target | None:
+        return compiler.target_for(self.capability)
 
     def bind_context(self) -> None:
         """Gives a thread that has not used CUDA yet the device's primary context."""
@@ -86,13 +93,14 @@ class Device:
         function, kernel = self._kernel(launch.variant)
         params, arrays = launch.packed_params(), launch.packed_arrays()
         write = struct.Struct(f"{1 + len(arrays)}Q").pack_into
-        is_dependent = launch.is_dependent and self._has_dependent_launch
+        is_dependent = launch.is_dependent and self._has_dependent_launch()
         attributes = _launch_attributes(launch.grid[1] * launch.clustered, is_dependent)
         settings = launch.grid, launch.threads, launch.shared_bytes, attributes
         latest: tuple[Any, ...] = None, None, None
+        unclustered: LoadedStep | None = None
 
         def run(stream: int, *addresses: int) -> None:
-            nonlocal latest
+            nonlocal latest, unclustered
             known_stream, config, params_address = latest  # Threads share it: it is only replaced.
             if stream != known_stream:  # Naming `params` here is also what keeps it alive.
                 config, params_address = _launch_config(*settings, stream), params.buffer_info()[0]
@@ -101,15 +109,26 @@ class Device:
             write(buffer, 8, params_address, *addresses)
             if cuLaunchKernelEx(config, function, pointers, 0)[0]:
                 self.bind_context()  # The thread may have none yet, or one of another library's.
-                checked(cuLaunchKernelEx(config, kernel, pointers, 0))
+                answer = cuLaunchKernelEx(config, kernel, pointers, 0)
+                if answer[0] == driver.CUresult.CUDA_ERROR_INVALID_CLUSTER_SIZE:
+                    # A green context, or a slice of a GPU, has too few multiprocessors for one.
+                    unclustered = unclustered or self.load(launch.without_clusters())
+                    unclustered.launch(stream, *addresses)
+                else:
+                    checked(answer)
 
         return LoadedStep(run, arrays)
+
+    def _has_dependent_launch(self) -> bool:
+        assert self.target
+        can_capture = driver_version() >= _LEAST_DRIVER_TO_CAPTURE_DEPENDENT_LAUNCHES
+        return self.target.capability >= 90 and can_capture
 
     def _kernel(self, variant: Variant) -> tuple[Any, Any]:
         """Its handle in the primary context, and one for any context, which takes 0.4 us longer."""
         if handles := self._kernels.get(variant):
             return handles
-        image = compiler.cubin(variant, self.architecture)  # Threads may compile side by side.
+        image = compiler.compiled(variant, str(self.target))  # Threads may compile side by side.
         with self._loading, self.context_pushed():
             if variant not in self._kernels:
                 library = checked(driver.cuLibraryLoadData(image, None, None, 0, None, None, 0))

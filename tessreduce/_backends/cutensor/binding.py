@@ -8,7 +8,7 @@ import numpy as np
 from cuda.bindings import driver
 from nvmath.bindings import cutensor as lib
 
-from ..._core.errors import Declined
+from ..._core.errors import Declined, brief
 from ..._core.program import Clear, Program, Runner
 from ..cuda.replay import LoadedStep, runner
 from ..cuda.runtime import Device, checked, get_device
@@ -24,7 +24,7 @@ class Plan:
     def __init__(self, device: Device, step: Reduction, workspace_limit: int) -> None:
         dtype, modes = step.dtype, step.modes
         self.handle = handle = _handle(device)
-        self.scalars = np.array([0, 1], dtype.name)
+        self.scalars = np.array([0, 1, step.scale], dtype.name)
         compute = getattr(lib.ComputeDesc, f"COMPUTE_{8 * dtype.size}F")()
         with device.context_pushed(), ExitStack() as cleanup:
 
@@ -35,10 +35,11 @@ class Plan:
                 cleanup.callback(lib.destroy_tensor_descriptor, descriptor)
                 return descriptor, [*strides]
 
-            a = operand(step.source, {label: mode.stride for label, mode in enumerate(modes)})
+            a = operand(step.source, {i: m.stride for i, m in enumerate(modes) if m.stride})
             c = operand(step.target, {i: m.out_stride for i, m in enumerate(modes) if m.out_stride})
             same, add = lib.Operator.OP_IDENTITY, lib.Operator.OP_ADD
-            operation = lib.create_reduction(handle, *a, same, *c, same, *c, add, compute)
+            create = lib.create_elementwise_binary if step.broadcasts else lib.create_reduction
+            operation = create(handle, *a, same, *c, same, *c, add, compute)
             cleanup.callback(lib.destroy_operation_descriptor, operation)
             preference = lib.create_plan_preference(handle, lib.Algo.DEFAULT, lib.JitMode.NONE)
             cleanup.callback(lib.destroy_plan_preference, preference)
@@ -54,16 +55,14 @@ _cached_plan = lru_cache(512)(Plan)
 
 
 def plan_all(program: Program) -> dict[Reduction, Plan]:
-    """Only a refusal lets the next backend run. cuTENSOR's other errors are raised as they are."""
+    """Nothing has run yet, so after any failure the next backend can."""
     device = get_device(program.problem.out.device_index)
     limit = 2**21 + program.problem.grad.nbytes // 32  # type: ignore[union-attr]
     reductions = [step for step in program.steps if isinstance(step, Reduction)]
     try:
         return {step: _cached_plan(device, step, limit) for step in reductions}
-    except lib.cuTENSORError as error:
-        if error.status in (lib.Status.NOT_SUPPORTED, lib.Status.ARCH_MISMATCH):
-            raise Declined(f"cuTENSOR answered {error}") from error
-        raise
+    except Exception as error:  # An unsupported GPU, too little workspace, a library too old.
+        raise Declined(f"cuTENSOR answered {brief(error)}") from error
 
 
 def load(program: Program, memory: CudaMemory) -> Runner:
@@ -75,13 +74,16 @@ def load(program: Program, memory: CudaMemory) -> Runner:
 
 
 def _load(step: Reduction, plan: Plan) -> LoadedStep:
-    size, zero = step.dtype.size, plan.scalars.ctypes.data
-    alpha, beta = zero + size, zero + size * step.adds
+    size, zero, broadcasts = step.dtype.size, plan.scalars.ctypes.data, step.broadcasts
+    alpha, beta = zero + 2 * size, zero + size * step.adds
 
     def reduce(stream: int, source: int, target: int, workspace: int) -> None:
         a, c = source + step.source.start * size, target + step.target.start * size
-        room = workspace, plan.workspace_bytes
-        lib.reduce(plan.handle, plan.plan, alpha, a, beta, c, c, *room, stream)
+        operands = plan.handle, plan.plan, alpha, a, beta, c, c
+        if broadcasts:
+            lib.elementwise_binary_execute(*operands, stream)
+        else:
+            lib.reduce(*operands, workspace, plan.workspace_bytes, stream)
 
     workspace = "workspace" if plan.workspace_bytes else None
     return LoadedStep(reduce, (step.source.array, step.target.array, workspace))

@@ -13,7 +13,7 @@ from ..._core.regions import regions
 
 
 class Mode(NamedTuple):
-    """An index of the einsum. It is summed if its `out_stride` is 0."""
+    """An index of the einsum. It is summed if `out_stride` is 0, and broadcast if `stride` is."""
 
     extent: int
     stride: int
@@ -35,6 +35,10 @@ class Pointer(NamedTuple):
         return math.gcd(self.misalignment + self.start * dtype.size, VECTOR_BYTES)
 
 
+DISTINCT = Pointer("distinct")
+"""Scratch for the sums of a broadcast source, each once."""
+
+
 class Reduction(NamedTuple):
     dtype: DType
     source: Pointer
@@ -42,13 +46,26 @@ class Reduction(NamedTuple):
     adds: bool
     """To what the target holds."""
     modes: tuple[Mode, ...] = ()
+    scale: int = 1
+
+    @property
+    def broadcasts(self) -> bool:
+        """If a runnable one does, it sums nothing, and is one of cuTENSOR's elementwise calls."""
+        return not all(mode.stride for mode in self.modes)
+
+    @property
+    def target_size(self) -> int:
+        """The elements from the start of the target's array to the last one written."""
+        return self.target.start + sum((m.extent - 1) * m.out_stride for m in self.modes) + 1
 
     def summary(self) -> Summary:
         modes = [f"{m.extent:,}" if m.out_stride else f"({m.extent:,})" for m in self.modes[::-1]]
-        read = math.prod(mode.extent for mode in self.modes)
+        read = math.prod(mode.extent for mode in self.modes if mode.stride)
         written = math.prod(mode.extent for mode in self.modes if mode.out_stride)
-        detail = f"{' x '.join(modes) or '1'}, summing the bracketed modes"
-        return Summary("cutensorReduce", detail, (read + written) * self.dtype.size)
+        extents, nbytes = " x ".join(modes) or "1", (read + written) * self.dtype.size
+        if self.broadcasts:
+            return Summary("cutensorElementwise", f"{extents}, broadcasting", nbytes)
+        return Summary("cutensorReduce", f"{extents}, summing the bracketed modes", nbytes)
 
     def over(self, axes: Axes) -> Iterator[Self]:
         """Covers `axes`, with a reduction for each choice of a region from every one."""
@@ -60,7 +77,26 @@ class Reduction(NamedTuple):
                 modes.append(Mode(region.length, axis.stride, axis.small_stride))
                 modes.append(Mode(region.tiles, axis.period * axis.stride, 0))
             adds = self.adds or any(region.revisits for region in chosen)
-            yield from type(self)(self.dtype, source, target, adds, tuple(modes)).runnable()
+            for step in type(self)(self.dtype, source, target, adds, (*modes,))._unbroadcast():
+                yield from step.runnable()
+
+    def _unbroadcast(self) -> Iterator[Self]:
+        """cuTENSOR takes no zero stride. Summed, such a mode is a factor. Kept, it is copied along
+        once the other modes have been summed."""
+        scale = math.prod(m.extent for m in self.modes if not (m.stride or m.out_stride))
+        modes = tuple(m for m in self.modes if m.extent > 1 and (m.stride or m.out_stride))
+        step = self._replace(modes=modes, scale=scale)
+        if not step.broadcasts or all(mode.out_stride for mode in modes):
+            yield step
+            return
+        summing, copying, size = [], [], 1
+        for mode in modes:
+            stride = size if mode.stride and mode.out_stride else 0
+            size *= mode.extent if stride else 1
+            summing += [mode._replace(out_stride=stride)] if mode.stride else []
+            copying += [mode._replace(stride=stride)] if mode.out_stride else []
+        yield step._replace(target=DISTINCT, adds=False, modes=(*summing,))
+        yield self._replace(source=DISTINCT, modes=(*copying,))
 
     def runnable(self) -> Iterator[Self]:
         """The same work, in reductions that cuTENSOR neither refuses nor faults on."""

@@ -6,7 +6,7 @@ from ..._core.axes import Axes
 from ..._core.errors import Declined
 from ..._core.layout import VECTOR_BYTES
 from ..._core.problem import Reduce
-from ..._core.program import Gpu
+from ..._core.program import H200, Gpu
 from ..._core.regions import regions
 
 _MOST_REGIONS = 8
@@ -75,5 +75,10 @@ def _check_is_einsum(axes: Axes) -> None:
 
 
 def _check_size(problem: Reduce, gpu: Gpu, head_start: float) -> None:
-    if problem.grad.nbytes < (least := 10 * head_start * gpu.bandwidth):
-        raise Declined(f"more than 10% slower than the kernel below {least / 1e6:.0f} MB")
+    """No GPU with slower memory has been measured, so none gets cuTENSOR sooner than an H200."""
+    least = 10 * head_start * max(gpu.bandwidth, H200.bandwidth)
+    if problem.grad.nbytes < least:
+        raise Declined(
+            f"it starts {head_start:g} us slower than the kernel on an H200, "
+            f"so it waits for inputs of {least / 1e6:.0f} MB"
+        )

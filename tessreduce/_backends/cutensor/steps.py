@@ -7,7 +7,7 @@ from ..._core.index_map import IndexMap
 from ..._core.layout import VECTOR_BYTES, Layout, reach
 from ..._core.problem import Reduce
 from ..._core.program import Clear
-from .reductions import Mode, Pointer, Reduction
+from .reductions import DISTINCT, Mode, Pointer, Reduction
 
 _WIDE_MODE = 1024
 _LEAST_BYTES_FOR_TWO_PASSES = 8_000_000
@@ -50,7 +50,11 @@ def plan_reduce(problem: Reduce) -> tuple[tuple[Clear | Reduction, ...], dict[st
         scratch["partials"] = small_size(first) * dtype.size
         steps += Reduction(dtype, source, Pointer("partials"), False).over(first)
         source = Pointer("partials")
-    return (*steps, *Reduction(dtype, source, out, problem.accumulate).over(axes)), scratch
+    steps += Reduction(dtype, source, out, problem.accumulate).over(axes)
+    reductions = [step for step in steps if isinstance(step, Reduction)]
+    if sizes := [step.target_size for step in reductions if step.target.array == DISTINCT.array]:
+        scratch[DISTINCT.array] = max(sizes) * dtype.size
+    return (*steps,), scratch
 
 
 def _halfway_periods(axes: Axes, dtype: DType) -> list[int] | None:

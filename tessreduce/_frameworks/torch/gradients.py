@@ -17,6 +17,7 @@ from .operators import (
     UNBROADCAST,
     Request,
 )
+from .tensors import Tensors
 
 _GIVING = {operator.result: operator for operator in (REDUCE, EXPAND, UNBROADCAST)}
 _GRAD_ALONE: tuple[Any, ...] = 2, None
@@ -80,4 +81,4 @@ def fused(calls: Sequence[GradientCall | None], grad: Tensor) -> Request | None:
 
 
 def _runs_on_kernels(tensor: Tensor) -> bool:
-    return tensor.is_cuda and why_no_kernels() is None
+    return tensor.is_cuda and not (Tensors.is_rocm or why_no_kernels(tensor.get_device()))

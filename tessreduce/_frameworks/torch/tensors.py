@@ -95,6 +95,7 @@ class Tensors(Framework, CudaMemory):
     address = staticmethod(Tensor.data_ptr)
     current_device = staticmethod(compat.current_device)
     current_stream = staticmethod(compat.current_stream)
+    is_rocm = torch.version.hip is not None
 
     def signature(self, array: Tensor) -> Signature:
         misalignment = array.data_ptr() % VECTOR_BYTES

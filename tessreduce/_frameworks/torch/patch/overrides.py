@@ -108,15 +108,15 @@ def _entry(override: Override, x: _Signature, *rest: Any, **named: Any) -> Entry
         problem = override.rule(*arguments, **named)
     except (TypeError, ValueError):  # a dtype that we lack, or too many axes or elements
         return None
-    if problem is None or (problem.out.on_cuda and not _has_kernels()):
+    if problem is None or (problem.out.on_cuda and not _has_kernels(problem.out.device_index)):
         return None
     return Entry(FRAMEWORK, _RULED, (problem,), (None, x, None))
 
 
 @cache
-def _has_kernels() -> bool:
+def _has_kernels(index: int) -> bool:
     """Stock kernels are faster than our fallback."""
-    if reason := why_no_kernels():
+    if reason := why_no_kernels(index):
         message = f"tessreduce leaves PyTorch's operators stock: {reason}"
         warnings.warn(message, RuntimeWarning, stacklevel=1)
     return not reason
