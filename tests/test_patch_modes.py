@@ -185,9 +185,14 @@ def test_a_compiler_gets_the_same_graph(dynamic, mode, device):
 
 
 def test_inductor(device):
+    """PyTorch 2.11's fails on `Everything`, patched or not."""
+
+    def sums(x):
+        return torch.stack([call(x).square().sum() for call in CALLS.values()])
+
     def step():
         torch.compiler.reset()
-        return with_gradient(torch.compile(Everything().to(device), fullgraph=True), image(device))
+        return with_gradient(torch.compile(sums, fullgraph=True), image(device))
 
     assert_same(step)
 
@@ -204,13 +209,16 @@ def test_compiled_autograd(device):
     assert ours(assert_same(step)).keys() >= CALLS.keys()
 
 
-def test_deterministic_replicate_compiles(device, deterministic):
+@pytest.mark.parametrize("fullgraph", [False, True])
+def test_deterministic_replicate_compiles_as_stock_does(fullgraph, device, deterministic):
+    """On a GPU, PyTorch 2.11 breaks the graph there."""
+
     def step():
         torch.compiler.reset()
-        pad = torch.compile(nn.ReplicationPad2d(1), backend="aot_eager", fullgraph=True)
+        pad = torch.compile(nn.ReplicationPad2d(1), backend="aot_eager", fullgraph=fullgraph)
         return with_gradient(pad, image(device))
 
-    assert_same(step)
+    assert_same(step, may_raise=fullgraph)
 
 
 def test_dynamo_does_not_compile_our_kernels(device):

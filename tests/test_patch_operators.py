@@ -204,10 +204,24 @@ def test_a_gradient_of_the_wrong_shape_or_dtype_is_stocks_to_refuse(device):
 
 @every_call
 def test_small_tensors_are_stock_and_counted_once(name, device, monkeypatch):
-    monkeypatch.setattr(overrides, "LEAST_ELEMENTS", 10_000)
+    monkeypatch.setattr(overrides, "LEAST_ELEMENTS", 50_000)
     x = image(device)
     assert counts(assert_same(partial(CALLS[name], x))) == {name: (0, 1)}
-    assert ours(assert_same(partial(CALLS[name], x.new_ones(100, 3, 6, 6)))) == {name: 1}
+    assert ours(assert_same(partial(CALLS[name], x.new_ones(500, 3, 6, 6)))) == {name: 1}
+
+
+def test_circular_padding_gains_sooner_than_the_rest(device, monkeypatch):
+    monkeypatch.setattr(overrides, "LEAST_ELEMENTS", 2**20)
+    x = whole_numbers((1, 64, 8, 8), device)
+    assert ours(assert_same(lambda: [call(x) for call in CALLS.values()])) == {"_pad_circular": 1}
+
+
+@pytest.mark.parametrize("name", ["replication_pad2d", "repeat", "repeat_interleave"])
+def test_a_copy_that_transposes_is_stock_but_its_gradient_is_ours(name, device):
+    x = whole_numbers((2, 32, 4, 5), device).contiguous(memory_format=torch.channels_last)
+    assert counts(assert_same(partial(CALLS[name], x))) == {name: (0, 1)}
+    taken = ours(assert_same(partial(with_gradient, CALLS[name], x)))
+    assert taken == {f"{name}_backward" if "pad" in name else name: 1}
 
 
 class TestDeterministicAlgorithms:

@@ -37,7 +37,9 @@ MODELS = {
     "generator-reflect": _patched(partial(Generator, "reflect", (256, 256)), 16),
     "generator-circular": _patched(partial(Generator, "circular", (256, 256)), 16),
     "generator-tiny": _patched(partial(Generator, "reflect", (64, 64)), 1, is_host_bound=True),
-    "generator-untuned": _patched(partial(Generator, "replicate", (200, 312), width=48), 12),
+    "generator-untuned": _patched(
+        partial(Generator, "replicate", (200, 312), 48, upsamples=False), 12
+    ),
     "video-decoder": _patched(partial(VideoDecoder, (5, 32, 32), (512, 256, 128)), 1),
     "stylegan2": _STYLEGAN,
     "stylegan2-tiny": replace(

@@ -9,14 +9,25 @@ from bench.models.operations import Operations
 
 
 class Generator(nn.Module):
-    """It has only PyTorch's own layers, as a model that is to be patched would."""
+    """It has only PyTorch's own layers, as a model that is to be patched would.
 
-    def __init__(self, padding_mode: str, pixels: tuple[int, int], width: int = 64) -> None:
+    It doubles by nearest upsampling and a padded convolution, or else by a transposed one.
+    """
+
+    def __init__(
+        self, padding_mode: str, pixels: tuple[int, int], width: int = 64, upsamples: bool = True
+    ) -> None:
         super().__init__()
         self.pixels = pixels
         conv = partial(nn.Conv2d, padding_mode=padding_mode, bias=False)
-        double = partial(nn.ConvTranspose2d, stride=2, padding=1, output_padding=1, bias=False)
         inner = partial(conv, 4 * width, 4 * width, 3, padding=1)
+
+        def doubling(n: int) -> nn.Module:
+            if upsamples:
+                activated = _activated(conv(2 * n, n, 3, padding=1))
+                return nn.Sequential(nn.Upsample(scale_factor=2), activated)
+            return _activated(nn.ConvTranspose2d(2 * n, n, 3, 2, 1, output_padding=1, bias=False))
+
         self.encoder = nn.Sequential(
             _activated(conv(3, width, 7, padding=3)),
             *(_activated(conv(n, 2 * n, 3, stride=2, padding=1)) for n in (width, 2 * width)),
@@ -26,7 +37,7 @@ class Generator(nn.Module):
             for _ in range(9)
         )
         self.decoder = nn.Sequential(
-            *(_activated(double(2 * n, n, 3)) for n in (2 * width, width)),
+            *map(doubling, (2 * width, width)),
             conv(width, 3, 7, padding=3, bias=True),
             nn.Tanh(),
         )

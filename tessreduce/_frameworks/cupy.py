@@ -1,7 +1,6 @@
 """CuPy arrays."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from functools import partial
 from operator import attrgetter
 from typing import Any
@@ -63,8 +62,7 @@ class CuPy(NumPyLike, CudaMemory):
 
     def on_device(self, layout: Layout) -> Any:
         """CuPy's own switch replaces the caller's context, and starts one on the way back."""
-        if (index := layout.device_index) == self.current_device():
-            return nullcontext()
+        index = layout.device_index
         return cupy.cuda.Device(index) if self.is_rocm or why_no_gpu() else context_pushed(index)
 
     def scratch_allocator(self, nbytes: int, device: int) -> Callable[[], Array]:

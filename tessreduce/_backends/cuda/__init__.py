@@ -1,7 +1,6 @@
 """The `kernel` backend: our own CUDA kernels, compiled by NVRTC and launched by the driver."""
 
 import importlib
-from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
 
@@ -54,10 +53,9 @@ def describe_gpu(index: int) -> Gpu:
     return gpu
 
 
-def context_pushed(index: int) -> AbstractContextManager[None]:
-    """Makes that GPU the current one for a while, and touches no other."""
-    pushed: AbstractContextManager[None] = _runtime().get_device(index).context_pushed()
-    return pushed
+def context_pushed(index: int) -> Any:
+    """Makes that GPU current for a while, then the caller's context again. It starts no other."""
+    return _runtime().get_device(index).context_pushed(may_be_callers=True)
 
 
 @cache

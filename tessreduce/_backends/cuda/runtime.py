@@ -9,7 +9,7 @@ from functools import cache, cached_property
 from typing import Any
 
 from cuda.bindings import driver
-from cuda.bindings.driver import cuLaunchKernelEx
+from cuda.bindings.driver import cuLaunchKernelEx, cuStreamGetCtx
 
 from ..._core.program import H200, Gpu
 from . import compiler
@@ -81,14 +81,45 @@ class Device:
             checked(driver.cuCtxSetCurrent(checked(driver.cuDevicePrimaryCtxRetain(self._handle))))
 
     @contextmanager
-    def context_pushed(self) -> Iterator[None]:
-        checked(driver.cuCtxPushCurrent(checked(driver.cuDevicePrimaryCtxRetain(self._handle))))
+    def context_pushed(self, may_be_callers: bool = False) -> Iterator[None]:
+        """The primary one, or if allowed the caller's own on this device."""
+        context = checked(driver.cuCtxGetCurrent()) if may_be_callers else 0
+        if not int(context) or int(checked(driver.cuCtxGetDevice())) != int(self._handle):
+            context = checked(driver.cuDevicePrimaryCtxRetain(self._handle))
+        checked(driver.cuCtxPushCurrent(context))
         try:
             yield
         finally:
             checked(driver.cuCtxPopCurrent())
 
     def load(self, launch: Launch) -> LoadedStep:
+        return self._load_clustered(launch) if launch.clustered else self._load(launch)
+
+    def _load_clustered(self, launch: Launch) -> LoadedStep:
+        """A green context, or a slice of a GPU, may have no room for a cluster.
+
+        The driver is asked first, since under capture a launch fails only when the capture ends.
+        """
+        whole, by_context = self._load(launch), dict[int, LoadedStep]()
+
+        def choose(stream: int) -> LoadedStep:
+            config = _launch_config(launch.grid, launch.threads, launch.shared_bytes, [], stream)
+            kernel = self._kernel(launch.variant)[1]
+            fits = checked(driver.cuOccupancyMaxPotentialClusterSize(kernel, config))
+            return whole if launch.grid[1] <= fits else self._load(launch.without_clusters())
+
+        def run(stream: int, *addresses: int) -> None:
+            failed, context = cuStreamGetCtx(stream)
+            if failed:
+                self.bind_context()
+                context = checked(cuStreamGetCtx(stream))
+            if not (step := by_context.get(key := int(context))):
+                step = by_context[key] = choose(stream)
+            step.launch(stream, *addresses)
+
+        return LoadedStep(run, whole.arrays)
+
+    def _load(self, launch: Launch) -> LoadedStep:
         """A kernel takes two structs: its `Arrays`, filled in on each call, and its `Params`."""
         function, kernel = self._kernel(launch.variant)
         params, arrays = launch.packed_params(), launch.packed_arrays()
@@ -97,10 +128,9 @@ class Device:
         attributes = _launch_attributes(launch.grid[1] * launch.clustered, is_dependent)
         settings = launch.grid, launch.threads, launch.shared_bytes, attributes
         latest: tuple[Any, ...] = None, None, None
-        unclustered: LoadedStep | None = None
 
         def run(stream: int, *addresses: int) -> None:
-            nonlocal latest, unclustered
+            nonlocal latest
             known_stream, config, params_address = latest  # Threads share it: it is only replaced.
             if stream != known_stream:  # Naming `params` here is also what keeps it alive.
                 config, params_address = _launch_config(*settings, stream), params.buffer_info()[0]
@@ -109,13 +139,7 @@ class Device:
             write(buffer, 8, params_address, *addresses)
             if cuLaunchKernelEx(config, function, pointers, 0)[0]:
                 self.bind_context()  # The thread may have none yet, or one of another library's.
-                answer = cuLaunchKernelEx(config, kernel, pointers, 0)
-                if answer[0] == driver.CUresult.CUDA_ERROR_INVALID_CLUSTER_SIZE:
-                    # A green context, or a slice of a GPU, has too few multiprocessors for one.
-                    unclustered = unclustered or self.load(launch.without_clusters())
-                    unclustered.launch(stream, *addresses)
-                else:
-                    checked(answer)
+                checked(cuLaunchKernelEx(config, kernel, pointers, 0))
 
         return LoadedStep(run, arrays)
 

@@ -26,7 +26,12 @@ from ..tensors import is_recorded, plain_signatures
 from . import rules
 
 LEAST_ELEMENTS = 2**20
-"""Of the big tensor. A stock kernel for fewer ends before the host has launched the next one."""
+"""Of the big tensor. With fewer we save an H200 under 20 us, and each new shape takes 1 ms to plan.
+"""
+
+_SCATTERED_BYTES = 64
+"""From this far between neighbours on the last axis, as in a channels-last image, we read each
+through L2 on its own. Stock's simplest copies are then up to 15% faster."""
 
 Kernel = Callable[..., Tensor]
 """Takes the dispatcher's keys, then the operator's arguments."""
@@ -47,21 +52,27 @@ class Override:
     is_padding: bool = False
     levels: tuple[Level, ...] = ("backend",)
     """Where in the dispatcher it is overridden."""
+    stock_cost: int = 1
+    """We take tensors that many times smaller."""
+    lags_if_scattered: bool = False
+    """Such a source then stays stock, unless taking it also gives us the gradient."""
     ours: int = 0
     stock: int = 0
 
     def kernel(self, stock: Kernel, level: Level, device_type: str) -> Kernel:
         """Every small call pays for this, so it asks as little as it can."""
         size, is_padding, at_backend = self.size, self.is_padding, level == "backend"
-        comes_again = not at_backend and "backend" in self.levels
+        cost, comes_again = self.stock_cost, not at_backend and "backend" in self.levels
 
         def choose(keys: Any, x: Tensor, *rest: Any, **named: Any) -> Tensor:
             if at_backend or _is_plain(x, device_type):
-                is_large = (size(x, *rest) if size else x.numel()) >= LEAST_ELEMENTS
-                is_wanted = is_large or (is_padding and are_deterministic_algorithms_enabled())
+                records = level == "autograd" and is_recorded(x)
+                is_large = (size(x, *rest) if size else x.numel()) * cost >= LEAST_ELEMENTS
+                gains = is_large and (records or not (self.lags_if_scattered and _is_scattered(x)))
+                is_wanted = gains or (is_padding and are_deterministic_algorithms_enabled())
                 if is_wanted and (entry := self._find(x, *rest, **named)):
                     self.ours += 1
-                    return self._run(entry, x, rest, level == "autograd" and is_recorded(x))
+                    return self._run(entry, x, rest, records)
                 self.stock += not comes_again
             return stock(keys, x, *rest, **named)
 
@@ -85,6 +96,10 @@ class Override:
 
 def _is_plain(x: Tensor, device_type: str) -> bool:
     return compat.is_eager() and bool(plain_signatures([x])[0]) and x.device.type == device_type
+
+
+def _is_scattered(x: Tensor) -> bool:
+    return x.dim() > 0 and x.size(-1) > 1 and x.stride(-1) * x.element_size() >= _SCATTERED_BYTES
 
 
 class _Signature(tuple[Any, ...]):
@@ -131,7 +146,8 @@ def _operators() -> Iterator[Override]:
     for kind, mode in modes.items():
         for name in (f"{kind}_pad{count}d" for count in (1, 2, 3)):
             forward, backward = partial(rules.pad, mode), partial(rules.pad_gradient, mode)
-            yield Override(name, "self, padding", forward, is_padding=True)
+            lags = mode == "edge"
+            yield Override(name, "self, padding", forward, is_padding=True, lags_if_scattered=lags)
             arguments = "grad_output, self, padding"
             yield Override(f"{name}_backward", arguments, backward, is_padding=True)
     yield Override(
@@ -140,6 +156,7 @@ def _operators() -> Iterator[Override]:
         partial(rules.pad, "wrap"),
         is_padding=True,
         levels=_COMPOSITE,
+        stock_cost=256,  # It slices and copies, in 400 us of the host's time for our 75.
     )
     all_scales = "scales", "scales_h, scales_w", "scales_d, scales_h, scales_w"
     for kind in "upsample_nearest", "_upsample_nearest_exact":
@@ -154,6 +171,7 @@ def _operators() -> Iterator[Override]:
         rules.repeat,
         lambda x, repeats: x.numel() * math.prod(repeats),
         levels=("autograd", "backend"),
+        lags_if_scattered=True,
     )
     yield Override(
         "repeat_interleave.self_int",
@@ -161,6 +179,7 @@ def _operators() -> Iterator[Override]:
         rules.repeat_interleave,
         lambda x, repeats, dim=None: x.numel() * repeats,
         levels=_COMPOSITE,
+        lags_if_scattered=True,
     )
 
 
