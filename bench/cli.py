@@ -31,9 +31,9 @@ def main(arguments: Sequence[str]) -> int:
         options.png.parent.mkdir(parents=True, exist_ok=True)
         figure.savefig(options.png, dpi=130)
         return 0
-    gpu = options.command != "cpu"
+    gpu = not options.command.startswith("cpu")
     if gpu and (missing := machine.missing_for_gpu()):
-        parser.error(f"{options.command} needs {missing}; only the cpu suite runs without")
+        parser.error(f"{options.command} needs {missing}; only the cpu suites run without")
     return _run_suite(options, gpu)
 
 
@@ -142,6 +142,9 @@ def _parser() -> argparse.ArgumentParser:
     suite("cpu", "the array-api backend against NumPy")
     layers = suite("layers", "forward, weighted sums, fused layers, JAX", dtypes=_TRAINING_DTYPES)
     add_peers(layers, ("torch", "torch-compile", "jax"))
+    summary = "every layer on CPU tensors and one thread, forward plus backward, against PyTorch"
+    on_cpu = suite("cpu_layers", summary, workloads=False, dtypes=_TRAINING_DTYPES)
+    on_cpu.add_argument("layers", nargs="*", help="of the layers and padding suites (default: all)")
     summary = "pads, upsampling and block scales, forward plus backward"
     padding = suite("padding", summary, workloads=False, dtypes=_TRAINING_DTYPES)
     padding.add_argument("layers", nargs="*", help="from bench/padding.json (default: all of it)")

@@ -3,9 +3,10 @@
 import json
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
+from typing import Self
 
 import torch.nn.functional as F
 from torch import Tensor
@@ -13,6 +14,7 @@ from torch import Tensor
 import tessreduce
 from bench.cases import Shape
 from bench.inputs import channels_last
+from bench.results import AUTO
 
 _PYTORCH_MODES = {"wrap": "circular", "edge": "replicate"}
 
@@ -45,6 +47,18 @@ class Resizing:
         for axis, count in enumerate(self.repeat, -len(self.repeat)):
             shape[axis] *= count
         return tuple(shape)
+
+    def halved(self) -> Self:
+        """Along the first axis that can be."""
+        axis = next(index for index, extent in enumerate(self.x) if extent > 1)
+        return replace(self, x=(*self.x[:axis], self.x[axis] // 2, *self.x[axis + 1 :]))
+
+    def forms(self) -> dict[str, Callable[..., Tensor]]:
+        return {AUTO: self.ours(), "torch": self.stock()}
+
+    def tensors(self, make: Callable[[Shape], Tensor]) -> tuple[Tensor, ...]:
+        """The operands, then the incoming gradient."""
+        return tuple(self.laid_out(make(shape)) for shape in (*self.operands, self.result))
 
     def ours(self) -> Callable[..., Tensor]:
         widths = ((0, 0),) * (len(self.x) - len(self.pad)) + self.pad

@@ -13,6 +13,7 @@ from bench.cases import Case, workload_cases
 from bench.contest import Contender, Contest, hold, precompile
 from bench.gradient import gradient_contest
 from bench.inputs import fresh, fresh_grad
+from bench.layers import LAYERS
 from bench.peers import pytorch, xla
 from bench.reference import Expected
 from bench.results import AUTO, Row, new_row
@@ -24,7 +25,7 @@ def run(options: Namespace) -> Iterator[Row]:
     if "jax" in options.peers:
         entrants = {AUTO: _ours_jitted, "jax": xla.padded}
         contests += [gradient_contest(c, entrants, part="jax") for c in cases if not c.strides]
-    layers = [(layer, dtype) for layer in fused.LAYERS for dtype in options.dtypes]
+    layers = [(layer, dtype) for layer in LAYERS for dtype in options.dtypes]
     layer_contests = [fused.layer_contest(*layer, options.peers) for layer in layers]
 
     first_calls = [call for layer in layers for call in fused.first_calls(*layer)]

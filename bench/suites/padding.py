@@ -46,9 +46,7 @@ def contest(layer: Resizing, dtype: str, peers: list[str]) -> Contest:
         case,
         new_row(case),
         {name: entrants[name] for name in (AUTO, *peers) if name == AUTO or layer.has_peers},
-        inputs=lambda: tuple(
-            layer.laid_out(fresh(shape, dtype)) for shape in (*layer.operands, layer.result)
-        ),
+        inputs=lambda: layer.tensors(partial(fresh, dtype=dtype)),
         expected=partial(_expected, layer, case.copies),
         floor_bytes=elements * ITEMSIZE[dtype],
     )
@@ -70,8 +68,7 @@ def _deterministic(call: Callable[..., tuple[Tensor, ...]]) -> Contender:
 
 
 def _compile(layer: Resizing, dtype: str) -> None:
-    shapes, native = (*layer.operands, layer.result), getattr(torch, dtype)
-    tensors = [layer.laid_out(torch.randn(s, dtype=native, device=DEVICE)) for s in shapes]
+    tensors = layer.tensors(partial(torch.randn, dtype=getattr(torch, dtype), device=DEVICE))
     differentiated(compile_static(layer.stock())).call(*tensors)
 
 
