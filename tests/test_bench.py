@@ -223,6 +223,12 @@ def test_cpu_suite_then_its_table(tmp_path, capsys):
     assert "| bias-4 |" in capsys.readouterr().out
 
 
+@pytest.mark.needs("torch")
+def test_cpu_layers_suite(capsys):
+    assert main(["cpu_layers", "bias", "nearest-2x-nhwc", "--dtypes", "float32"]) == 0
+    assert "nearest-2x-nhwc" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize("suite", ["backward", "models"])
 def test_chart(suite, tmp_path):
     pytest.importorskip("matplotlib")

@@ -26,6 +26,8 @@ class Library:
         self.native_dtype, self.allocator = memory.native_dtype, memory.allocator
         self._is_numpy = compat.is_numpy_array(sample)
         self._is_torch = compat.is_torch_array(sample)
+        self.addcmul: Any = getattr(self.xp, "addcmul", None)
+        """`a + b * c`, rounded once, if the library has it."""
         # PyTorch is told a device for each new tensor. CuPy uses its current one.
         self._placement = {"device": sample.device} if self._is_torch else {}
 

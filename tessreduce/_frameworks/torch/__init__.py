@@ -10,6 +10,7 @@ operators       the `torch.ops.tessreduce` operators
 decompositions  PyTorch's own operations in their place, where a compiler does as well with those
 unbroadcast     the gradient of a broadcast operand
 tensors         tensors as plain memory
+stock           PyTorch's own kernels for pads and upsampling on a CPU
 compat          PyTorch's private APIs
 
 `patch` is another way in: it overrides PyTorch's own operators, and goes on at `recorded`.

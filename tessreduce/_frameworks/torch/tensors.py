@@ -13,8 +13,10 @@ from ..._backends.memory import CudaMemory
 from ..._core.arguments import as_dtype
 from ..._core.dtypes import INT64, DType, round_to_odd
 from ..._core.layout import VECTOR_BYTES, Layout, reach
+from ..._core.problem import Problem
+from ..._core.program import Runner
 from ..base import Framework, Signature
-from . import compat
+from . import compat, stock
 
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
@@ -96,6 +98,9 @@ class Tensors(Framework, CudaMemory):
     current_device = staticmethod(compat.current_device)
     current_stream = staticmethod(compat.current_stream)
     is_rocm = torch.version.hip is not None
+
+    def lower(self, problem: Problem) -> Runner:
+        return stock.lower(problem) or super().lower(problem)
 
     def signature(self, array: Tensor) -> Signature:
         misalignment = array.data_ptr() % VECTOR_BYTES

@@ -8,7 +8,6 @@ import inspect
 import math
 from functools import cache
 
-import numpy as np
 import torch
 
 from ...._core.arguments import TILING, Formula
@@ -18,9 +17,7 @@ from ...._core.layout import Layout, Shape, pad_rank
 from ...._core.line_up import map_for_operator
 from ...._core.problem import Expand, Reduce
 from .. import compat
-
-_LONGEST_UPSAMPLED_AXIS = 2**21
-"""Stock kernels find a source index in float32. On a longer axis they can be off by one."""
+from ..stock import upsamples_exactly
 
 
 def pad(mode: Mode, x: Layout, padding: Shape) -> Expand | None:
@@ -75,12 +72,11 @@ def upsample(x: Layout, sizes: Shape, *scales: float | None) -> Expand | None:
         return None
     factors = tuple(size // extent for size, extent in zip(sizes, x.shape[2:]))
     dims = *x.shape[:2], *(extent * factor for extent, factor in zip(x.shape[2:], factors))
-    if dims[2:] != sizes or min(factors) < 1 or max(sizes) > _LONGEST_UPSAMPLED_AXIS:
+    if dims[2:] != sizes or min(factors) < 1:
         return None
     if any(scale not in (None, factor) for scale, factor in zip(scales, factors)):
         return None
-    # For a few factors, such as 41, stock kernels start some blocks one element late.
-    if any(np.float32(1 / factor) * np.float32(factor) < 1 for factor in factors):
+    if not all(map(upsamples_exactly, x.shape[2:], factors)):
         return None
     return _copy(x, dims, Formula(stretch=factors))._replace(out=_in_format_of(x, dims))
 

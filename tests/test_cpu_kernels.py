@@ -1,0 +1,96 @@
+"""Calls on CPU tensors that are one of PyTorch's own kernels, in any memory order."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+pytest.importorskip("torch")
+
+import torch
+
+import tessreduce
+
+RESIZINGS = {
+    "reflect": lambda xp, x, n: xp.pad(
+        x, [(0, 0)] * 2 + [(2, 1)] * n + [(0, 0)] * (3 - n), "reflect"
+    ),
+    "edge": lambda xp, x, n: xp.pad(x, [(0, 0)] * 2 + [(0, 5)] * n + [(0, 0)] * (3 - n), "edge"),
+    "upsample": lambda xp, x, n: repeated(xp, x, range(2, 2 + n)),
+}
+
+
+def repeated(xp, x, axes):
+    if xp is tessreduce:
+        return xp.repeat(x, 3, (*axes,))
+    for axis in axes:
+        x = x.repeat(3, axis)
+    return x
+
+
+def stored(values, order):
+    return values.permute(order).contiguous().permute(*np.argsort(order))
+
+
+def operators_of(call):
+    with torch.profiler.profile() as profile:
+        call()
+    return [event.name.removeprefix("aten::") for event in profile.events()]
+
+
+@pytest.mark.parametrize("name", RESIZINGS)
+@pytest.mark.parametrize("count", [1, 2, 3])
+@pytest.mark.parametrize("shape", [(2, 8, 3, 4, 5), (1, 9, 4, 3, 3)], ids=str)
+def test_values_gradients_and_orders(name, count, shape):
+    numbers = np.arange(np.prod(shape)).reshape(shape)
+    sources = torch.from_numpy(RESIZINGS[name](np, numbers, count))
+    grad = torch.arange(sources.numel()).view(sources.shape) % 7.0
+    expected = torch.zeros(numbers.size).index_add(0, sources.flatten(), grad.flatten()).view(shape)
+    for order in itertools.islice(itertools.permutations(range(5)), 0, None, 3):
+        x = stored(torch.from_numpy(numbers).float(), order).requires_grad_()
+        y = RESIZINGS[name](tessreduce, x, count)
+        assert torch.equal(y, sources.float()) and y.permute(order).is_contiguous()
+        (found,) = torch.autograd.grad(y.mul_(1), x, stored(grad, order))
+        assert torch.equal(found, expected) and found.permute(order).is_contiguous()
+
+
+@pytest.mark.parametrize("name", RESIZINGS)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_channels_last_is_stock_but_for_sums_of_halves(name, dtype):
+    x = stored(torch.ones(2, 8, 3, 4, 5, dtype=dtype), (0, 2, 3, 4, 1)).requires_grad_()
+
+    def step():
+        with torch.autocast("cpu"):
+            y = RESIZINGS[name](tessreduce, x, 3)
+            assert torch.autograd.grad(y, x, y.detach())[0].dtype == y.dtype == dtype
+
+    stock = {each for each in operators_of(step) if "3d" in each}
+    assert len(stock) == (2 if dtype == torch.float32 else 1)
+
+
+@pytest.mark.parametrize("name", RESIZINGS)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
+def test_special_values_are_copied(name, dtype):
+    special = torch.tensor([-0.0, torch.inf, torch.nan, torch.finfo(dtype).tiny / 4, -torch.inf])
+    numbers = np.arange(360).reshape(2, 3, 3, 4, 5) % 5
+    values, sources = special.to(dtype), RESIZINGS[name](np, numbers, 3)
+    y = RESIZINGS[name](tessreduce, values[numbers.ravel()].view(numbers.shape), 3)
+    assert repr(y.flatten().tolist()) == repr(values[sources.ravel()].tolist())
+
+
+def test_a_factor_that_stock_kernels_get_wrong_is_right():
+    x = torch.arange(3000.0)
+    assert torch.equal(tessreduce.repeat(x, 41, 0), x.repeat_interleave(41))
+
+
+def test_out_is_written():
+    x, out = torch.arange(12.0).view(3, 4), torch.zeros(5, 6)
+    assert tessreduce.forward(x, (5, 6), offset=-1, mode="edge", out=out) is out
+    assert np.array_equal(out, np.pad(x, 1, "edge"))
+
+
+def test_adaln_is_one_operation_rounded_once():
+    x, scale, shift = (torch.randn(4, n, 64).bfloat16() for n in (3000, 1, 1))
+    assert operators_of(lambda: tessreduce.affine(x, scale, shift)).count("addcmul") == 1
+    expected = (x.float() * scale.float() + shift.float()).bfloat16()
+    assert torch.equal(tessreduce.affine(x, scale, shift), expected)
