@@ -1,7 +1,6 @@
 """The command line."""
 
 import argparse
-import os
 import re
 import sys
 from collections.abc import Sequence
@@ -23,7 +22,7 @@ class _Parser(argparse.ArgumentParser):
 def main(arguments: Sequence[str] | None = None) -> int:
     parser, arguments = _parser(), [*(sys.argv[1:] if arguments is None else arguments)]
     if arguments[:1] == ["run"]:  # All after the program's name is the program's own.
-        own = 3 if arguments[1:2] == ["-m"] else 2
+        own = 3 if arguments[1:2] in (["-m"], ["--"]) else 2
         return _run(parser, parser.parse_args(arguments[:own]), arguments[own:])
     given = parser.parse_args(_join_negative_values(arguments))
     if given.command is None:
@@ -44,16 +43,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _run(parser: _Parser, given: argparse.Namespace, arguments: Sequence[str]) -> int:
     if not find_spec("torch"):
         parser.error("run patches PyTorch, which is not installed; run pip install torch")
-    if given.is_module and not _is_module(given.program.partition(".")[0]):
-        parser.error(f"there is no module named {given.program!r}")
-    if not given.is_module and not os.path.exists(given.program):
-        parser.error(f"there is no script {given.program!r}; for a module, write run -m MODULE")
-    run_patched(given.program, arguments, given.is_module)
-    return 0
-
-
-def _is_module(name: str) -> bool:
-    return bool(name and find_spec(name))
+    if run_patched(given.program, arguments, given.is_module):
+        return 0
+    if given.is_module:
+        parser.error(f"there is no module named {given.program!r} to run")
+    parser.error(f"there is no script {given.program!r}; for a module, write run -m MODULE")
 
 
 def _join_negative_values(arguments: Sequence[str]) -> list[str]:

@@ -65,7 +65,9 @@ def check(operands, grad_is_channels_last, expression=None):
     assert torch.equal(result, expected.to(result.dtype))
     for index, (operand, gradient, value) in enumerate(zip(operands, found, known)):
         assert torch.equal(gradient, value.to(operand.dtype))
-        if index < 2 or operand.shape != result.shape:
+        if ours is tessreduce.multiply:
+            assert index == 0 or gradient.is_contiguous()
+        elif index < 2 or operand.shape != result.shape:
             strides = zip(operand.shape, operand.stride(), gradient.stride())
             assert all(own == other for extent, own, other in strides if extent > 1)
 
@@ -138,8 +140,10 @@ def test_tiled_styles_on_shared_weights(device, outputs):
 
 @every_device
 @pytest.mark.parametrize("grad_is_channels_last", [False, True])
-def test_gradients_keep_their_operands_memory_order(device, grad_is_channels_last):
-    shapes = (2, 6, 4, 5), (1, 6, 4, 5), (2, 6, 4, 1)
+@pytest.mark.parametrize("shift", [[], [(2, 6, 4, 1)], [(2, 6, 4, 5)]], ids=str)
+def test_the_memory_order_of_gradients(device, grad_is_channels_last, shift):
+    """Those of `affine` keep their operands'. That of `multiply`'s source is in C order."""
+    shapes = (2, 6, 4, 5), (1, 6, 4, 5), *shift
     check([integers(each, device, torch.float32, True) for each in shapes], grad_is_channels_last)
 
 

@@ -167,6 +167,28 @@ def test_run_gives_a_program_its_own_arguments(program, tmp_path):
     assert printed.split() == ["__main__", "1", "True", *arguments]
 
 
+SAVES_AT_EXIT = """
+import atexit, pickle, sys
+class Model: pass
+atexit.register(lambda: print(len(pickle.dumps(Model())), __package__, sys.argv))
+print(__name__, __file__, __spec__ and __spec__.name, sys.path[0])
+"""
+
+
+@pytest.mark.parametrize("program", ["work/__main__.py", "-- work/__main__.py", "-m work"])
+def test_run_gives_a_program_the_main_module_that_python_does(program, tmp_path):
+    (tmp_path / "work").mkdir()
+    (tmp_path / "work/__main__.py").write_text(SAVES_AT_EXIT)
+    patched = run_python("-m", "tessreduce", "run", *program.split(), cwd=tmp_path)
+    assert patched == run_python(*program.split(), cwd=tmp_path)
+    assert patched.count("\n") == 2
+
+
+def test_run_takes_a_folder(tmp_path):
+    (tmp_path / "__main__.py").write_text(SAVES_AT_EXIT)
+    assert run_python("-m", "tessreduce", "run", tmp_path) == run_python(tmp_path)
+
+
 @pytest.mark.parametrize(("code", "status"), [("raise SystemExit(7)", 7), ("1 / 0", 1)])
 def test_run_has_the_programs_exit_status(code, status, tmp_path):
     (script := tmp_path / "train.py").write_text(code)
@@ -182,9 +204,14 @@ def test_run_has_the_programs_exit_status(code, status, tmp_path):
         ("run -m", "SCRIPT"),
         ("run absent.py", "no script 'absent.py'"),
         ("run -m absent.train", "no module named 'absent.train'"),
+        ("run -m json.absent", "no module named 'json.absent'"),
+        ("run -m html", "no module named 'html' to run"),
+        ("run -m sys", "no module named 'sys' to run"),
     ],
 )
-def test_run_with_no_program_prints_one_line_and_exits_2(arguments, complaint, capsys):
+def test_run_with_no_program_prints_one_line_and_exits_2(arguments, complaint, capsys, monkeypatch):
+    for name in "argv", "path":
+        monkeypatch.setattr(sys, name, [*getattr(sys, name)])
     with pytest.raises(SystemExit) as exit_:
         main(arguments.split())
     printed = capsys.readouterr().err

@@ -210,6 +210,23 @@ def test_small_tensors_are_stock_and_counted_once(name, device, monkeypatch):
     assert ours(assert_same(partial(CALLS[name], x.new_ones(500, 3, 6, 6)))) == {name: 1}
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: torch.ops.aten.reflection_pad1d(x, [1, 1, 1, 1]),
+        lambda x: torch.ops.aten.replication_pad3d(x, [1, 1, 1, 1]),
+        lambda x: torch.ops.aten.replication_pad1d_backward(x, x, [0, 0, 0, 0]),
+        lambda x: torch.ops.aten.upsample_nearest1d(x, [8, 10]),
+        lambda x: x.repeat(2**30, 2**30, 1, 1),
+        lambda x: x.repeat_interleave(2**56, 0),
+    ],
+)
+def test_wrong_dimensions_and_impossible_sizes_get_stock_errors(call, device):
+    with pytest.raises(RuntimeError):
+        call(image(device))
+    assert not ours(assert_same(partial(call, image(device)), may_raise=True))
+
+
 def test_circular_padding_gains_sooner_than_the_rest(device, monkeypatch):
     monkeypatch.setattr(overrides, "LEAST_ELEMENTS", 2**20)
     x = whole_numbers((1, 64, 8, 8), device)

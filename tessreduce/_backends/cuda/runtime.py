@@ -9,7 +9,7 @@ from functools import cache, cached_property
 from typing import Any
 
 from cuda.bindings import driver
-from cuda.bindings.driver import cuLaunchKernelEx, cuStreamGetCtx
+from cuda.bindings.driver import cuCtxGetId, cuLaunchKernelEx, cuStreamGetCtx
 
 from ..._core.program import H200, Gpu
 from . import compiler
@@ -75,17 +75,22 @@ class Device:
     def target(self) -> compiler.Target | None:
         return compiler.target_for(self.capability)
 
+    @cached_property
+    def _primary_context(self) -> Any:
+        """Asking for it starts it."""
+        return checked(driver.cuDevicePrimaryCtxRetain(self._handle))
+
     def bind_context(self) -> None:
         """Gives a thread that has not used CUDA yet the device's primary context."""
         if not int(checked(driver.cuCtxGetCurrent())):
-            checked(driver.cuCtxSetCurrent(checked(driver.cuDevicePrimaryCtxRetain(self._handle))))
+            checked(driver.cuCtxSetCurrent(self._primary_context))
 
     @contextmanager
     def context_pushed(self, may_be_callers: bool = False) -> Iterator[None]:
         """The primary one, or if allowed the caller's own on this device."""
         context = checked(driver.cuCtxGetCurrent()) if may_be_callers else 0
         if not int(context) or int(checked(driver.cuCtxGetDevice())) != int(self._handle):
-            context = checked(driver.cuDevicePrimaryCtxRetain(self._handle))
+            context = self._primary_context
         checked(driver.cuCtxPushCurrent(context))
         try:
             yield
@@ -113,7 +118,8 @@ class Device:
             if failed:
                 self.bind_context()
                 context = checked(cuStreamGetCtx(stream))
-            if not (step := by_context.get(key := int(context))):
+            key = cuCtxGetId(context)[1]  # A later context may get the same address.
+            if not (step := by_context.get(key)):
                 step = by_context[key] = choose(stream)
             step.launch(stream, *addresses)
 

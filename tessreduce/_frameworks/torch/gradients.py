@@ -9,6 +9,7 @@ from ..._backends.cuda import why_no_kernels
 from ..._core.arguments import TILING
 from ..._core.layout import order_of, same_shape
 from .operators import (
+    AFFINE,
     AFFINE_GRADIENTS,
     EXPAND,
     EXPAND_ADD,
@@ -48,7 +49,8 @@ def gradient_calls(
 
     def call_for(role: Any, layout: Any) -> GradientCall:
         shape, dtype = layout.shape, layout.dtype
-        order = request.order if not has_factors else order_of(layout) if result == "big" else ()
+        order = () if has_factors else request.order
+        order = order_of(layout) if request.operator is AFFINE else order
         if role == "bias" or (role == "weight" and request.operator is EXPAND_ADD):
             if same_shape(shape, big):
                 return GradientCall(None)

@@ -97,7 +97,7 @@ class Request(NamedTuple):
         op = getattr(torch.ops.tessreduce, self.operator.registered_name).default
         shifts, modes, stretches = self.formula
         if self.operator is MULTIPLY_GRADIENTS:
-            return op(*tensors, shifts, stretches)
+            return op(*tensors, shifts, stretches, self.order)
         backends = self.backends if isinstance(self.backends, str) else ",".join(self.backends)
         released = self.shape, Tensors.native_dtype(self.dtype), shifts, backends
         return op(*tensors, *released, ",".join(modes), stretches, self.order)
@@ -139,9 +139,9 @@ def _check(promotion: Any, *arguments: Any) -> Problem:
         problem = Reduce(index_map, big, factor, result(), False, backends)
         if not (source and weight):
             return problem
-        out, grad_x = source.dense_like(source.dtype), weight.dense_like(weight.dtype)
-        grad_bias = None
+        out, grad_x, grad_bias = problem.out, weight.dense_like(weight.dtype), None
         if operator is AFFINE_GRADIENTS:
+            out = source.dense_like(source.dtype)
             grad_bias = Source(map_for_operator(extents, shape, TILING), problem.out)
         return problem._replace(out=out, src=source, grad_x=grad_x, grad_bias=grad_bias)
     assert source
@@ -200,7 +200,7 @@ def register(record: Callable[..., Tensor]) -> None:
         _define(operator, f"({tensors}, {rest}) -> Tensor", Autograd=record)
     tensors = "Tensor grad, Tensor x, Tensor source"
     _define(AFFINE_GRADIENTS, f"({tensors}, {rest}) -> (Tensor, Tensor, Tensor)")
-    rest = "SymInt[] shifts, SymInt[] stretches=[]"
+    rest = "SymInt[] shifts, SymInt[] stretches=[], int[] order=[]"
     _define(MULTIPLY_GRADIENTS, f"({tensors}, {rest}) -> (Tensor, Tensor)")
 
 
@@ -211,8 +211,8 @@ def _define(operator: Operator, schema: str, **kernels: Callable[..., Any]) -> N
         def kernel(*arguments: Any) -> Any:
             return function(_request(operator, *arguments[count:]), *arguments[:count])
 
-        def gradients(grad: Any, x: Any, src: Any, shifts: Any, stretches: Any = ()) -> Any:
-            return kernel(grad, x, src, src.shape, src.dtype, shifts, "kernel", "", stretches)
+        def gradients(grad: Any, x: Any, src: Any, shifts: Any, *rest: Any) -> Any:
+            return kernel(grad, x, src, src.shape, src.dtype, shifts, "kernel", "", *rest)
 
         return gradients if operator is MULTIPLY_GRADIENTS else kernel
 

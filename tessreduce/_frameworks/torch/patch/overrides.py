@@ -17,7 +17,7 @@ from torch import Tensor, are_deterministic_algorithms_enabled
 from ...._backends.cuda import why_no_kernels
 from ...._core.axis import Mode
 from ...._core.checks import Function
-from ...._core.problem import Expand, Reduce
+from ...._core.problem import Reduce
 from ...base import CACHED_CALLS, Entry
 from .. import compat
 from ..calls import FRAMEWORK
@@ -46,7 +46,7 @@ class Override:
     name: str
     arguments: str
     """Their names in the schema that `rule` was written for."""
-    rule: Callable[..., Expand | Reduce | None]
+    rule: rules.Rule
     size: Callable[..., int] | None = None
     """The big tensor's elements, from the arguments. By default the first one is about as large."""
     is_padding: bool = False
@@ -56,6 +56,8 @@ class Override:
     """We take tensors that many times smaller."""
     lags_if_scattered: bool = False
     """Such a source then stays stock, unless taking it also gives us the gradient."""
+    flattens: bool = False
+    """Whether its result is flat when it is given only one more argument, and no `dim`."""
     ours: int = 0
     stock: int = 0
 
@@ -73,7 +75,7 @@ class Override:
                 if is_wanted and (entry := self._find(x, *rest, **named)):
                     self.ours += 1
                     return self._run(entry, x, rest, records)
-                self.stock += not comes_again
+            self.stock += not comes_again
             return stock(keys, x, *rest, **named)
 
         compat.hide_from_dynamo(choose)
@@ -90,8 +92,7 @@ class Override:
             result = entry.run(x, None, None)
         else:
             result = record(entry, None, x, None) if records else entry.run(None, x, None)
-        has_no_dim = self.rule is rules.repeat_interleave and len(rest) == 1
-        return result.view(-1) if has_no_dim else result
+        return result.view(-1) if self.flattens and len(rest) == 1 else result
 
 
 def _is_plain(x: Tensor, device_type: str) -> bool:
@@ -123,7 +124,9 @@ def _entry(override: Override, x: _Signature, *rest: Any, **named: Any) -> Entry
         problem = override.rule(*arguments, **named)
     except (TypeError, ValueError):  # a dtype that we lack, or too many axes or elements
         return None
-    if problem is None or (problem.out.on_cuda and not _has_kernels(problem.out.device_index)):
+    if problem is None or problem.out.nbytes >= 2**63:  # Stock has its own error for that.
+        return None
+    if problem.out.on_cuda and not _has_kernels(problem.out.device_index):
         return None
     return Entry(FRAMEWORK, _RULED, (problem,), (None, x, None))
 
@@ -144,8 +147,10 @@ def _upsampled_size(x: Tensor, sizes: list[int], *scales: Any) -> int:
 def _operators() -> Iterator[Override]:
     modes: dict[str, Mode] = {"reflection": "reflect", "replication": "edge"}
     for kind, mode in modes.items():
-        for name in (f"{kind}_pad{count}d" for count in (1, 2, 3)):
-            forward, backward = partial(rules.pad, mode), partial(rules.pad_gradient, mode)
+        for count in 1, 2, 3:
+            name = f"{kind}_pad{count}d"
+            forward = rules.of_length(2 * count, partial(rules.pad, mode))
+            backward = rules.of_length(2 * count, partial(rules.pad_gradient, mode))
             lags = mode == "edge"
             yield Override(name, "self, padding", forward, is_padding=True, lags_if_scattered=lags)
             arguments = "grad_output, self, padding"
@@ -162,9 +167,11 @@ def _operators() -> Iterator[Override]:
     for kind in "upsample_nearest", "_upsample_nearest_exact":
         for count, scales in enumerate(all_scales, 1):
             name, arguments = f"{kind}{count}d", f"self, output_size, {scales}"
-            yield Override(name, arguments, rules.upsample, _upsampled_size)
+            yield Override(name, arguments, rules.of_length(count, rules.upsample), _upsampled_size)
             arguments = f"grad_output, output_size, input_size, {scales}"
-            yield Override(f"{name}_backward", arguments, rules.upsample_gradient)
+            yield Override(
+                f"{name}_backward", arguments, rules.of_length(count, rules.upsample_gradient)
+            )
     yield Override(  # `tile` calls it.
         "repeat",
         "self, repeats",
@@ -180,6 +187,7 @@ def _operators() -> Iterator[Override]:
         lambda x, repeats, dim=None: x.numel() * repeats,
         levels=_COMPOSITE,
         lags_if_scattered=True,
+        flattens=True,
     )
 
 

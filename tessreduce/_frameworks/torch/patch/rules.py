@@ -6,7 +6,9 @@ for all that we leave to the stock kernel, which includes every call that is to 
 
 import inspect
 import math
+from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import torch
 
@@ -18,6 +20,18 @@ from ...._core.line_up import map_for_operator
 from ...._core.problem import Expand, Reduce
 from .. import compat
 from ..stock import upsamples_exactly
+
+Rule = Callable[..., Expand | Reduce | None]
+
+
+def of_length(length: int, rule: Rule) -> Rule:
+    """For an operator of so many widths or sizes. They are its first tuple that is no layout."""
+
+    def checked(*arguments: Any) -> Expand | Reduce | None:
+        given = next(each for each in arguments if type(each) is tuple)
+        return rule(*arguments) if len(given) == length else None
+
+    return checked
 
 
 def pad(mode: Mode, x: Layout, padding: Shape) -> Expand | None:
