@@ -1,12 +1,15 @@
 """Turns the arguments that are not arrays into plain hashable values, or says what is wrong."""
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple, SupportsIndex, TypeAlias, cast
 
 from .axis import MODES, Mode
 from .dtypes import DTYPES, DType, dtype_name
-from .layout import Shape
+from .errors import shown
+from .layout import MAX_RANK, Shape
+from .symbolic import is_symbolic
 
 Integers: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 Modes: TypeAlias = Mode | tuple[Mode, ...]
@@ -74,23 +77,30 @@ def parse_layer(offset: Any, stretch: Any, tiled_axes: Any, dtype: Any) -> tuple
 
 def as_integer(name: str, value: Any) -> int:
     if not _is_integer(value):
-        raise TypeError(f"{name} is {value!r}, which is not an integer; pass an int")
-    return _index(value)
+        raise TypeError(f"{name} is {shown(value)}, which is not an integer; pass an int")
+    return _index(name, value)
 
 
 def as_integers(name: str, values: Any) -> Shape:
     """A tuple, list, `torch.Size`, integer array or single integer, as a tuple of `int`."""
     if isinstance(values, tuple) and _ONLY_INT.issuperset(map(type, values)):
         return tuple(values)
-    plain = values.tolist() if hasattr(values, "tolist") else values
+    if type(values) is int:
+        return (values,)
+    plain = _as_python(name, values)
     entries = plain if isinstance(plain, tuple | list | range) else [plain]
+    if entries[MAX_RANK:]:
+        raise ValueError(
+            f"{name} {shown(plain)} has more entries than the {MAX_RANK} axes that an array may "
+            f"have; {_remedy(name, values)}"
+        )
     for entry in entries:
         if not _is_integer(entry):
             raise TypeError(
-                f"{name} {plain!r} holds {entry!r}, which is not an integer; "
-                "pass an int or a flat sequence of ints"
+                f"{name} {shown(plain)} holds {shown(entry)}, which is not an integer; "
+                f"{_remedy(name, values)}"
             )
-    return tuple(map(_index, entries))
+    return tuple([entry if type(entry) is int else _index(name, entry) for entry in entries])
 
 
 def as_one_or_each(name: str, value: Any) -> int | Shape:
@@ -117,7 +127,7 @@ def _as_mode(mode: Any) -> Mode:
     if not isinstance(mode, str):
         raise TypeError(f"mode holds a {type(mode).__name__}; pass {known}, or a tuple of them")
     remedy = f"NumPy's name for it, {_PYTORCH_MODES[mode]!r}" if mode in _PYTORCH_MODES else known
-    raise ValueError(f"mode {mode!r} is unknown; pass {remedy}")
+    raise ValueError(f"mode {shown(mode)} is unknown; pass {remedy}")
 
 
 def as_pad_width(pad_width: Any) -> tuple[tuple[Shape, ...], Shape | None]:
@@ -128,7 +138,7 @@ def as_pad_width(pad_width: Any) -> tuple[tuple[Shape, ...], Shape | None]:
                 break
         else:
             return pad_width, None
-    axes, rows = None, pad_width.tolist() if hasattr(pad_width, "tolist") else pad_width
+    axes, rows = None, _as_python("pad_width", pad_width)
     if isinstance(rows, dict):
         axes, rows = as_integers("pad_width", list(rows)), rows.values()
     elif not isinstance(rows, tuple | list) or any(map(_is_integer, rows)):
@@ -146,7 +156,7 @@ def as_pad_width(pad_width: Any) -> tuple[tuple[Shape, ...], Shape | None]:
 def as_flag(name: str, value: Any) -> bool:
     if value is True or value is False or dtype_name(type(value)) == "bool":
         return bool(value)
-    raise TypeError(f"{name} is {value!r}; pass True or False")
+    raise TypeError(f"{name} is {shown(value)}; pass True or False")
 
 
 def as_dtype(name: str, dtype: Any) -> DType:
@@ -166,18 +176,46 @@ def as_backends(backend: Any) -> Backends:
     names = (backend,) if isinstance(backend, str) else backend
     remedy = f"pass 'auto', one of {BACKENDS}, or a tuple of those three in order of preference"
     if not isinstance(names, tuple) or not all(isinstance(name, str) for name in names):
-        raise TypeError(f"backend is {backend!r}; {remedy}")
+        raise TypeError(f"backend is {shown(backend)}; {remedy}")
     if not names or not set(names) <= set(BACKENDS):
-        raise ValueError(f"backend {backend!r} is unknown; {remedy}")
+        raise ValueError(f"backend {shown(backend)} is unknown; {remedy}")
     return names
 
 
-def _index(value: Any) -> int:
-    """A `torch.SymInt` stands in for an `int`: converting it would fix a dynamic shape."""
-    return cast(int, value) if type(value).__name__ == "SymInt" else operator.index(value)
+def _is_array(value: Any) -> bool:
+    """A proxy of `torch.fx` has every attribute, and records what is done with one."""
+    return isinstance(getattr(value, "ndim", None), int)
 
 
 def _is_integer(value: Any) -> bool:
-    if hasattr(value, "dtype"):
+    if type(value) is int:
+        return True
+    if _is_array(value):
         return value.ndim == 0 and "int" in dtype_name(value.dtype)
-    return hasattr(value, "__index__") and not isinstance(value, bool)
+    return hasattr(type(value), "__index__") and not isinstance(value, bool)
+
+
+def _index(name: str, value: Any) -> int:
+    """A symbolic integer stands in for an `int`: converting it would fix a dynamic shape."""
+    value = _as_python(name, value)
+    return cast(int, value) if is_symbolic(value) else operator.index(value)
+
+
+def _as_python(name: str, value: Any) -> Any:
+    """A small array as a number or as nested lists, and any other value as it is."""
+    if not hasattr(type(value), "tolist") and not _is_array(value):
+        return value
+    if math.prod(getattr(value, "shape", ())) > 2 * MAX_RANK:
+        raise TypeError(f"{name} is {shown(value)}; {_remedy(name, value)}")
+    try:
+        return value.tolist()
+    except (TypeError, RuntimeError):
+        raise TypeError(
+            f"{name} holds an array whose values are not known while tracing; "
+            f"{_remedy(name, value)}, and keep it static under jit"
+        ) from None
+
+
+def _remedy(name: str, value: Any) -> str:
+    is_for_shape = name in ("src_dims", "dims", "shape") and _is_array(value) and value.ndim
+    return "pass its .shape, or ints" if is_for_shape else "pass an int or a flat sequence of ints"

@@ -7,6 +7,7 @@ results' layouts are the same. Under a compiler, extents and strides may be symb
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from operator import eq
 from typing import Any, Protocol
 
 from .arguments import Backends, Formula, parse_backward, parse_forward, parse_layer
@@ -15,6 +16,7 @@ from .index_map import IndexMap
 from .layout import Layout, Shape
 from .line_up import map_for_backward, map_for_forward, maps_for_layer
 from .problem import Expand, Operation, Problem, Reduce, Source
+from .symbolic import deferred
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,7 +140,9 @@ def layer_problem(
 
 def broadcast(name: str, layout: Layout, big_name: str, shape: Shape) -> Layout:
     pairs = zip(reversed(layout.shape), reversed(shape))
-    if len(layout.shape) > len(shape) or any(own not in (big, 1) for own, big in pairs):
+    if len(layout.shape) > len(shape) or not all(
+        own in (big, 1) or deferred(eq, own, big) for own, big in pairs
+    ):
         raise ValueError(
             f"{name} {layout.shape} does not broadcast to {big_name} {shape}; "
             f"give each of its axes {big_name}'s extent, or 1"
@@ -175,7 +179,10 @@ def _checked_out(out: Layout | None, fresh: Layout) -> Layout:
     """The caller's `out` if it can stand for `fresh`, and `fresh` if there is none."""
     if out is None:
         return fresh
-    if out.shape != fresh.shape:
+    if out.shape != fresh.shape and not (
+        len(out.shape) == len(fresh.shape)
+        and all(a == b or deferred(eq, a, b) for a, b in zip(out.shape, fresh.shape))
+    ):
         raise ValueError(
             f"out has shape {out.shape} but the result has {fresh.shape}; pass an out of that shape"
         )

@@ -4,6 +4,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from .errors import shown
+
 
 class DType(NamedTuple):
     """An element type, under the name that NumPy, CuPy, PyTorch and JAX all give it."""
@@ -45,12 +47,13 @@ DTYPES = {
 
 def dtype_name(dtype: Any) -> str:
     """The name of any framework's dtype, supported or not."""
-    if dtype is None or isinstance(dtype, DType) or type(dtype).__module__ == "torch":
+    kind = type(dtype)
+    if dtype is None or kind is DType or (kind.__module__ == "torch" and kind.__name__ == "dtype"):
         return str(dtype).removeprefix("torch.")
     try:
         return str(np.dtype(dtype).name)
-    except (TypeError, ValueError, SyntaxError):
-        return str(dtype)  # "bfloat16" among others: NumPy knows it only through ml_dtypes
+    except (TypeError, ValueError, SyntaxError):  # NumPy knows bfloat16 only through ml_dtypes.
+        return dtype if isinstance(dtype, str) and dtype in DTYPES else shown(dtype)
 
 
 def accumulator(*dtypes: DType) -> DType:

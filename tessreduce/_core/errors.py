@@ -1,6 +1,9 @@
-"""The library's own exceptions, and the remedies that their messages share."""
+"""The library's own exceptions, and the wording that messages share."""
 
+import math
+import reprlib
 import textwrap
+from typing import Any
 
 INSTALL_CUDA = "run pip install '.[cuda13]' (or '.[cuda12]') in a checkout of tessreduce"
 INSTALL_CUTENSOR = (
@@ -22,3 +25,23 @@ def brief(error: Exception) -> str:
     """The first line of another library's error, to quote in a reason."""
     lines = (line.strip() for line in str(error).splitlines() if any(map(str.isalpha, line)))
     return textwrap.shorten(next(lines, type(error).__name__), 120, placeholder=" ...")
+
+
+def shown(value: Any) -> str:
+    """What a caller passed, in part of a line however large it is."""
+    return textwrap.shorten(_ShortRepr().repr(value), 120, placeholder=" ...")
+
+
+class _ShortRepr(reprlib.Repr):
+    def __init__(self) -> None:
+        super().__init__()
+        self.maxlevel, self.maxtuple, self.maxlist, self.maxother = 2, 40, 40, 60
+
+    def repr_int(self, x: int, level: int) -> str:
+        """Python refuses to print thousands of digits."""
+        return repr(x) if abs(x) < 10**24 else f"about {'-' * (x < 0)}1e{math.log10(abs(x)):.0f}"
+
+    def repr_instance(self, x: Any, level: int) -> str:
+        if isinstance(getattr(x, "ndim", None), int) and x.ndim:
+            return f"an array of shape {tuple(x.shape)}"
+        return super().repr_instance(x, level)

@@ -1,22 +1,24 @@
 """Lines a call's two shapes up as an index map, or says why they do not fit."""
 
+import math
 from collections.abc import Mapping
+from operator import eq, ge
 from typing import Any, NamedTuple
 
 from .arguments import TILING, Formula
 from .axis import Axis
+from .errors import shown
 from .index_map import IndexMap, is_plainly
-from .layout import Shape, ceil_div, pad_rank
-
-MAX_RANK = 32
+from .layout import MAX_RANK, MAX_SIZE, Shape, ceil_div, pad_rank
+from .symbolic import deferred
 
 
 def map_for_backward(grad: Shape, src_dims: Shape, batch_dims: int, formula: Formula) -> IndexMap:
-    _check_extents("src_dims", src_dims)
+    check_extents("src_dims", src_dims)
     _check_batch_dims(batch_dims, "grad", grad)
     if batch_dims + len(src_dims) > len(grad):
         raise ValueError(
-            f"src_dims {src_dims} has {count_axes(len(src_dims))} but grad {grad} has "
+            f"src_dims {shown(src_dims)} has {count_axes(len(src_dims))} but grad {grad} has "
             f"{len(grad) - batch_dims}{_after(batch_dims)}; drop an entry or reshape grad"
         )
     names = _Names("grad", grad, "src_dims", src_dims)
@@ -31,12 +33,12 @@ def map_for_forward(
     called: tuple[str, str] = ("dims", "src"),
 ) -> IndexMap:
     """`called` is what the caller knows `dims` and `src` as."""
-    _check_extents("dims", dims)
+    check_extents("dims", dims)
     _check_batch_dims(batch_dims, "src", src)
     if len(src) > batch_dims + len(dims):
         raise ValueError(
             f"src {src} has {count_axes(len(src) - batch_dims)}{_after(batch_dims)} but "
-            f"dims {dims} has {len(dims)}; give dims an entry for each axis, or reshape src"
+            f"dims {shown(dims)} has {len(dims)}; give dims an entry for each axis, or reshape src"
         )
     names = _Names(called[0], dims, called[1], src)
     return _line_up(src[:batch_dims] + dims, src, batch_dims, formula, names)
@@ -44,7 +46,7 @@ def map_for_forward(
 
 def map_for_operator(big: Shape, source: Shape, formula: Formula) -> IndexMap:
     """Any map that can be run. Whether it is a likely mistake was for its public call to say."""
-    _check_extents("shape", big + source)
+    check_extents("shape", big + source)
     names = _Names("the big tensor", big, "the source", source)
     if len(source) > len(big):
         raise ValueError(f"{names.both()} has more axes; give the big tensor as many")
@@ -73,10 +75,14 @@ def distinct_axes(name: str, axes: Shape, of: str, rank: int) -> list[int]:
     for axis in axes:
         if not -rank <= axis < rank:
             remedy = f"pass one from {-rank} to {rank - 1}" if rank else "name none"
-            raise ValueError(f"{name} names axis {axis} but {of} has {count_axes(rank)}; {remedy}")
+            raise ValueError(
+                f"{name} names axis {shown(axis)} but {of} has {count_axes(rank)}; {remedy}"
+            )
     found = [int(axis % rank) for axis in axes]
     if len(set(found)) < len(found):
-        raise ValueError(f"{name} names axes {axes}, and so one of {of} twice; drop an entry")
+        raise ValueError(
+            f"{name} names axes {shown(axes)}, and so one of {of} twice; drop an entry"
+        )
     return found
 
 
@@ -89,7 +95,9 @@ class _Names(NamedTuple):
     source_shape: Shape
 
     def both(self) -> str:
-        return f"{self.source} {self.source_shape} against {self.big} {self.big_shape}"
+        return (
+            f"{self.source} {shown(self.source_shape)} against {self.big} {shown(self.big_shape)}"
+        )
 
 
 def _layer_extents(
@@ -105,7 +113,7 @@ def _layer_extents(
         if extent == 1 and stretch == 1 and not is_declared:
             extent = period
         elif axis < rank - len(x) and period != 1:
-            verb = "tiled_axes names" if is_declared else f"stretch {stretch} stretches"
+            verb = "tiled_axes names" if is_declared else f"stretch {shown(stretch)} stretches"
             remedy = "leave it out" if is_declared else "pass a tuple for the last axes alone"
             raise ValueError(
                 f"{verb} axis {axis} of {name} {source}, which x {x} lacks; "
@@ -113,7 +121,8 @@ def _layer_extents(
             )
         elif not (tiled_axes is None or is_declared or period in (1, ceil_div(extent, stretch))):
             axis_map = Axis(extent, period, 0, stretch=stretch)
-            raise _undeclared(axis, axis_map, tiled_axes, names, takes_stretch)
+            if not deferred(eq, period, axis_map.blocks):
+                raise _undeclared(axis, axis_map, tiled_axes, names, takes_stretch)
         extents.append(extent)
     return (*extents,)
 
@@ -122,7 +131,7 @@ def _undeclared(
     index: int, axis: Axis, tiled_axes: Shape, names: _Names, takes_stretch: bool
 ) -> ValueError:
     name, wanted = names.source, axis.blocks
-    found = f"{axis.extent} in blocks of {axis.stretch}" if axis.stretch > 1 else axis.extent
+    found = f"{axis.extent} in blocks of {shown(axis.stretch)}" if axis.stretch > 1 else axis.extent
     remedies = [f"give {name} 1 or {wanted} there" if wanted != 1 else f"give {name} 1 there"]
     if axis.stretch == 1 and axis.period > wanted:
         remedies.append("swap the operands")
@@ -138,7 +147,7 @@ def _undeclared(
 def _in_common(first: Shape, second: Shape, sources: Mapping[str, Shape]) -> Shape:
     """Where `x` broadcasts, two sources must broadcast against each other."""
     for axis, (a, b) in enumerate(zip(first, second)):
-        if a != 1 and b not in (1, a):
+        if a != 1 and b not in (1, a) and not deferred(eq, a, b):
             both = " and ".join(f"{name} {shape}" for name, shape in sources.items())
             raise ValueError(
                 f"{both} have {a} and {b} on axis {axis}, where x broadcasts; "
@@ -172,6 +181,8 @@ def _index_map(
             f"{names.both()} makes {rank} axes but the most is {MAX_RANK}; "
             "merge some axes, or drop those of extent 1"
         )
+    if is_too_large(extents) or is_too_large(source):
+        raise too_large(names.both())
     if 0 in source:
         _check_empty_axes(extents, pad_rank(source, rank), modes, names)
     if refuses_crops and len(source) < rank:
@@ -200,8 +211,9 @@ def _check_no_crop(
     for axis, (extent, period, offset, stretch) in enumerate(axes, first):
         if _crops(extent, period, offset, stretch):
             raise ValueError(
-                f"{names.both()} has fewer axes and crops axis {axis} from {period * stretch} to "
-                f"{extent}; if you mean to crop, write the leading 1s: {(1,) * first + source}"
+                f"{names.both()} has fewer axes and crops axis {axis} from "
+                f"{shown(period * stretch)} to {extent}; "
+                f"if you mean to crop, write the leading 1s: {(1,) * first + source}"
             )
 
 
@@ -218,8 +230,9 @@ def _in_tuples(formula: Formula, count: int, names: _Names) -> tuple[Any, ...]:
     if formula is TILING:
         return (), (), ()
     stretch = formula.stretch
-    if any(each < 1 for each in (stretch if isinstance(stretch, tuple) else [stretch])):
-        raise ValueError(f"stretch is {stretch}; pass 1 or more for each axis")
+    for each in stretch if isinstance(stretch, tuple) else [stretch]:
+        if not (each >= 1 or deferred(ge, each, 1)):
+            raise ValueError(f"stretch is {shown(stretch)}; pass 1 or more for each axis")
     return tuple(
         _for_each(*part, count, names) for part in zip(Formula._fields, formula, (0, "wrap", 1))
     )
@@ -230,21 +243,40 @@ def _for_each(name: str, value: Any, default: Any, count: int, names: _Names) ->
         return () if is_plainly(value, default) else (value,) * count
     if len(value) > count:
         raise ValueError(
-            f"{name} {value} has {len(value)} entries but {names.source} {names.source_shape} "
-            f"has {count_axes(count)} to apply it to; drop an entry"
+            f"{name} {shown(value)} has {len(value)} entries but {names.source} "
+            f"{shown(names.source_shape)} has {count_axes(count)} to apply it to; drop an entry"
         )
     return value
 
 
-def _check_extents(name: str, extents: Shape) -> None:
-    if any(extent < 0 for extent in extents):
-        raise ValueError(f"{name} {extents} has a negative extent; write each extent in full")
+def check_extents(name: str, extents: Shape) -> None:
+    for extent in extents:
+        if not (extent >= 0 or deferred(ge, extent, 0)):
+            raise ValueError(
+                f"{name} {shown(extents)} has a negative extent; write each extent in full"
+            )
+
+
+def is_too_large(shape: Shape) -> bool:
+    """An empty array needs only strides that fit in 64 bits. A symbolic one is let pass."""
+    if type(size := math.prod(shape)) is not int:
+        return False
+    return (
+        size > MAX_SIZE if size else math.prod([n for n in shape if type(n) is int and n]) >= 2**63
+    )
+
+
+def too_large(subject: str) -> ValueError:
+    return ValueError(
+        f"{subject} is too large: an array may have 2^{math.log2(MAX_SIZE):.0f} elements; "
+        "use smaller extents"
+    )
 
 
 def _check_batch_dims(batch_dims: int, name: str, shape: Shape) -> None:
     if not 0 <= batch_dims <= len(shape):
         raise ValueError(
-            f"batch_dims is {batch_dims} but {name} {shape} has {count_axes(len(shape))}; "
+            f"batch_dims is {shown(batch_dims)} but {name} {shape} has {count_axes(len(shape))}; "
             f"pass a count from 0 to {len(shape)}"
         )
 

@@ -1,14 +1,17 @@
 """The rules of `pad`, `repeat` and `tile`: NumPy's arguments, turned into a call of `forward`."""
 
 from collections.abc import Callable
+from operator import ge
 from typing import Any
 
 from .arguments import TILING, Formula, Modes, as_integers, as_modes, as_one_or_each, as_pad_width
 from .checks import Function, Promotion, copy_problem
-from .index_map import is_plainly
+from .errors import shown
+from .index_map import IndexMap, is_plainly
 from .layout import Layout, Shape, order_to_keep, pad_rank
 from .line_up import count_axes, distinct_axes, map_for_forward
 from .problem import Expand
+from .symbolic import at_least, deferred
 
 
 def _parse_pad(pad_width: Any, mode: Any) -> tuple[Any, ...]:
@@ -29,7 +32,7 @@ def _check_pad(x: Layout, pad_width: tuple[Any, Any], mode: Modes) -> Expand:
     modes: Any = mode if isinstance(mode, tuple) else (mode,) * rank
     if len(modes) > rank:
         raise ValueError(
-            f"mode {mode} has {len(modes)} entries but x {x.shape} has {count_axes(rank)}; "
+            f"mode {shown(mode)} has {len(modes)} entries but x {x.shape} has {count_axes(rank)}; "
             "drop an entry"
         )
     dims: list[int] = []
@@ -51,7 +54,8 @@ def _check_pad(x: Layout, pad_width: tuple[Any, Any], mode: Modes) -> Expand:
             )
         dims.append(before + extent + after)
         used.append(own)
-    return _keeping_order(x, (*dims,), Formula(tuple(-before for before, _ in widths), (*used,)))
+    formula = Formula(tuple(-before for before, _ in widths), (*used,))
+    return _keeping_order(x, (*dims,), formula, "pad_width")
 
 
 def _pad_widths(shape: Shape, rows: tuple[Shape, ...], axes: Shape | None) -> list[Shape]:
@@ -75,35 +79,41 @@ def _check_repeat(x: Layout, repeats: Shape, axis: int | Shape | None) -> Expand
     axes = axis if isinstance(axis, tuple) else (-1 if axis is None else axis,)
     if len(repeats) not in (1, len(axes)):
         raise ValueError(
-            f"repeats has {len(repeats)} counts but axis is {axis}; pass one count, or one for "
-            "each axis in a tuple of them (a count for each element is not supported)"
+            f"repeats has {len(repeats)} counts but axis is {shown(axis)}; pass one count, or one "
+            "for each axis in a tuple of them (a count for each element is not supported)"
         )
     _check_not_negative("repeats", "count", *repeats)
     given = dict(zip(distinct_axes("axis", axes, f"x {shape}", len(shape)), repeats * len(axes)))
     counts = [given.get(each, 1) for each in range(len(shape))]
     dims = tuple(extent * count for extent, count in zip(shape, counts))
-    formula = Formula(stretch=tuple(count if count > 0 else 1 for count in counts[: len(x.shape)]))
+    formula = Formula(
+        stretch=tuple([n if n >= 1 else at_least(1, n) for n in counts[: len(x.shape)]])
+    )
     if axis is None or not x.shape:
-        return copy_problem(map_for_forward(x.shape, dims, 0, formula), x)
-    return _keeping_order(x, dims, formula)
+        return copy_problem(_map(x, dims, formula, "repeats"), x)
+    return _keeping_order(x, dims, formula, "repeats")
 
 
 def _check_tile(x: Layout, reps: Shape) -> Expand:
     _check_not_negative("reps", "count", *reps)
     rank = max(len(reps), len(x.shape))
     dims = tuple(a * b for a, b in zip(pad_rank(x.shape, rank), pad_rank(reps, rank)))
-    return copy_problem(map_for_forward(x.shape, dims, 0, TILING, ("reps", "x")), x)
+    return copy_problem(_map(x, dims, TILING, "reps"), x)
 
 
-def _keeping_order(x: Layout, dims: Shape, formula: Formula) -> Expand:
-    index_map = map_for_forward(x.shape, dims, 0, formula, ("the result", "x"))
-    return copy_problem(index_map, x, order_to_keep(x, dims))
+def _keeping_order(x: Layout, dims: Shape, formula: Formula, cause: str) -> Expand:
+    return copy_problem(_map(x, dims, formula, cause), x, order_to_keep(x, dims))
+
+
+def _map(x: Layout, dims: Shape, formula: Formula, cause: str) -> IndexMap:
+    """`cause` is the argument that gives `dims`."""
+    return map_for_forward(x.shape, dims, 0, formula, (f"the result of {cause}", "x"))
 
 
 def _check_not_negative(name: str, noun: str, *values: int) -> None:
     for value in values:
-        if value < 0:
-            raise ValueError(f"{name} holds {value}; pass a {noun} of 0 or more")
+        if not (value >= 0 or deferred(ge, value, 0)):
+            raise ValueError(f"{name} holds {shown(value)}; pass a {noun} of 0 or more")
 
 
 def _function(name: str, parse: Callable[..., Any], check: Callable[..., Expand]) -> Function:

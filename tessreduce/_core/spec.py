@@ -6,7 +6,9 @@ from typing import Any
 
 from .arguments import Integers, as_dtype, as_integers
 from .dtypes import DTYPES
+from .errors import shown
 from .layout import Layout, dense_strides
+from .line_up import check_extents, is_too_large, too_large
 
 
 @dataclass(frozen=True, init=False)
@@ -32,18 +34,23 @@ class ArraySpec:
         device: str = "cuda",
     ) -> None:
         extents = as_integers("shape", shape)
-        if any(extent < 0 for extent in extents):
-            raise ValueError(f"shape {extents} has a negative extent; write each extent in full")
+        check_extents("shape", extents)
+        if is_too_large(extents):
+            raise too_large(f"shape {shown(extents)}")
         strides = dense_strides(extents)
         if element_strides is not None:
             strides = as_integers("element_strides", element_strides)
         if len(strides) != len(extents):
             raise ValueError(
-                f"element_strides {strides} does not match shape {extents}; "
+                f"element_strides {shown(strides)} does not match shape {shown(extents)}; "
                 "give one stride for each axis"
             )
+        if any(abs(stride) >= 2**63 for stride in strides):
+            raise ValueError(
+                f"element_strides {shown(strides)} are too large; pass ones that fit in 64 bits"
+            )
         if not re.fullmatch(r"cpu|cuda(:\d+)?", str(device)):
-            raise ValueError(f"device {device!r} is unknown; pass 'cuda', 'cuda:N' or 'cpu'")
+            raise ValueError(f"device {shown(device)} is unknown; pass 'cuda', 'cuda:N' or 'cpu'")
         object.__setattr__(self, "shape", extents)
         object.__setattr__(self, "dtype", as_dtype("dtype", dtype).name)
         object.__setattr__(self, "element_strides", strides)
