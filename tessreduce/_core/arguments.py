@@ -188,7 +188,7 @@ def _is_array(value: Any) -> bool:
 
 
 def _is_integer(value: Any) -> bool:
-    if type(value) is int:
+    if type(value) is int or is_symbolic(value):
         return True
     if _is_array(value):
         return value.ndim == 0 and "int" in dtype_name(value.dtype)

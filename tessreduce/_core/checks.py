@@ -14,7 +14,7 @@ from .arguments import Backends, Formula, parse_backward, parse_forward, parse_l
 from .dtypes import DType, mixes_half_and_float32
 from .index_map import IndexMap
 from .layout import Layout, Shape
-from .line_up import map_for_backward, map_for_forward, maps_for_layer
+from .line_up import assumptions_of, map_for_backward, map_for_forward, maps_for_layer
 from .problem import Expand, Operation, Problem, Reduce, Source
 from .symbolic import deferred
 
@@ -105,7 +105,10 @@ def _check_layer(
             f"dtype is {dtype} but the operands promote to {promoted}; "
             f"use a {promoted.kind} type, or cast an operand"
         )
-    return layer_problem(operation, x, dtype or promoted, *map(Source, maps, layouts))
+    problem = layer_problem(operation, x, dtype or promoted, *map(Source, maps, layouts))
+    if tiled_axes is None and (assumptions := assumptions_of(dict(zip(names, maps)))):
+        return problem._replace(assumptions=assumptions)
+    return problem
 
 
 def _layer(operation: Operation, *sources: str) -> Function:
@@ -179,10 +182,8 @@ def _checked_out(out: Layout | None, fresh: Layout) -> Layout:
     """The caller's `out` if it can stand for `fresh`, and `fresh` if there is none."""
     if out is None:
         return fresh
-    if out.shape != fresh.shape and not (
-        len(out.shape) == len(fresh.shape)
-        and all(a == b or deferred(eq, a, b) for a, b in zip(out.shape, fresh.shape))
-    ):
+    pairs = zip(out.shape, fresh.shape)
+    if len(out.shape) != len(fresh.shape) or not all(a == b or deferred(eq, a, b) for a, b in pairs):
         raise ValueError(
             f"out has shape {out.shape} but the result has {fresh.shape}; pass an out of that shape"
         )

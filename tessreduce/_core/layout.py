@@ -11,8 +11,8 @@ Shape = tuple[int, ...]
 
 MAX_RANK = 32
 
-MAX_SIZE = 2**48
-"""In elements. Only a broadcast view can have as many, and a GPU takes minutes to sum them."""
+MAX_SIZE = 2**52
+"""In elements. Only a broadcast view can have as many. Their bytes still count in 64 bits."""
 
 VECTOR_BYTES = 16
 """The widest load a GPU thread can issue. Alignment beyond it changes no plan."""
@@ -96,7 +96,7 @@ def dense_strides(shape: Sequence[int], order: Iterable[int] | None = None) -> S
 
 def memory_order(shape: Sequence[int], strides: Sequence[int]) -> list[int]:
     """The axes, outermost first. Those that take no room in memory keep their place."""
-    stored = [axis for axis, extent in enumerate(shape) if not (extent <= 1 or strides[axis] == 0)]
+    stored = [axis for axis, extent in enumerate(shape) if extent > 1 and strides[axis] != 0]
     by_stride = iter(sorted(stored, key=lambda axis: -abs(strides[axis])))
     return [next(by_stride) if axis in stored else axis for axis in range(len(shape))]
 
@@ -114,7 +114,7 @@ def order_to_keep(layout: Layout, shape: Shape) -> Shape:
     strides are often arbitrary, so an array in C order leaves it only for channels-last.
     """
     own, strides, axes = layout.shape, layout.strides, range(-len(shape), 0)
-    stored = [a for a in axes if not ((own[a] <= 1 and shape[a] <= 1) or strides[a] == 0)]
+    stored = [axis for axis in axes if (own[axis] > 1 or shape[axis] > 1) and strides[axis] != 0]
     by_stride = iter(sorted(stored, key=lambda axis: (-abs(strides[axis]), bool(own[axis] == 1))))
     order = tuple(next(by_stride) if axis in stored else axis for axis in axes)
     is_channels_last = len(axes) > 3 and order == (axes[0], *axes[2:], axes[1])

@@ -10,7 +10,7 @@ from .axis import Axis
 from .errors import shown
 from .index_map import IndexMap, is_plainly
 from .layout import MAX_RANK, MAX_SIZE, Shape, ceil_div, pad_rank
-from .symbolic import deferred
+from .symbolic import Assumption, deferred
 
 
 def map_for_backward(grad: Shape, src_dims: Shape, batch_dims: int, formula: Formula) -> IndexMap:
@@ -68,6 +68,16 @@ def maps_for_layer(
         extents = _in_common(extents, own, sources) if lined_up else own
         lined_up.append((source, parts, names))
     return [_index_map(extents, *each, refuses_crops=tiled_axes is None) for each in lined_up]
+
+
+def assumptions_of(maps: Mapping[str, IndexMap]) -> tuple[Assumption, ...]:
+    """What `maps_for_layer` took for granted in making these maps with no `tiled_axes`."""
+    return tuple(
+        Assumption(index, name, axis.extent * axis.stretch, axis.period)
+        for name, index_map in maps.items()
+        for index, axis in enumerate(index_map.axes())
+        if not (type(axis.extent) is type(axis.stretch) is int or is_plainly(axis.period, 1))
+    )
 
 
 def distinct_axes(name: str, axes: Shape, of: str, rank: int) -> list[int]:
@@ -218,9 +228,9 @@ def _check_no_crop(
 
 
 def _crops(extent: int, period: int, offset: int, stretch: int) -> bool:
-    """A stretch of symbolic extents is let pass: a compiler could not prove the answer."""
+    """What a tracer can't prove to be a crop is let pass, as is any stretch of symbolic extents."""
     if is_plainly(stretch, 1):
-        return period > 1 and period > extent > 0
+        return period >= 2 and period - 1 >= extent >= 1
     is_known = all(type(each) is int for each in (extent, period, offset, stretch))
     return is_known and extent > 0 and Axis(extent, period, offset, stretch=stretch).blocks < period
 
@@ -258,17 +268,13 @@ def check_extents(name: str, extents: Shape) -> None:
 
 
 def is_too_large(shape: Shape) -> bool:
-    """An empty array needs only strides that fit in 64 bits. A symbolic one is let pass."""
-    if type(size := math.prod(shape)) is not int:
-        return False
-    return (
-        size > MAX_SIZE if size else math.prod([n for n in shape if type(n) is int and n]) >= 2**63
-    )
+    """Extents of 0 are left out, as an empty array still has strides. So are symbolic ones."""
+    return math.prod([n for n in shape if type(n) is int and n]) > MAX_SIZE
 
 
 def too_large(subject: str) -> ValueError:
     return ValueError(
-        f"{subject} is too large: an array may have 2^{math.log2(MAX_SIZE):.0f} elements; "
+        f"{subject} is too large: the limit is 2^{math.log2(MAX_SIZE):.0f} elements; "
         "use smaller extents"
     )
 

@@ -11,6 +11,7 @@ from .axes import Axes, axes_of, simplify
 from .dtypes import DType, accumulator
 from .index_map import IndexMap
 from .layout import Layout, Shape
+from .symbolic import Assumption
 
 Operation = Literal["copy", "add", "multiply", "affine"]
 
@@ -74,6 +75,7 @@ class Expand(NamedTuple):
     order: Shape = ()
     """Of a copy's `out` and of its gradient, as `order_to_keep` gives it."""
     bias: Source | None = None
+    assumptions: tuple[Assumption, ...] = ()
 
     @property
     def operands(self) -> tuple[str, ...]:

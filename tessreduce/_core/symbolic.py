@@ -6,12 +6,14 @@ comparison, where a tracer's own integer would raise an error.
 
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar, cast
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 T = TypeVar("T")
 Relation: TypeAlias = Callable[[Any, Any], Any]
 """Such as `operator.le`."""
+
+TYPICAL_EXTENT = 2**13
 
 
 def is_symbolic(value: Any) -> bool:
@@ -28,9 +30,10 @@ def _arithmetic(operation: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
 
 
 class Symbol(ABC):
-    """`==`, `<=` and `>=` hold only if the tracer can tell that they do.
+    """An `int` to the checks. Each tracer has a subclass.
 
-    Integers that are not known to be equal count as different, for `!=`, `<` and `>` alike.
+    `==`, `<=` and `>=` hold only if the tracer can tell that they do, so rules are written with
+    those. `<` and `>` are for choosing a memory order, and fall back on typical values.
     """
 
     def __init__(self, value: Any) -> None:
@@ -44,11 +47,16 @@ class Symbol(ABC):
     @staticmethod
     @abstractmethod
     def defer(relation: Relation, a: Any, b: Any) -> bool:
-        """Has the traced program check it when it runs. False if the tracer has no way to."""
+        """Has the traced program check it when it runs. False if the tracer needs a proof."""
 
     @staticmethod
     @abstractmethod
     def maximum(a: Any, b: Any) -> Any: ...
+
+    @staticmethod
+    @abstractmethod
+    def typical(value: Any) -> int:
+        """Its value if every unknown is `TYPICAL_EXTENT`."""
 
     @classmethod
     def wrap(cls, tree: T) -> T:
@@ -83,12 +91,17 @@ class Symbol(ABC):
         return bool(self.decide(operator.ge, self.value, unwrap(other)))
 
     def __lt__(self, other: Any) -> bool:
-        answer = self.decide(operator.lt, self.value, unwrap(other))
-        return self <= other if answer is None else answer
+        return self._guess(operator.lt, unwrap(other))
 
     def __gt__(self, other: Any) -> bool:
-        answer = self.decide(operator.gt, self.value, unwrap(other))
-        return self >= other if answer is None else answer
+        return self._guess(operator.gt, unwrap(other))
+
+    def _guess(self, relation: Relation, other: Any) -> bool:
+        answer = self.decide(relation, self.value, other)
+        return relation(self.typical(self.value), self.typical(other)) if answer is None else answer
+
+    def __hash__(self) -> int:
+        return hash(self.value)
 
     def __bool__(self) -> bool:
         return self != 0
@@ -98,6 +111,42 @@ class Symbol(ABC):
 
     def __repr__(self) -> str:
         return str(self.value)
+
+
+class Assumption(NamedTuple):
+    """That a symbolic extent of `x` is not 1, at which a layer would broadcast `x` and not tile.
+
+    A traced result has one shape for all extents, so the traced program must check this as it runs.
+    """
+
+    axis: int
+    source: str
+    extent: int
+    """Times the stretch, as a stretched axis never broadcasts."""
+    period: int
+
+    def holds(self, as_array: Callable[[int], Any]) -> Any:
+        return (as_array(self.extent) != 1) | (as_array(self.period) == 1)
+
+    @property
+    def message(self) -> str:
+        return (
+            f"x has an extent of 1 on axis {self.axis} and would broadcast against {self.source}, "
+            "but was traced for tiling; name the axis in tiled_axes, or trace this shape on its own"
+        )
+
+
+def symbols_in(tree: Any) -> Iterator[Any]:
+    """The symbolic integers, wrapped or not, in tuples and lists at any depth."""
+    if isinstance(tree, tuple | list):
+        for branch in tree:
+            yield from symbols_in(branch)
+    elif is_symbolic(value := unwrap(tree)):
+        yield value
+
+
+def has_symbols(tree: Any) -> bool:
+    return any(True for _ in symbols_in(tree))
 
 
 def unwrap(tree: T) -> T:

@@ -7,7 +7,7 @@ call -> signature -> cache -> run
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 from .. import _backends
@@ -72,7 +72,10 @@ class Framework(ABC):
     name: str
 
     def __init__(self) -> None:
-        self.cached_entry = lru_cache(CACHED_CALLS)(partial(Entry, self))
+        self.cached_entry = lru_cache(CACHED_CALLS)(self.new_entry)
+
+    def new_entry(self, function: Function, options: tuple[Any, ...], signatures: Any) -> Entry:
+        return Entry(self, function, options, signatures)
 
     def call(self, function: Function, arrays: Sequence[Array], options: Sequence[Any]) -> Any:
         """`arrays` and `options` are as the caller gave them."""

@@ -6,11 +6,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from .._backends.xla.symbolic import Dimension
 from .._core.arguments import as_dtype
+from .._core.checks import Function
 from .._core.dtypes import DType
 from .._core.layout import Layout
 from .._core.program import Array
-from .base import Framework, Signature
+from .base import Entry, Framework, Signature
 
 
 class Jax(Framework):
@@ -25,6 +27,9 @@ class Jax(Framework):
         # It has the promoted type.
         zero: Array = sum((jnp.zeros_like(a, shape=()) for a in arrays), False)
         return [jnp.where(True, a, zero) if a.weak_type or zero.weak_type else a for a in arrays]
+
+    def new_entry(self, function: Function, options: tuple[Any, ...], signatures: Any) -> Entry:
+        return super().new_entry(function, *Dimension.wrap((options, signatures)))
 
     def signature(self, array: Array) -> Signature:
         # Dtypes widen and promote differently under `jax_enable_x64`.

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from ..._core.problem import Expand, Reduce
 from ..._core.program import Gpu, Program, Runner, Summary
+from ..._core.symbolic import has_symbols, unwrap
 from .stages import Stage, stages_of, tiling_of
 
 
@@ -18,7 +19,7 @@ class Sum(NamedTuple):
 
 def plan(problem: Reduce | Expand, gpu: Gpu) -> Program:
     steps = []
-    if isinstance(problem, Reduce):
+    if isinstance(problem, Reduce) and not has_symbols(problem):
         read, written = problem.grad.dtype.size, problem.accumulator.size
         tiling, periods = tiling_of(problem.index_map), problem.index_map.periods
         gathers = [] if problem.index_map.is_regular else [Stage(tiling.periods, periods)]
@@ -35,6 +36,7 @@ def probe(program: Program) -> None:
 def load(program: Program, memory: object) -> Runner:
     from . import lowering
 
-    if isinstance(program.problem, Expand):
-        return lowering.lower_expand(program.problem)
-    return lowering.lower_reduce(program.problem)
+    problem = unwrap(program.problem)
+    if isinstance(problem, Expand):
+        return lowering.lower_expand(problem)
+    return lowering.lower_reduce(problem)

@@ -20,6 +20,7 @@ from ..._core.layout import Shape, pad_rank, round_up
 from ..._core.problem import Expand, Reduce
 from ..._core.program import Array, Runner
 from ..._core.regions import Region, regions_in_order
+from . import symbolic
 from .stages import Stage, split_for_cpu, stages_of, tiling_of
 
 
@@ -30,9 +31,12 @@ def lower_reduce(problem: Reduce) -> Runner:
         terms = grad.astype(wide)
         if weight is not None:
             terms = terms * _with_rank(weight.astype(wide), grad.ndim)
-        if not terms.size or not problem.out.size:
+        symbolic.check_periods_when_run(index_map)
+        if 0 in terms.shape or 0 in index_map.periods:
             return jnp.zeros_like(terms, dtype, shape=index_map.src_shape)
-        return _rounded(_untessellate(terms, index_map), dtype).astype(dtype)
+        terms = symbolic.untessellate(terms, index_map)
+        sums = symbolic.on_known_axes(_untessellate, terms, index_map)
+        return _rounded(sums.reshape(index_map.src_shape), dtype).astype(dtype)
 
     return _runner(sum_copies, index_map.src_shape)
 
@@ -42,8 +46,10 @@ def lower_expand(problem: Expand) -> Runner:
     combine = jnp.add if problem.operation == "add" else jnp.multiply
 
     def expand(x: Array | None, *sources: Array) -> Array:
+        for assumption in problem.assumptions:
+            symbolic.check_when_run(assumption)
         pairs = zip(sources, problem.sources)
-        result, *bias = (_tessellate(_cast(array, wide), each.index_map) for array, each in pairs)
+        result, *bias = (_copies(_cast(array, wide), each.index_map) for array, each in pairs)
         if x is not None:
             result = combine(_with_rank(_cast(x, wide), result.ndim), result)
         return _rounded(reduce(jnp.add, bias, result), dtype)
@@ -83,7 +89,7 @@ def _explicit_sharding(shape: Shape, *operands: Array | None) -> Any:
         return None
     spec: list[Any] = [None] * len(shape)
     used: set[str] = set()
-    for operand in sorted(sharded, key=lambda each: -each.size):
+    for operand in sorted(sharded, key=lambda each: -symbolic.Dimension.wrap(each.size)):
         for axis in range(-min(len(shape), operand.ndim), 0):
             entry = operand.sharding.spec[axis]
             names = set(jax.tree.leaves(entry))
@@ -135,10 +141,16 @@ def _repeat_tiles(array: Array, stage: Stage) -> Array:
     return lax.broadcast_in_dim(tile, split, kept).reshape(stage.big)
 
 
-def _tessellate(src: Array, index_map: IndexMap) -> Array:
-    if not src.size or 0 in index_map.extents:
+def _copies(src: Array, index_map: IndexMap) -> Array:
+    symbolic.check_periods_when_run(index_map)
+    if 0 in src.shape or 0 in index_map.extents:
         return jnp.zeros_like(src, shape=index_map.extents)
-    array, tiling = src.reshape(index_map.periods), tiling_of(index_map)
+    array = symbolic.on_known_axes(_tessellate, src.reshape(index_map.periods), index_map)
+    return symbolic.tessellate(array, index_map)
+
+
+def _tessellate(array: Array, index_map: IndexMap) -> Array:
+    tiling = tiling_of(index_map)
     for index, axis in enumerate(index_map.axes()):
         array = array if axis.is_regular else _join_regions(array, index, axis)
     array = _roll(array, [-shift for shift in tiling.shifts])
@@ -156,7 +168,7 @@ def _untessellate(terms: Array, index_map: IndexMap) -> Array:
     terms = _roll(_pad_to(terms, tiling.periods), tiling.shifts)
     for index, axis in enumerate(index_map.axes()):
         terms = terms if axis.is_regular else _add_regions(terms, index, axis)
-    return terms.reshape(index_map.src_shape)
+    return terms
 
 
 def _join_regions(array: Array, index: int, axis: Axis) -> Array:

@@ -9,6 +9,7 @@ dtensor         from DTensors to their local shards
 operators       the `torch.ops.tessreduce` operators
 decompositions  PyTorch's own operations in their place, where a compiler does as well with those
 unbroadcast     the gradient of a broadcast operand
+symbolic        extents that are dynamic, or depend on data
 tensors         tensors as plain memory
 compat          PyTorch's private APIs
 

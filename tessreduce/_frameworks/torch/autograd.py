@@ -15,6 +15,7 @@ from ..._core.layout import pad_rank
 from . import compat, operators
 from .gradients import GradientCall, fused, gradient_calls, is_product
 from .operators import AFFINE, EXPAND, EXPAND_ADD, Request
+from .symbolic import with_sizes
 from .tensors import is_memory, is_recorded, is_sharded, is_transformed, layout_of
 
 
@@ -35,6 +36,8 @@ def gradients(
     placements: Any = (None, None, None),
 ) -> Any:
     """For each operand. `a` and `b` are the first two, or None unless they were saved."""
+    if grad.layout is not torch.strided:  # as a sparse embedding sends
+        grad = grad.to_dense()
     is_final = not (torch.is_grad_enabled() or is_transformed() or is_sharded(grad))
     request = fused(calls, grad) if is_final else None
     done = list(request.run(grad, a, b) if request else ())
@@ -73,7 +76,7 @@ class Differentiable(torch.autograd.Function):
         ctx.request = request
         layouts = list(map(layout_of, request.operator.operands, tensors))
         ctx.placements = [each.placements if is_sharded(each) else None for each in tensors]
-        ctx.calls = gradient_calls(request, layouts, ctx.needs_input_grad[1:])
+        ctx.calls = with_sizes(gradient_calls, request, layouts, ctx.needs_input_grad[1:])
         ctx.is_product = is_product(request, layouts)
         if ctx.is_product:
             save_factors(ctx, *tensors[:2])

@@ -16,6 +16,7 @@ from . import autograd, compat, tensors
 from .decompositions import suits_compiler
 from .operators import Request
 from .recorded import record
+from .symbolic import Size, check_when_run
 from .tensors import is_recorded, is_sharded, is_transformed, plain_signatures
 
 _MOST_STOCK_BYTES = 2**22
@@ -75,15 +76,13 @@ class Torch(tensors.Tensors):
             )
         if out is not None:
             self._check_traced_out(dict(zip(function.arrays, arrays)))
-        key: Any = function.parse(*options), tuple(map(tensors.traced_signature, arrays))
-        entry = None
-        with suppress(TypeError):  # A SymInt has no hash. An error of our own comes again below.
-            entry = self.cached_entry(function, *key)
-        problem = (entry or Entry(self, function, *key)).problem
+        problem = self._traced_problem(function, arrays, options)
         request = Request.of(problem)
         request = request._replace(decomposes=may_decompose and suits_compiler(problem))
         if isinstance(problem, Expand):
             operands = self.cast_operands(problem, operands)
+            for assumption in problem.assumptions:
+                check_when_run(assumption)
         if any(map(is_sharded, operands)):
             from . import dtensor
 
@@ -96,6 +95,14 @@ class Torch(tensors.Tensors):
             return out.copy_(tensors.rounded(total + out.to(total.dtype), problem.out.dtype))
         result = autograd.call(request, *operands)
         return result if out is None else out.copy_(result)
+
+    def _traced_problem(
+        self, function: Function, arrays: Sequence[Any], options: Sequence[Any]
+    ) -> Problem:
+        key: Any = function.parse(*options), tuple(map(tensors.traced_signature, arrays))
+        with suppress(TypeError):  # A SymInt has no hash. An error of our own comes again below.
+            return self.cached_entry(function, *key).problem
+        return Size.apply(lambda *key: Entry(self, function, *key).problem, *key)
 
     def _check_traced_out(self, named: dict[str, Any]) -> None:
         for name, tensor in named.items():

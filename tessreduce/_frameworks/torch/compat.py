@@ -19,6 +19,9 @@ below_autograd: Callable[[], Any] = _C._AutoDispatchBelowAutograd
 set_forward_mode_enabled: Callable[[bool], Any] = forward_ad._set_fwd_grad_enabled
 disable_dynamo: Callable[[Any], Any] = _compile._disable_dynamo
 """Unlike `torch.compiler.disable`, it imports Dynamo only once the function is called."""
+check: Callable[[Any], None] = torch._check
+"""A tracer takes the condition as a fact, and its program checks it."""
+assert_async: Callable[[torch.Tensor, str], None] = torch._assert_async
 
 # Their public forms take 1 to 5 us longer. A build without CUDA lacks the last two.
 empty_strided_cuda: Callable[..., torch.Tensor] = _C._dynamo.guards._empty_strided_cuda
@@ -49,9 +52,31 @@ def size_hint(size: Any) -> int:
 
 def is_known(condition: Any) -> bool:
     """Whether it holds for every shape that the graph being compiled will serve. No guard."""
-    from torch.fx.experimental.symbolic_shapes import statically_known_true
+    if isinstance(condition, bool):
+        return condition
+    return bool(_symbolic_shapes().statically_known_true(condition))
 
-    return statically_known_true(condition)
+
+def guard_or_none(condition: Any) -> bool | None:
+    """Whether it holds, which the graph being compiled may guard on. None if data decides that."""
+    shapes = _symbolic_shapes()
+    return True if shapes.guard_or_false(condition) else shapes.guard_or_true(condition) and None
+
+
+def has_hint(size: Any) -> bool:
+    return size.node.hint is not None
+
+
+def evaluate_at(size: Any, extent: int) -> int:
+    """What a size is if each of its symbols is `extent`. No guard."""
+    if not isinstance(size, torch.SymInt):
+        return int(size)
+    return int(size.node.expr.subs(dict.fromkeys(size.node.expr.free_symbols, extent)))
+
+
+def _symbolic_shapes() -> Any:
+    """It imports SymPy, which takes a third of a second."""
+    return importlib.import_module("torch.fx.experimental.symbolic_shapes")
 
 
 def direct_apply(function: type[torch.autograd.Function]) -> Callable[..., torch.Tensor]:

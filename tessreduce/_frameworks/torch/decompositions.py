@@ -17,6 +17,7 @@ from ..._core.index_map import IndexMap, is_plainly
 from ..._core.layout import Layout, Shape, memory_order
 from ..._core.problem import Expand, Problem, Reduce, Unbroadcast
 from . import compat
+from .symbolic import depends_on_data
 from .tensors import Tensors, empty
 
 SHORT_RUN = 32
@@ -47,7 +48,7 @@ def suits_compiler(problem: Problem) -> bool:
     is_named = isinstance(problem, Reduce) and problem.backends != "auto"
     if is_named or torch.are_deterministic_algorithms_enabled():
         return False
-    if not all(map(_has_whole_views, maps)):
+    if depends_on_data(problem) or not all(map(_has_whole_views, maps)):
         return False
     is_large = big.on_cuda and compat.size_hint(big.nbytes) >= LEAST_BYTES_TO_KEEP
     return not (is_large and any(_inner_run(_splits(each), big)[0] < SHORT_RUN for each in maps))

@@ -8,6 +8,7 @@ from torch import Tensor
 from ..._backends.cuda import why_no_kernels
 from ..._core.arguments import TILING
 from ..._core.layout import order_of, same_shape
+from .compat import is_known
 from .operators import (
     AFFINE_GRADIENTS,
     EXPAND,
@@ -71,7 +72,7 @@ def fused(calls: Sequence[GradientCall | None], grad: Tensor) -> Request | None:
         for_src.formula.mode
         or for_src.decomposes
         or not _runs_on_kernels(grad)
-        or grad.numel() == 0
+        or not is_known(grad.numel() > 0)
     ):
         return None
     if for_bias:

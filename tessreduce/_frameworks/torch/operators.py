@@ -33,6 +33,7 @@ from ..._core.problem import Expand, Operation, Problem, Reduce, Source, Unbroad
 from ..._core.program import Runner
 from ..base import Entry
 from . import compat, decompositions, unbroadcast
+from .symbolic import with_sizes
 from .tensors import Tensors, empty, is_memory, layout_of
 
 Role = Literal["big", "weight", "source", "bias"]
@@ -112,7 +113,7 @@ class Request(NamedTuple):
 
     def problem(self, *tensors: Any) -> Problem:
         """The problem for these tensors, which may be fake."""
-        return _check(_PLAIN, *map(layout_of, self.operator.operands, tensors), self)
+        return with_sizes(_check, _PLAIN, *map(layout_of, self.operator.operands, tensors), self)
 
 
 def _check(promotion: Any, *arguments: Any) -> Problem:
