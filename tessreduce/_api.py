@@ -36,7 +36,7 @@ def backward(
 @overload
 def backward(
     grad: ArrayT, src_dims: Integers, *, batch_dims: int = 0, offset: Integers | None = None,
-    mode: ModeNames = "wrap", stretch: Integers = 1, weight: ArrayT | None = None,
+    mode: ModeNames = "wrap", stretch: Integers = 1, weight: ArrayT | complex | None = None,
     dtype: Any = None, out: ArrayT | None = None, accumulate: bool = False,
     backend: Backends = "auto",
 ) -> ArrayT: ...
@@ -66,7 +66,7 @@ def backward(
         mode: What lies beyond the source's ends, by NumPy's names: "wrap", "reflect", "symmetric",
             "edge", or "constant" for zeros.
         stretch: How many neighbours copy each source element. The last block may be partial.
-        weight: An array that broadcasts to `grad`. The sum is then of `grad * weight`.
+        weight: An array that broadcasts to `grad`, or a number. The sum is of `grad * weight`.
         dtype: The result's dtype. By default `out`'s, else `grad`'s, with integers widened.
         out: Where to write the result.
         accumulate: Add to `out`, rounding once.
@@ -122,7 +122,7 @@ def add(
 ) -> NDArray[Any]: ...
 @overload
 def add(
-    x: ArrayT, src: ArrayT, *, offset: Integers | None = None, stretch: Integers = 1,
+    x: ArrayT, src: ArrayT | complex, *, offset: Integers | None = None, stretch: Integers = 1,
     tiled_axes: Integers | None = None, dtype: Any = None,
 ) -> ArrayT: ...
 # fmt: on
@@ -142,7 +142,7 @@ def add(
 
     Args:
         x: A NumPy, CuPy, PyTorch or JAX array, with any strides.
-        src: One of the same kind, which lines up with `x`'s last axes.
+        src: One of the same kind, which lines up with `x`'s last axes, or a number.
         offset: As in `backward`.
         stretch: As in `backward`.
         tiled_axes: The result's axes on which `src` may tile or be cropped. On all others the
@@ -160,7 +160,7 @@ def multiply(
 ) -> NDArray[Any]: ...
 @overload
 def multiply(
-    x: ArrayT, src: ArrayT, *, offset: Integers | None = None, stretch: Integers = 1,
+    x: ArrayT, src: ArrayT | complex, *, offset: Integers | None = None, stretch: Integers = 1,
     tiled_axes: Integers | None = None, dtype: Any = None,
 ) -> ArrayT: ...
 # fmt: on
@@ -185,7 +185,8 @@ def affine(
 ) -> NDArray[Any]: ...
 @overload
 def affine(
-    x: ArrayT, scale: ArrayT, shift: ArrayT, *, tiled_axes: Integers | None = (), dtype: Any = None
+    x: ArrayT, scale: ArrayT | complex, shift: ArrayT | complex, *,
+    tiled_axes: Integers | None = (), dtype: Any = None,
 ) -> ArrayT: ...
 # fmt: on
 def affine(

@@ -8,12 +8,17 @@ from typing import Any
 
 from ._backends import choose
 from ._core.checks import BACKWARD
+from ._core.dtypes import DTYPES
 from ._core.layout import Layout
+from ._core.numbers import NUMBER_TYPES, dtype_of_weight, fitted
 from ._core.problem import Reduce
 from ._core.program import Gpu
 from ._core.spec import ArraySpec, layout_of_spec
+from ._core.symbolic import has_symbols
 from ._frameworks import framework_of, numpy
 from ._frameworks.base import Framework
+
+_SYMBOLIC_ARGUMENTS = *BACKWARD.arrays, "src_dims", "batch_dims", "offset or stretch"
 
 
 @dataclass(frozen=True, repr=False)
@@ -89,11 +94,14 @@ class Plan:
 
 
 def plan_backward(arrays: Sequence[Any], options: Sequence[Any]) -> Plan:
-    pairs = zip(BACKWARD.arrays, arrays)
-    given = {name: each for name, each in pairs if each is not None or name in BACKWARD.required}
-    framework, layouts = _describe(given)
-    described = map(layouts.get, BACKWARD.arrays)
-    problem = BACKWARD.check(framework, *described, *BACKWARD.parse(*options))
+    framework, layouts = _describe(arrays, options)
+    options = BACKWARD.parse(*options)
+    for name, value in zip(_SYMBOLIC_ARGUMENTS, (*layouts, *options)):
+        if has_symbols(value):
+            raise TypeError(
+                f"{name} is symbolic, but a plan is for known sizes; pass an ArraySpec and ints"
+            )
+    problem = BACKWARD.check(framework, *layouts, *options)
     assert isinstance(problem, Reduce)
     name, _, program, reasons, gpu = choose(problem, here=not isinstance(arrays[0], ArraySpec))
     # Plans that do the same are equal, whichever backends they were offered.
@@ -101,20 +109,36 @@ def plan_backward(arrays: Sequence[Any], options: Sequence[Any]) -> Plan:
     return Plan(name, tuple(reasons.items()), problem, gpu, program.steps)
 
 
-def _describe(given: Mapping[str, Any]) -> tuple[Framework, dict[str, Layout]]:
+def _describe(arrays: Sequence[Any], options: Any) -> tuple[Framework, list[Layout | None]]:
     """The arrays' framework (NumPy if all are specs), and the layout of each array or spec."""
+    given = _without_stand_ins(arrays, options)
     specs = {name: each for name, each in given.items() if isinstance(each, ArraySpec)}
-    arrays = {name: each for name, each in given.items() if name not in specs}
-    first = next(iter(arrays), None)
-    framework = framework_of(first, arrays[first]) if first else numpy.FRAMEWORK
+    real = {name: each for name, each in given.items() if not (each is None or name in specs)}
+    first = next(iter(real), None)
+    framework = framework_of(first, real[first]) if first else numpy.FRAMEWORK
     layouts = {}
-    for name, array in arrays.items():
+    for name, array in real.items():
         framework.check_kind(name, array, str(first))
         if name == "out":
-            framework.check_out(**arrays)
-        layouts[name] = framework.layout(name, framework.signature(framework.adopt(name, array)))
+            framework.check_out(**real)
+        layouts[name] = framework.describe(name, array)
     cuda = next((layout.device for layout in layouts.values() if layout.on_cuda), "cuda:0")
-    return framework, layouts | {name: layout_of_spec(spec, cuda) for name, spec in specs.items()}
+    layouts |= {name: layout_of_spec(spec, cuda) for name, spec in specs.items()}
+    return framework, [*map(layouts.get, BACKWARD.arrays)]
+
+
+def _without_stand_ins(arrays: Sequence[Any], options: Any) -> dict[str, Any]:
+    """With an array or a spec for whatever `backward` would convert, such as a number."""
+    grad, weight, out = arrays
+    if not isinstance(grad, ArraySpec):
+        real = [None if isinstance(each, ArraySpec) else each for each in arrays]
+        (grad, converted, _), _ = framework_of("grad", grad).convert(BACKWARD, real, options)
+        weight = weight if converted is None else converted
+    elif type(weight) in NUMBER_TYPES:
+        dtype = dtype_of_weight(type(weight), DTYPES[grad.dtype])
+        fitted("weight", weight, dtype)
+        weight = ArraySpec((), dtype, device=grad.device)
+    return {"grad": grad, "weight": weight, "out": out}
 
 
 def _table(header: tuple[str, ...], rows: Sequence[tuple[str, ...]]) -> list[str]:

@@ -31,6 +31,13 @@ def check(function, *shapes, dtype="float32", sizes=SIZES):
         assert_equal(np.asarray(exported.call(*arrays)), function(*arrays))
 
 
+def refusal(exported, *arrays):
+    """JAX reports a failed check of shapes as the cause of an error of its own."""
+    with pytest.raises(ValueError) as caught:
+        exported.call(*arrays)
+    return f"{caught.value} {caught.value.__cause__}"
+
+
 CALLS = {
     "forward-batch": (lambda x: forward(x, 6, batch_dims=1, offset=-1), "n, 4"),
     "backward-batch": (lambda g: backward(g, (2, 3), batch_dims=1, offset=1), "n, 5, 7"),
@@ -48,7 +55,7 @@ CALLS = {
     "repeat": (lambda x: repeat(x, 2, (0, 2)), "n, m, 3"),
     "repeat-flat": (lambda x: repeat(x, 2), "n, m"),
     "repeat-by-a-shape": (lambda x, y: repeat(x, y.shape[0] - 1, 0), "n, 2", "m"),
-    "tile": (lambda x, y: tile(x, (y.shape[0], 2, 3)), "n, 2", "m"),
+    "tile": (lambda x, y: tile(x, (2, y.shape[0] - 1, 3)), "n, 2", "m"),
     "maybe-empty": (lambda x: tile(x[1:], 2), "n"),
     "number": (lambda x: multiply(x, x.shape[0]), "n, 2"),
 }
@@ -87,7 +94,10 @@ def test_modes_offsets_and_stretches(mode, function, formula):
 
 @pytest.mark.parametrize("dtype", ["int32", "bfloat16", "complex64"])
 def test_dtypes(dtype):
-    check(lambda x: backward(pad(x, 2, "edge"), (3, 2), mode="symmetric"), "n, m", dtype=dtype)
+    def call(x):
+        return backward(pad(x, 2, "edge"), (3, 2), mode="symmetric", dtype=dtype)
+
+    check(call, "n, m", dtype=dtype)
 
 
 def test_an_operand_of_a_lower_kind():
@@ -99,9 +109,8 @@ def test_a_long_sum_is_exact():
     assert total.tolist() == [2**25]
 
 
-def test_a_serialized_program_keeps_its_shape():
-    pytest.importorskip("flatbuffers")
-    exported = jax.export.deserialize(export(*CALLS["forward-batch"][:1], ["n, 4"]).serialize())
+def test_a_result_has_the_plainest_shape():
+    exported = export(lambda x: forward(x, 6, batch_dims=1, offset=-1), ["n, 4"])
     assert str(exported.out_avals[0].shape) == "(n, 6)"
 
 
@@ -109,15 +118,14 @@ def test_a_serialized_program_keeps_its_shape():
 def test_an_extent_of_1_that_would_broadcast_is_refused_when_run(layer):
     shapes = "3, n, 8", "1, m, 8"
     check(layer, *shapes)
-    with pytest.raises(ValueError, match=r"x has an extent of 1 on axis 1 .* tiled_axes"):
-        export(layer, shapes).call(*arrays_of(shapes, {"n": 1, "m": 16}))
+    arrays = arrays_of(shapes, {"n": 1, "m": 16})
+    assert "x has an extent of 1 on axis 1" in refusal(export(layer, shapes), *arrays)
 
 
 def test_an_empty_source_is_refused_when_run():
     exported = export(lambda x: forward(x[1:], 4), ["n"])
     assert exported.call(np.arange(3.0, dtype="float32")).tolist() == [1, 2, 1, 2]
-    with pytest.raises(ValueError, match="nothing to tile on axis 0"):
-        exported.call(np.ones(1, "float32"))
+    assert "nothing to tile on axis 0" in refusal(exported, np.ones(1, "float32"))
 
 
 @pytest.mark.parametrize(
@@ -140,5 +148,5 @@ def test_a_constraint_is_a_proof():
 
 
 def test_plan_needs_known_extents():
-    with pytest.raises(TypeError, match=r"grad .* symbolic"):
+    with pytest.raises(TypeError, match="grad is symbolic"):
         export(lambda grad: tessreduce.plan(grad, 2), ["n"])

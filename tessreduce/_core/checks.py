@@ -8,13 +8,20 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from operator import eq
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 from .arguments import Backends, Formula, parse_backward, parse_forward, parse_layer
 from .dtypes import DType, mixes_half_and_float32
 from .index_map import IndexMap
 from .layout import Layout, Shape
-from .line_up import assumptions_of, map_for_backward, map_for_forward, maps_for_layer
+from .line_up import (
+    assumptions_of,
+    check_extents,
+    map_for_backward,
+    map_for_forward,
+    maps_for_layer,
+)
+from .numbers import NUMBER_TYPES
 from .problem import Expand, Operation, Problem, Reduce, Source
 from .symbolic import deferred
 
@@ -32,6 +39,12 @@ class Function:
     """Makes its other arguments, the options, fit for a cache key. It runs on every call."""
     check: Callable[..., Problem]
     """Takes a `Promotion`, each array's layout or None, and the options. It runs on a miss."""
+    numbers: tuple[str, ...] = ()
+    """The arrays that a Python number may stand for."""
+
+
+Operand: TypeAlias = Layout | type
+"""An array, or the type of a Python number."""
 
 
 class Promotion(Protocol):
@@ -40,7 +53,7 @@ class Promotion(Protocol):
     def sum_dtype(self, dtype: DType) -> DType:
         """What its `sum` widens an integer type to."""
 
-    def promote(self, x: Layout, src: Layout) -> DType:
+    def promote(self, x: Operand, src: Operand) -> DType:
         """The dtype of `x * src`."""
 
 
@@ -56,8 +69,8 @@ def _check_backward(
     accumulate: bool,
     backends: Backends,
 ) -> Reduce:
-    index_map = map_for_backward(grad.shape, src_dims, batch_dims, formula)
     check_one_device(grad=grad, weight=weight, out=out)
+    index_map = map_for_backward(grad.shape, src_dims, batch_dims, formula)
     if accumulate and out is None:
         raise ValueError("accumulate=True has nothing to add to; pass out as well")
     dtype = _dtype_of_sum(promotion, grad.dtype, dtype, out.dtype if out else None)
@@ -81,6 +94,7 @@ def _check_forward(
     batch_dims: int,
     formula: Formula,
 ) -> Expand:
+    check_extents("dims", dims)
     index_map = map_for_forward(src.shape, dims, batch_dims, formula)
     check_one_device(src=src, out=out)
     problem = copy_problem(index_map, src)
@@ -93,13 +107,10 @@ def _check_layer(
     """`names` are those of the sources, which come after `x`."""
     *layouts, _, formula, tiled_axes, dtype = rest
     sources = dict(zip(names, layouts))
+    check_one_device(x=x, **sources)
     shapes = {name: layout.shape for name, layout in sources.items()}
     maps = maps_for_layer(x.shape, shapes, formula, tiled_axes)
-    check_one_device(x=x, **sources)
-    promoted = promotion.promote(x, layouts[0])
-    if operation == "affine":
-        product = Layout.dense(max(x.shape, layouts[0].shape, key=len), promoted, x.device)
-        promoted = promotion.promote(product, layouts[1])
+    promoted = promoted_dtype(promotion, x, *layouts)
     if dtype and dtype.kind != promoted.kind:
         raise TypeError(
             f"dtype is {dtype} but the operands promote to {promoted}; "
@@ -111,13 +122,24 @@ def _check_layer(
     return problem
 
 
+def promoted_dtype(promotion: Promotion, x: Operand, src: Operand, *bias: Operand) -> DType:
+    """That of `x * src`, or of `x * src + bias`."""
+    product = promotion.promote(x, src)
+    if not bias:
+        return product
+    shapes = [each.shape for each in (x, src) if isinstance(each, Layout)]
+    if not shapes:  # A product of numbers is a number, of the higher kind.
+        return promotion.promote(max(x, src, key=NUMBER_TYPES.index), *bias)
+    return promotion.promote(Layout.dense((1,) * max(map(len, shapes)), product, "cpu"), *bias)
+
+
 def _layer(operation: Operation, *sources: str) -> Function:
     operands, check = ("x", *sources), partial(_check_layer, operation, sources)
-    return Function(operation, (*operands, "out"), operands, parse_layer, check)
+    return Function(operation, (*operands, "out"), operands, parse_layer, check, operands)
 
 
 BACKWARD = Function(
-    "backward", ("grad", "weight", "out"), ("grad",), parse_backward, _check_backward
+    "backward", ("grad", "weight", "out"), ("grad",), parse_backward, _check_backward, ("weight",)
 )
 FORWARD = Function("forward", ("x", "src", "out"), ("src",), parse_forward, _check_forward)
 ADD, MULTIPLY = _layer("add", "src"), _layer("multiply", "src")
@@ -183,7 +205,9 @@ def _checked_out(out: Layout | None, fresh: Layout) -> Layout:
     if out is None:
         return fresh
     pairs = zip(out.shape, fresh.shape)
-    if len(out.shape) != len(fresh.shape) or not all(a == b or deferred(eq, a, b) for a, b in pairs):
+    if len(out.shape) != len(fresh.shape) or not all(
+        a == b or deferred(eq, a, b) for a, b in pairs
+    ):
         raise ValueError(
             f"out has shape {out.shape} but the result has {fresh.shape}; pass an out of that shape"
         )

@@ -89,8 +89,8 @@ def dense_strides(shape: Sequence[int], order: Iterable[int] | None = None) -> S
     strides = [0] * len(shape)
     stride = 1
     for axis in reversed(list(range(len(shape)) if order is None else order)):
-        strides[axis], extent = stride, shape[axis]
-        stride *= extent if extent >= 1 else at_least(1, extent)
+        strides[axis] = stride
+        stride *= at_least(1, shape[axis])
     return tuple(strides)
 
 

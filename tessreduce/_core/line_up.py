@@ -32,8 +32,7 @@ def map_for_forward(
     formula: Formula,
     called: tuple[str, str] = ("dims", "src"),
 ) -> IndexMap:
-    """`called` is what the caller knows `dims` and `src` as."""
-    check_extents("dims", dims)
+    """None of `dims` is negative. `called` is what the caller knows it and `src` as."""
     _check_batch_dims(batch_dims, "src", src)
     if len(src) > batch_dims + len(dims):
         raise ValueError(

@@ -85,10 +85,8 @@ def _check_repeat(x: Layout, repeats: Shape, axis: int | Shape | None) -> Expand
     _check_not_negative("repeats", "count", *repeats)
     given = dict(zip(distinct_axes("axis", axes, f"x {shape}", len(shape)), repeats * len(axes)))
     counts = [given.get(each, 1) for each in range(len(shape))]
-    dims = tuple(extent * count for extent, count in zip(shape, counts))
-    formula = Formula(
-        stretch=tuple([n if n >= 1 else at_least(1, n) for n in counts[: len(x.shape)]])
-    )
+    dims = tuple([at_least(0, extent * count) for extent, count in zip(shape, counts)])
+    formula = Formula(stretch=tuple([at_least(1, count) for count in counts[: len(x.shape)]]))
     if axis is None or not x.shape:
         return copy_problem(_map(x, dims, formula, "repeats"), x)
     return _keeping_order(x, dims, formula, "repeats")

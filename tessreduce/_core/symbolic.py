@@ -163,10 +163,12 @@ def deferred(relation: Relation, a: int, b: int) -> bool:
 
 
 def at_least(least: int, value: int) -> int:
-    """`max`, which for a symbol is an expression."""
+    """`max`, which for a symbol may be an expression."""
+    if value >= least:
+        return value
     if isinstance(value, Symbol):
         return cast(int, value.wrap(value.maximum(value.value, least)))
-    return max(value, least)
+    return least
 
 
 def _map_leaves(function: Callable[[Any], Any], tree: T) -> T:

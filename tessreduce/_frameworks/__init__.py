@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .base import Framework
 
-_ARRAY_CLASSES = {"torch": "Tensor", "cupy": "ndarray", "jax": "Array"}
-"""Each library's. Our module for it has the same name."""
+_ARRAY_CLASSES = {"torch": "Tensor", "torch.fx": "Proxy", "cupy": "ndarray", "jax": "Array"}
+"""By the modules that hold them. Our module for a library has the library's name."""
 
 _BY_TYPE: dict[type, "Framework"] = {}
 
@@ -33,13 +33,24 @@ def framework_of(name: str, array: Any) -> "Framework":
 def _identify(name: str, array: Any) -> "Framework":
     from .numpy import FRAMEWORK, HOST_TYPES
 
-    if isinstance(array, HOST_TYPES):  # first, as Dynamo can fail on a growing `sys.modules`
+    if stands_for_jax_array(array):
+        return _load("jax")
+    if isinstance(array, HOST_TYPES):  # early, as Dynamo can fail on a growing `sys.modules`
         return FRAMEWORK
-    for library, array_class in _ARRAY_CLASSES.items():
-        if isinstance(array, getattr(sys.modules.get(library), array_class, ())):
-            found: Framework = importlib.import_module(f".{library}", __name__).FRAMEWORK
-            return found
+    for module, array_class in _ARRAY_CLASSES.items():
+        if isinstance(array, getattr(sys.modules.get(module), array_class, ())):
+            return _load(module.partition(".")[0])
     raise not_an_array(name, array)
+
+
+def _load(library: str) -> "Framework":
+    found: Framework = importlib.import_module(f".{library}", __name__).FRAMEWORK
+    return found
+
+
+def stands_for_jax_array(value: Any) -> bool:
+    """As Flax's variables and JAX's symbolic dimensions do."""
+    return callable(getattr(type(value), "__jax_array__", None))
 
 
 def not_an_array(name: str, value: Any) -> TypeError:

@@ -11,15 +11,20 @@ from functools import lru_cache
 from typing import Any, TypeAlias
 
 from .. import _backends
-from .._core.checks import ADD, LAYERS, Function
+from .._core.arguments import as_dtype
+from .._core.checks import ADD, LAYERS, Function, Operand, promoted_dtype
 from .._core.dtypes import INT64, UINT64, DType
 from .._core.layout import Layout
+from .._core.numbers import NUMBER_TYPES, dtype_of_weight, dtype_to_hold, fitted
 from .._core.problem import Expand, Problem, Unbroadcast
 from .._core.program import Array, Runner
 from . import framework_of, not_an_array
 
 Signature: TypeAlias = tuple[Any, ...]
 """Determines an array's `Layout`, and is cheaper to take and to hash."""
+
+Call: TypeAlias = tuple[Sequence[Array], Sequence[Any]]
+"""Its arrays and its options."""
 
 CACHED_CALLS = 2**14
 """For each framework, and for PyTorch's operators. An entry holds 5 to 13 kB of host memory."""
@@ -79,7 +84,12 @@ class Framework(ABC):
 
     def call(self, function: Function, arrays: Sequence[Array], options: Sequence[Any]) -> Any:
         """`arrays` and `options` are as the caller gave them."""
-        self.check_kinds(function, arrays)
+        if not all(map(self.is_ready, arrays)):
+            arrays, options = self.convert(function, arrays, options)
+        return self.run(function, arrays, options)
+
+    def run(self, function: Function, arrays: Sequence[Array], options: Sequence[Any]) -> Any:
+        """`call`, once every array is the framework's own."""
         out = arrays[-1]
         arrays = self.adopt_all(function, arrays)
         result = self.entry(function, function.parse(*options), arrays).run(*arrays)
@@ -96,9 +106,32 @@ class Framework(ABC):
         assert not isinstance(problem, Unbroadcast), "only autograd asks for it"
         return _backends.lower(problem, self)
 
+    def convert(self, function: Function, arrays: Sequence[Array], options: Sequence[Any]) -> Call:
+        """The same call with an array for each number. Refuses arrays of another kind."""
+        self.check_kinds(function, arrays)
+        named = dict(zip(function.arrays, arrays))
+        types = {name: own for name in function.numbers if (own := self.number_type(named[name]))}
+        if not types:
+            return arrays, options
+        if function in LAYERS:
+            promoted = self.promote_operands({name: named[name] for name in function.required})
+            result = promoted if options[-1] is None else as_dtype("dtype", options[-1])
+            dtype, options = dtype_to_hold(promoted, result), (*options[:-1], result)
+        else:
+            dtype = dtype_of_weight(types["weight"], self.describe("grad", arrays[0]).dtype)
+        for name in types:
+            named[name] = self.scalar(fitted(name, named[name], dtype), dtype, like=arrays[0])
+        return [*named.values()], options
+
+    def promote_operands(self, operands: Mapping[str, Array]) -> DType:
+        """Those of a layer, among which are numbers."""
+        described = [self.number_type(a) or self.describe(name, a) for name, a in operands.items()]
+        return promoted_dtype(self, *described)
+
     def check_kinds(self, function: Function, arrays: Sequence[Array]) -> None:
         for name, array in zip(function.arrays, arrays):
-            if array is not None or name in function.required:
+            is_absent = array is None and name not in function.required
+            if not (is_absent or (name in function.numbers and self.number_type(array))):
                 self.check_kind(name, array, function.required[0])
 
     def check_kind(self, name: str, array: Array, first: str) -> None:
@@ -112,8 +145,6 @@ class Framework(ABC):
         """The arrays in the form that backends read, after the checks that can't be cached."""
         if arrays[-1] is not None:
             self.check_out(**dict(zip(function.arrays, arrays)))
-        if function in LAYERS:
-            return [*self.adopt_operands(dict(zip(function.required, arrays))), None]
         return [a if a is None else self.adopt(name, a) for name, a in zip(function.arrays, arrays)]
 
     def cast_operands(self, problem: Expand, arrays: Sequence[Array]) -> list[Array]:
@@ -131,6 +162,18 @@ class Framework(ABC):
     # The rest is what a framework says about its own arrays.
 
     @abstractmethod
+    def is_ready(self, array: Any) -> bool:
+        """True if it is absent, or surely needs no `convert`."""
+
+    def number_type(self, value: Any) -> type | None:
+        """The type of Python number that it is or stands for, if any."""
+        return type(value) if type(value) in NUMBER_TYPES else None
+
+    @abstractmethod
+    def scalar(self, number: Any, dtype: DType, like: Array) -> Array:
+        """An array with no axes, that can go with `like`."""
+
+    @abstractmethod
     def signature(self, array: Array) -> Signature: ...
 
     @abstractmethod
@@ -139,9 +182,8 @@ class Framework(ABC):
     def adopt(self, name: str, array: Array) -> Array:
         return array
 
-    def adopt_operands(self, operands: Mapping[str, Array]) -> list[Array]:
-        """Those of a layer, whose dtypes may depend on each other."""
-        return [self.adopt(name, array) for name, array in operands.items()]
+    def describe(self, name: str, array: Array) -> Layout:
+        return self.layout(name, self.signature(self.adopt(name, array)))
 
     @abstractmethod
     def native_dtype(self, dtype: DType) -> Any: ...
@@ -150,7 +192,7 @@ class Framework(ABC):
         return UINT64 if dtype.name.startswith("u") else INT64
 
     @abstractmethod
-    def promote(self, x: Layout, src: Layout) -> DType: ...
+    def promote(self, x: Operand, src: Operand) -> DType: ...
 
     def stock_operation(self, problem: Problem) -> Runner | None:
         return None

@@ -9,6 +9,7 @@ import cupy
 
 from .._backends.memory import CudaMemory
 from .._core.arguments import as_dtype
+from .._core.dtypes import DType
 from .._core.layout import VECTOR_BYTES, Layout, dense_strides, memory_order, reach
 from .._core.program import Array
 from .base import Signature
@@ -26,6 +27,17 @@ class CuPy(NumPyLike, CudaMemory):
         # CuPy's pool would hand freed scratch to others while a graph still writes to it, and
         # nothing tells us when a graph dies. So scratch taken during capture is never freed.
         self._captured_scratch: list[Array] = []
+
+    def is_ready(self, array: Any) -> bool:
+        return array is None or isinstance(array, cupy.ndarray)
+
+    def scalar(self, number: Any, dtype: DType, like: Array) -> Array:
+        """A kernel fills it: a copy from the host could wait, and no graph could capture it."""
+        with like.device:
+            memory = self._scratch(dtype.size, like.device.id)
+            scalar = cupy.ndarray((), dtype.name, memory.data)
+            cupy.copyto(scalar, number, casting="unsafe")
+        return scalar
 
     def signature(self, array: Array) -> Signature:
         data = array.data

@@ -1,6 +1,6 @@
 """JAX arrays and tracers. XLA owns their layout, memory and derivatives."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -8,35 +8,63 @@ import jax.numpy as jnp
 
 from .._backends.xla.symbolic import Dimension
 from .._core.arguments import as_dtype
-from .._core.checks import Function
+from .._core.checks import LAYERS, Function, Operand
 from .._core.dtypes import DType
 from .._core.layout import Layout
+from .._core.numbers import fitted
 from .._core.program import Array
-from .base import Entry, Framework, Signature
+from . import stands_for_jax_array
+from .base import Call, Entry, Framework, Signature
 
 
 class Jax(Framework):
     name = "JAX"
 
-    def adopt_operands(self, operands: Mapping[str, Array]) -> list[Array]:
-        """A weak type gives way as in `jnp`. A plain cast would turn it into a strong one."""
-        arrays = list(operands.values())
-        dtypes = {as_dtype(f"{name}'s dtype", array.dtype) for name, array in operands.items()}
-        if len(dtypes) == 1 or not any(array.weak_type for array in arrays):
-            return arrays
-        # It has the promoted type.
-        zero: Array = sum((jnp.zeros_like(a, shape=()) for a in arrays), False)
-        return [jnp.where(True, a, zero) if a.weak_type or zero.weak_type else a for a in arrays]
+    def is_ready(self, array: Any) -> bool:
+        return array is None or (isinstance(array, jax.Array) and not array.weak_type)
+
+    def convert(self, function: Function, arrays: Sequence[Array], options: Sequence[Any]) -> Call:
+        """A weakly typed array counts as a number, which is what `jit` makes it of."""
+        arrays = [jnp.asarray(a.__jax_array__()) if stands_for_jax_array(a) else a for a in arrays]
+        if function not in LAYERS:
+            return super().convert(function, arrays, options)
+        self.check_kinds(function, arrays)
+        operands = dict(zip(function.required, arrays))
+        dtype, is_weak = self._result_type(operands)
+        if not is_weak:
+            return super().convert(function, arrays, options)
+        # So that the result is weak too. A plain cast would make each operand strong.
+        zero = fitted("", 0, dtype)
+        weak = [jnp.where(True, fitted(name, a, dtype), zero) for name, a in operands.items()]
+        return [*weak, None], options
+
+    def number_type(self, value: Any) -> type | None:
+        if isinstance(value, jax.Array) and value.weak_type:
+            value = value.dtype.type(0).item()
+        return super().number_type(value)
+
+    def scalar(self, number: Any, dtype: DType, like: Array) -> Array:
+        return jnp.asarray(number, dtype.name)
+
+    def promote_operands(self, operands: Mapping[str, Array]) -> DType:
+        return self._result_type(operands)[0]
+
+    def _result_type(self, operands: Mapping[str, Array]) -> tuple[DType, bool]:
+        """A layer's, and whether it is weak."""
+        types = [self.number_type(a) or self.describe(n, a).dtype.name for n, a in operands.items()]
+        native, is_weak = jax.dtypes.result_type(*types, return_weak_type_flag=True)
+        return as_dtype("the promoted dtype", native), is_weak
 
     def new_entry(self, function: Function, options: tuple[Any, ...], signatures: Any) -> Entry:
-        return super().new_entry(function, *Dimension.wrap((options, signatures)))
+        return super().new_entry(function, Dimension.wrap(options), signatures)
 
     def signature(self, array: Array) -> Signature:
         # Dtypes widen and promote differently under `jax_enable_x64`.
         return array.shape, array.dtype, array.weak_type, jax.dtypes.canonicalize_dtype(int)
 
     def layout(self, name: str, signature: Signature) -> Layout:
-        return Layout.dense(signature[0], as_dtype(f"{name}'s dtype", signature[1]), "xla")
+        shape, dtype = Dimension.wrap(signature[0]), as_dtype(f"{name}'s dtype", signature[1])
+        return Layout.dense(shape, dtype, "xla")
 
     def native_dtype(self, dtype: DType) -> Any:
         return jnp.dtype(dtype.name)
@@ -44,8 +72,10 @@ class Jax(Framework):
     def sum_dtype(self, dtype: DType) -> DType:
         return as_dtype("dtype", jax.dtypes.canonicalize_dtype(super().sum_dtype(dtype).name))
 
-    def promote(self, x: Layout, src: Layout) -> DType:
-        return as_dtype("the promoted dtype", jnp.result_type(x.dtype.name, src.dtype.name))
+    def promote(self, x: Operand, src: Operand) -> DType:
+        types = [each.dtype.name if isinstance(each, Layout) else each for each in (x, src)]
+        with jax.numpy_dtype_promotion("standard"):  # A number beside a half type is a float32.
+            return as_dtype("the promoted dtype", jnp.result_type(*types))
 
     def check_writable(self, out: Array) -> None:
         raise TypeError("out is a JAX array, which can't be written; use the returned array")

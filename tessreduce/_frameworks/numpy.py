@@ -2,22 +2,20 @@
 
 import importlib
 import math
-from collections.abc import Callable, Mapping
-from functools import reduce
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from .._backends.memory import Memory
 from .._core.arguments import as_dtype
+from .._core.checks import Operand
 from .._core.dtypes import DTYPES, DType
 from .._core.layout import Layout, dense_strides
 from .._core.program import Array
 from .base import Framework, Signature
 
 HOST_TYPES = (np.ndarray, np.generic, list, tuple, int, float, complex)
-
-_PYTHON_NUMBERS = (int, float, complex)
 
 
 class NumPyLike(Framework, Memory):
@@ -33,9 +31,14 @@ class NumPyLike(Framework, Memory):
                 f"dtype bfloat16 needs ml_dtypes for {self.name} arrays; run pip install ml_dtypes"
             ) from None
 
-    def promote(self, x: Layout, src: Layout) -> DType:
-        dtype = _product_dtype(self.native_dtype(x.dtype), self.native_dtype(src.dtype))
-        return as_dtype("the promoted dtype", dtype)
+    def promote(self, x: Operand, src: Operand) -> DType:
+        a, b = map(self._promotes_as, (x, src))
+        return as_dtype("the promoted dtype", np.multiply.resolve_dtypes((a, b, None))[2])
+
+    def _promotes_as(self, operand: Operand) -> Any:
+        if isinstance(operand, Layout):
+            return self.native_dtype(operand.dtype)
+        return np.dtype(bool) if operand is bool else operand
 
 
 class NumPy(NumPyLike):
@@ -51,15 +54,11 @@ class NumPy(NumPyLike):
         except ValueError as error:
             raise ValueError(f"{name} is not rectangular; give its rows one length") from error
 
-    def adopt_operands(self, operands: Mapping[str, Array]) -> list[Array]:
-        """A Python number takes the other operands' precision, as in `x * 2.0`."""
-        arrays, given = super().adopt_operands(operands), operands.values()
-        numbers = [type(each) for each in given if type(each) in _PYTHON_NUMBERS]
-        dtypes = [a.dtype for a, each in zip(arrays, given) if type(each) not in _PYTHON_NUMBERS]
-        if not numbers or any(dtype.kind in "OSU" for dtype in dtypes):
-            return arrays
-        dtype = reduce(_product_dtype, dtypes + numbers)
-        return [np.asarray(b, dtype) if type(b) in numbers else a for a, b in zip(arrays, given)]
+    def is_ready(self, array: Any) -> bool:
+        return array is None or type(array) is np.ndarray
+
+    def scalar(self, number: Any, dtype: DType, like: Array) -> Array:
+        return np.array(number, dtype.name)
 
     def signature(self, array: Array) -> Signature:
         return array.shape, array.strides, array.dtype
@@ -94,10 +93,6 @@ class NumPy(NumPyLike):
 
     def may_share_memory(self, out: Array, array: Array) -> bool:
         return isinstance(array, np.ndarray) and np.may_share_memory(out, array)
-
-
-def _product_dtype(a: Any, b: Any) -> Any:
-    return np.multiply.resolve_dtypes((a, b, None))[2]
 
 
 FRAMEWORK = NumPy()

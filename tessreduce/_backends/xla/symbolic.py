@@ -4,6 +4,7 @@ Such an axis is tessellated in whole cycles and whole blocks, and then cropped. 
 comparison of extents, which JAX could not make.
 """
 
+import operator
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -26,7 +27,8 @@ class Dimension(Symbol):
     @staticmethod
     def decide(relation: Relation, a: Any, b: Any) -> bool | None:
         with suppress(jax.errors.InconclusiveDimensionOperation):
-            return bool(relation(a, b))
+            # Its own `==` only compares how the two are written.
+            return bool(a >= b and a <= b if relation is operator.eq else relation(a, b))
         return None
 
     @staticmethod
@@ -53,7 +55,11 @@ def on_known_axes(
 ) -> Array:
     """Applies `function` with the map of those axes that hold no symbol. The others are batches."""
     axes = index_map.axes()
-    mapped: Any = partial(function, index_map=IndexMap.of_axes([*filter(_is_known, axes)]))
+    known = IndexMap.of_axes([*filter(_is_known, axes)])
+
+    def mapped(array: Array) -> Array:
+        return function(array, known)
+
     for index, axis in enumerate(axes):
         mapped = mapped if _is_known(axis) else jax.vmap(mapped, index, index)
     return mapped(array)
@@ -98,7 +104,7 @@ def _changing_axes(index_map: IndexMap) -> list[tuple[int, Axis]]:
 
 def _tessellate_first(array: Array, axis: Axis) -> Array:
     first, within = axis.shift // axis.stretch, axis.shift % axis.stretch
-    blocks = _at_least(0, ceil_div(within + axis.extent, axis.stretch))
+    blocks = _to_cover(within + axis.extent, axis.stretch)
     if axis.is_periodic:
         array = _tile(_cycle(array, axis), first, blocks)
     elif axis.mode == "edge":
@@ -113,17 +119,19 @@ def _cycle(array: Array, axis: Axis) -> Array:
     if axis.mode != "wrap":
         mirrored = _window(jnp.flip(array, 0), int(axis.mode == "reflect"), axis.period)
         array = jnp.concatenate([array, mirrored])
-    return _window(array, 0, _at_least(1, axis.cycle))
+    return _window(array, 0, Dimension.maximum(axis.cycle, 1))
 
 
 def _tile(cycle: Array, start: int, length: int) -> Array:
     start %= cycle.shape[0]
-    tiles = _at_least(0, ceil_div(start + length, cycle.shape[0]))
+    tiles = _to_cover(start + length, cycle.shape[0])
     return _window(_repeat(cycle, tiles, inner=False), start, length)
 
 
 def _repeat(array: Array, count: int, inner: bool) -> Array:
     """Each element in turn if `inner`, and else all of them."""
+    if count == 1:
+        return array
     extent, *rest = array.shape
     split = (extent, count) if inner else (count, extent)
     copies = jnp.broadcast_to(jnp.expand_dims(array, int(inner)), (*split, *rest))
@@ -146,9 +154,9 @@ def _clamped_window(array: Array, start: int, length: int) -> Array:
     return jnp.where(index < 0, _window(array, 0, 1), after)
 
 
-def _at_least(least: int, value: int) -> Any:
-    """JAX wants a proof that an extent is not negative, and can find only simple ones."""
-    return Dimension.maximum(value, least)
+def _to_cover(length: int, size: int) -> Any:
+    """How many runs of `size` that takes. JAX can't always prove a quotient is not negative."""
+    return length // size if length % size == 0 else Dimension.maximum(ceil_div(length, size), 0)
 
 
 def _assert(condition: Array, message: str) -> None:

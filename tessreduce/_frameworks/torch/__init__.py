@@ -2,6 +2,7 @@
 
 calls           sorts calls into plain, recorded, and all others
 compiled        keeps Dynamo from looking further
+fx              a node for `torch.fx.symbolic_trace`
 recorded        autograd for plain memory, which replays cached programs both ways
 autograd        derivatives and batching rules for every other tensor
 gradients       which operators give an operator's gradients

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from operator import is_not
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from ..._core.problem import Expand, Problem, Reduce
 from ..._core.program import Runner
 from ..._core.resizing import REPEAT
 from ..base import Entry
-from . import autograd, compat, tensors
+from . import autograd, compat, fx, tensors
 from .decompositions import suits_compiler
 from .operators import Request
 from .recorded import record
@@ -28,18 +29,36 @@ class Torch(tensors.Tensors):
         if arrays[-1] is None and compat.is_eager():
             signatures, learns = plain_signatures(arrays)
             if signatures:
-                entry = self.cached_entry(function, function.parse(*options), signatures)
-                if not (learns and torch.is_grad_enabled()):
-                    return entry.run(*arrays)
-                if entry.stock:
-                    return entry.stock(arrays[0], arrays[1])
-                if not entry.needs_casts:
-                    return record(entry, *arrays)
-        self.check_kinds(function, arrays)
+                try:
+                    entry = self.cached_entry(function, function.parse(*options), signatures)
+                except (TypeError, ValueError):
+                    pass  # It comes again below, unless it is for a CPU's scalar or a proxy.
+                else:
+                    if not (learns and torch.is_grad_enabled()):
+                        return entry.run(*arrays)
+                    if entry.stock:
+                        return entry.stock(arrays[0], arrays[1])
+                    if not entry.needs_casts:
+                        return record(entry, *arrays)
         if is_dynamo_compiling():
             from .compiled import tessreduce_call
 
+            self.check_kinds(function, arrays)
             return tessreduce_call(function.name, arrays, options)
+        try:
+            return self._convert_and_call(function, arrays, options)
+        except TypeError:
+            if tracer := fx.tracer_of(arrays, options):
+                return fx.record(tracer, function, arrays, options)
+            raise
+
+    def _convert_and_call(
+        self, function: Function, arrays: Sequence[Any], options: Sequence[Any]
+    ) -> Any:
+        if not all(map(self.is_ready, arrays)):
+            converted, options = self.convert(function, arrays, options)
+            if any(map(is_not, converted, arrays)):  # They may now be plain.
+                return self.call(function, converted, options)
         return self.call_any(function, arrays, options)
 
     def stock_operation(self, problem: Problem) -> Runner | None:
@@ -62,7 +81,7 @@ class Torch(tensors.Tensors):
     ) -> Any:
         """Serves any tensors. With `may_decompose`, a compiler will fuse what it traces."""
         if all(map(tensors.is_memory, arrays)) and not (is_recorded(*arrays) or is_transformed()):
-            return super().call(function, arrays, options)
+            return self.run(function, arrays, options)
         return self._call_operator(function, arrays, options, may_decompose)
 
     def _call_operator(

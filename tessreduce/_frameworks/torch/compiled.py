@@ -10,19 +10,18 @@ from typing import Any
 
 import torch
 
-from ..._core.checks import BACKWARD, FORWARD, LAYERS
-from ..._core.resizing import PAD, REPEAT, TILE
+from ..._core.functions import FUNCTIONS
 from . import compat
 from .calls import FRAMEWORK
-
-_FUNCTIONS = {each.name: each for each in (BACKWARD, FORWARD, *LAYERS, PAD, REPEAT, TILE)}
 
 
 @compat.disable_dynamo  # After a graph break, Dynamo would go on to compile it.
 def _call(name: str, arrays: Sequence[Any], options: Sequence[Any]) -> Any:
     # Nothing fuses a call on real tensors, and an exported program may be run as it is.
     will_fuse = compat.is_traced() and not torch.compiler.is_exporting()
-    return FRAMEWORK.call_any(_FUNCTIONS[name], arrays, options, may_decompose=will_fuse)
+    function = FUNCTIONS[name]
+    arrays, options = FRAMEWORK.convert(function, arrays, options)
+    return FRAMEWORK.call_any(function, arrays, options, may_decompose=will_fuse)
 
 
 def tessreduce_call(name: str, arrays: Sequence[Any], options: Sequence[Any]) -> Any:

@@ -4,19 +4,23 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from ..._backends.memory import CudaMemory
 from ..._core.arguments import as_dtype
+from ..._core.checks import Function, Operand
 from ..._core.dtypes import INT64, DType, round_to_odd
 from ..._core.layout import VECTOR_BYTES, Layout, reach
-from ..base import Framework, Signature
+from ..._core.numbers import holds
+from .. import not_an_array
+from ..base import Call, Framework, Signature
 from . import compat
 
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+_SYMBOLIC_NUMBERS = {torch.SymBool: bool, torch.SymInt: int, torch.SymFloat: float}
 
 
 def plain_signatures(tensors: Sequence[Any]) -> tuple[tuple[Signature | None, ...] | None, bool]:
@@ -90,11 +94,60 @@ def rounded(tensor: Tensor, dtype: DType) -> Tensor:
     return tensor.to(Tensors.native_dtype(dtype))
 
 
+def _is_host_scalar(tensor: Tensor) -> bool:
+    return tensor.ndim == 0 and tensor.is_cpu and not is_sharded(tensor)
+
+
+def _placed(scalar: Tensor, like: Any) -> Tensor:
+    """A tensor with no axes, where it can go with `like`."""
+    if _is_host_scalar(scalar) and not like.is_cpu:
+        # Its value becomes a kernel's argument. A copy would wait, and no graph could capture it.
+        scalar = torch.fill(scalar.new_empty((), device=like.device), scalar)
+    if is_sharded(like) and not is_sharded(scalar):
+        scalar = type(like).from_local(scalar, like.device_mesh)
+    return scalar
+
+
+def _promotes_as(operand: Operand) -> Any:
+    """A tensor with no axes has less say than one with some, and a number has least."""
+    if isinstance(operand, Layout):
+        return empty(Layout.dense((0,) * len(operand.shape), operand.dtype, "meta"))
+    return operand()
+
+
 class Tensors(Framework, CudaMemory):
     name = "PyTorch"
     address = staticmethod(Tensor.data_ptr)
     current_device = staticmethod(compat.current_device)
     current_stream = staticmethod(compat.current_stream)
+
+    def is_ready(self, array: Any) -> bool:
+        if not isinstance(array, Tensor):
+            return array is None
+        return array.layout is torch.strided and not array.is_nested and array.ndim > 0
+
+    def convert(self, function: Function, arrays: Sequence[Any], options: Sequence[Any]) -> Call:
+        """A tensor with no axes may go with DTensors, and from the CPU with any device."""
+        arrays, options = super().convert(function, arrays, options)
+        named = dict(zip(function.arrays, arrays))
+        like = next((t for t in arrays if t is not None and not _is_host_scalar(t)), None)
+        for name in function.numbers:
+            if like is not None and named[name] is not None and named[name].ndim == 0:
+                named[name] = _placed(named[name], like)
+        return [*named.values()], options
+
+    def number_type(self, value: Any) -> type | None:
+        return _SYMBOLIC_NUMBERS.get(type(value)) or super().number_type(value)
+
+    def scalar(self, number: Any, dtype: DType, like: Tensor) -> Tensor:
+        local: Any = like.to_local() if is_sharded(like) else like  # type: ignore[attr-defined]
+        scalar: Tensor = local.new_full((), number, dtype=self.native_dtype(dtype))
+        return scalar
+
+    def describe(self, name: str, array: Tensor) -> Layout:
+        if is_memory(array):
+            return super().describe(name, array)
+        return self.layout(name, cast(Signature, traced_signature(array)))
 
     def signature(self, array: Tensor) -> Signature:
         misalignment = array.data_ptr() % VECTOR_BYTES
@@ -108,6 +161,8 @@ class Tensors(Framework, CudaMemory):
 
     def check_kind(self, name: str, array: Tensor, first: str) -> None:
         super().check_kind(name, array, first)
+        if not isinstance(array, Tensor):
+            raise not_an_array(name, array)
         if array.layout is not torch.strided or array.is_nested:
             raise TypeError(f"{name} is a sparse or nested tensor; pass a dense one")
 
@@ -121,14 +176,11 @@ class Tensors(Framework, CudaMemory):
     def sum_dtype(self, dtype: DType) -> DType:
         return INT64
 
-    def promote(self, x: Layout, src: Layout) -> DType:
-        if x.dtype == src.dtype:
+    def promote(self, x: Operand, src: Operand) -> DType:
+        assert isinstance(x, Layout), "a number for x makes it a call of NumPy's"
+        if x.dtype == src.dtype if isinstance(src, Layout) else holds(x.dtype, src):
             return x.dtype
-        # A tensor with no axes has less say in torch's promotion than one with some.
-        a, b = (
-            empty(Layout.dense((0,) * len(each.shape), each.dtype, "meta")) for each in (x, src)
-        )
-        return as_dtype("the promoted dtype", torch.result_type(a, b))
+        return as_dtype("the promoted dtype", torch.result_type(*map(_promotes_as, (x, src))))
 
     def cast(self, array: Tensor, dtype: DType) -> Tensor:
         return array.to(self.native_dtype(dtype))

@@ -1,0 +1,46 @@
+"""Python numbers that stand for arrays. They take their precision from the other operands."""
+
+from typing import Any
+
+import numpy as np
+
+from .dtypes import DType, accumulator
+from .errors import shown
+
+NUMBER_TYPES: tuple[Any, ...] = bool, int, float, complex
+_KINDS = "bool", "integer", "float", "complex"
+"""Both from the lowest kind to the highest."""
+
+
+def holds(dtype: DType, number_type: type) -> bool:
+    """Whether the number is of its kind, or a lower one."""
+    return NUMBER_TYPES.index(number_type) <= _KINDS.index(dtype.kind)
+
+
+def dtype_to_hold(promoted: DType, result: DType) -> DType:
+    """For a layer's number: that of the arithmetic, so that it is never rounded to a half type."""
+    if promoted.kind in ("bool", "integer"):
+        return promoted
+    return accumulator(promoted, result if result.kind == promoted.kind else promoted)
+
+
+def dtype_of_weight(number_type: type, grad: DType) -> DType:
+    if not holds(grad, number_type):
+        raise TypeError(
+            f"weight is a Python {number_type.__name__} but grad has dtype {grad}; "
+            f"pass a number of grad's kind, or cast grad"
+        )
+    return dtype_to_hold(grad, grad)
+
+
+def fitted(name: str, number: Any, dtype: DType) -> Any:
+    """The number as `dtype` holds it. A tracer's stand-in for one is left as it is."""
+    if type(number) not in NUMBER_TYPES:
+        return number
+    try:
+        with np.errstate(over="ignore"):  # A float becomes infinite, as in any arithmetic.
+            return np.array(number, dtype.name).item()
+    except OverflowError:
+        raise ValueError(
+            f"{name} is {shown(number)}, which {dtype} can't hold; cast the array to a wider type"
+        ) from None
