@@ -10,6 +10,7 @@ from typing import NoReturn
 
 from . import ArraySpec, BackendError, __version__, plan
 from ._core.axis import MODES
+from ._core.errors import shown
 from ._demo import run_demo
 from ._run import run_patched
 
@@ -107,5 +108,5 @@ def _integers(text: str) -> tuple[int, ...]:
         return tuple(map(int, re.split(r"\s*[,xX]\s*|\s+", inside))) if inside else ()
     except ValueError:
         raise argparse.ArgumentTypeError(
-            f"{text!r} is not a list of whole numbers; write it like 512,1,1"
+            f"{shown(text)} is not a list of whole numbers; write it like 512,1,1"
         ) from None

@@ -24,6 +24,16 @@ def test_explain_takes_the_options_of_plan(capsys):
     assert capsys.readouterr().out == f"{plan}\n"
 
 
+@pytest.mark.parametrize(
+    ("option", "strides", "offset"),
+    [("--offset -1,2", None, (-1, 2)), ("--strides -6,1", (-6, 1), 0)],
+)
+def test_explain_takes_lists_that_start_with_a_minus(option, strides, offset, capsys):
+    assert main(["explain", "4,6", "2,3", *option.split()]) == 0
+    grad = tessreduce.ArraySpec((4, 6), element_strides=strides)
+    assert capsys.readouterr().out == f"{tessreduce.plan(grad, (2, 3), offset=offset)}\n"
+
+
 def test_explain_takes_modes_and_stretches(capsys):
     options = "--offset -1,-2 --mode (reflect,edge) --stretch 2"
     assert main(["explain", "4,10,9", "3,2", *options.split()]) == 0
@@ -46,6 +56,11 @@ def test_explain_takes_modes_and_stretches(capsys):
         ("explain 8 2 --dtype int8 --backend cutensor", "integer"),
         ("explain 8 2 --mode mean", "mode 'mean'"),
         ("explain 8 2 --stretch 0", "stretch is 0"),
+        (f"explain {10**22} 2 --backend cutensor", "the limit is 2^52"),
+        pytest.param(f"explain {10**399} 2", "the limit is 2^52", id="400-digits"),
+        pytest.param(f"explain 8 {10**399}", "the limit is 2^52", id="400-digit-source"),
+        pytest.param(f"explain 8 2 --strides {10**399}", "64 bits", id="400-digit-stride"),
+        pytest.param(f"explain {'9' * 5000} 2", "whole numbers", id="5000-digits"),
         ("frobnicate", "explain"),
     ],
 )
@@ -55,6 +70,7 @@ def test_bad_input_prints_one_line_and_exits_2(arguments, complaint, capsys):
     printed = capsys.readouterr()
     assert (exit_.value.code, printed.out, printed.err.count("\n")) == (2, "", 1)
     assert complaint in printed.err
+    assert len(printed.err) < 300
 
 
 def test_the_demo_reports_plans_and_checked_times(capsys):

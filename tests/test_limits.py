@@ -233,3 +233,26 @@ def test_planning_32_ragged_axes_takes_milliseconds(device, offset):
         return time.thread_time() - start
 
     assert min(map(seconds, (3, 5, 7))) < 0.05
+
+
+HUGE_BROADCASTS = [((2**21, 2**21), ()), ((2**21, 2**21), (1, 2**21)), ((2**10, 2**32), (2**10, 3))]
+
+
+@pytest.mark.parametrize("more", [1, 2**10])
+@pytest.mark.parametrize(("shape", "src_dims"), HUGE_BROADCASTS, ids=str)
+def test_a_broadcast_up_to_the_limit_fits_the_grid(shape, src_dims, more):
+    grad = ArraySpec((more, *shape), element_strides=(0, 0, 0))
+    for launch in tessreduce.plan(grad, src_dims, backend="kernel")._steps:
+        assert 0 < launch.grid[0] < 2**31
+        assert 0 < launch.grid[1] < 2**16
+        assert launch.packed_params()
+
+
+@on(KERNEL)
+@pytest.mark.big
+@pytest.mark.stress
+@pytest.mark.parametrize(("shape", "src_dims"), HUGE_BROADCASTS, ids=str)
+def test_a_broadcast_of_2_to_the_42_elements(target, shape, src_dims):
+    total = target.fold(np.broadcast_to(np.int8(1), shape), src_dims)
+    assert total.sum() == 2**42
+    assert np.ptp(total) <= 1

@@ -1,14 +1,13 @@
 """Turns the arguments that are not arrays into plain hashable values, or says what is wrong."""
 
-import math
 import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple, SupportsIndex, TypeAlias, cast
 
 from .axis import MODES, Mode
 from .dtypes import DTYPES, DType, dtype_name
-from .errors import shown
-from .layout import MAX_RANK, Shape
+from .errors import is_array, shown
+from .layout import MAX_RANK, Shape, known_size
 from .symbolic import is_symbolic
 
 Integers: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
@@ -182,15 +181,10 @@ def as_backends(backend: Any) -> Backends:
     return names
 
 
-def _is_array(value: Any) -> bool:
-    """A proxy of `torch.fx` has every attribute, and records what is done with one."""
-    return isinstance(getattr(value, "ndim", None), int)
-
-
 def _is_integer(value: Any) -> bool:
     if type(value) is int or is_symbolic(value):
         return True
-    if _is_array(value):
+    if is_array(value):
         return value.ndim == 0 and "int" in dtype_name(value.dtype)
     return hasattr(type(value), "__index__") and not isinstance(value, bool)
 
@@ -203,19 +197,19 @@ def _index(name: str, value: Any) -> int:
 
 def _as_python(name: str, value: Any) -> Any:
     """A small array as a number or as nested lists, and any other value as it is."""
-    if not hasattr(type(value), "tolist") and not _is_array(value):
+    if not hasattr(value if is_array(value) else type(value), "tolist"):
         return value
-    if math.prod(getattr(value, "shape", ())) > 2 * MAX_RANK:
+    if known_size(getattr(value, "shape", ())) > 2 * MAX_RANK:
         raise TypeError(f"{name} is {shown(value)}; {_remedy(name, value)}")
     try:
         return value.tolist()
     except (TypeError, RuntimeError):
         raise TypeError(
-            f"{name} holds an array whose values are not known while tracing; "
-            f"{_remedy(name, value)}, and keep it static under jit"
+            f"{name} holds an array whose values can't be read, as when it is traced; "
+            f"{_remedy(name, value)}, static under jit"
         ) from None
 
 
 def _remedy(name: str, value: Any) -> str:
-    is_for_shape = name in ("src_dims", "dims", "shape") and _is_array(value) and value.ndim
+    is_for_shape = name in ("src_dims", "dims", "shape") and is_array(value) and value.ndim
     return "pass its .shape, or ints" if is_for_shape else "pass an int or a flat sequence of ints"

@@ -16,7 +16,6 @@ from .index_map import IndexMap
 from .layout import Layout, Shape
 from .line_up import (
     assumptions_of,
-    check_extents,
     map_for_backward,
     map_for_forward,
     maps_for_layer,
@@ -94,7 +93,6 @@ def _check_forward(
     batch_dims: int,
     formula: Formula,
 ) -> Expand:
-    check_extents("dims", dims)
     index_map = map_for_forward(src.shape, dims, batch_dims, formula)
     check_one_device(src=src, out=out)
     problem = copy_problem(index_map, src)

@@ -27,6 +27,11 @@ def brief(error: Exception) -> str:
     return textwrap.shorten(next(lines, type(error).__name__), 120, placeholder=" ...")
 
 
+def is_array(value: Any) -> bool:
+    """Of any library. A proxy of `torch.fx` is not one, though it has every attribute."""
+    return isinstance(getattr(value, "ndim", None), int) and hasattr(value, "dtype")
+
+
 def shown(value: Any) -> str:
     """What a caller passed, in part of a line however large it is."""
     return textwrap.shorten(_ShortRepr().repr(value), 120, placeholder=" ...")
@@ -42,6 +47,6 @@ class _ShortRepr(reprlib.Repr):
         return repr(x) if abs(x) < 10**24 else f"about {'-' * (x < 0)}1e{math.log10(abs(x)):.0f}"
 
     def repr_instance(self, x: Any, level: int) -> str:
-        if isinstance(getattr(x, "ndim", None), int) and x.ndim:
+        if is_array(x) and x.ndim:
             return f"an array of shape {tuple(x.shape)}"
         return super().repr_instance(x, level)

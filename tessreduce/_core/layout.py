@@ -128,6 +128,11 @@ def reach(shape: Iterable[int], strides: Iterable[int]) -> tuple[int, int]:
     return sum(span for span in spans if span < 0), sum(span for span in spans if span > 0)
 
 
+def known_size(shape: Iterable[int]) -> int:
+    """Leaves out symbolic extents, and those of 0, beside which the others still make strides."""
+    return math.prod([extent for extent in shape if type(extent) is int and extent])
+
+
 def pad_rank(entries: Shape, rank: int, fill: int = 1) -> Shape:
     return (fill,) * (rank - len(entries)) + entries
 

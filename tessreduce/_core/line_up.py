@@ -9,7 +9,7 @@ from .arguments import TILING, Formula
 from .axis import Axis
 from .errors import shown
 from .index_map import IndexMap, is_plainly
-from .layout import MAX_RANK, MAX_SIZE, Shape, ceil_div, pad_rank
+from .layout import MAX_RANK, MAX_SIZE, Shape, ceil_div, known_size, pad_rank
 from .symbolic import Assumption, deferred
 
 
@@ -32,7 +32,8 @@ def map_for_forward(
     formula: Formula,
     called: tuple[str, str] = ("dims", "src"),
 ) -> IndexMap:
-    """None of `dims` is negative. `called` is what the caller knows it and `src` as."""
+    """`called` is what the caller knows `dims` and `src` as."""
+    check_extents("dims", dims)
     _check_batch_dims(batch_dims, "src", src)
     if len(src) > batch_dims + len(dims):
         raise ValueError(
@@ -190,7 +191,7 @@ def _index_map(
             f"{names.both()} makes {rank} axes but the most is {MAX_RANK}; "
             "merge some axes, or drop those of extent 1"
         )
-    if is_too_large(extents) or is_too_large(source):
+    if max(known_size(extents), known_size(source)) > MAX_SIZE:
         raise too_large(names.both())
     if 0 in source:
         _check_empty_axes(extents, pad_rank(source, rank), modes, names)
@@ -264,11 +265,6 @@ def check_extents(name: str, extents: Shape) -> None:
             raise ValueError(
                 f"{name} {shown(extents)} has a negative extent; write each extent in full"
             )
-
-
-def is_too_large(shape: Shape) -> bool:
-    """Extents of 0 are left out, as an empty array still has strides. So are symbolic ones."""
-    return math.prod([n for n in shape if type(n) is int and n]) > MAX_SIZE
 
 
 def too_large(subject: str) -> ValueError:

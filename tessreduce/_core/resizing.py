@@ -1,6 +1,6 @@
 """The rules of `pad`, `repeat` and `tile`: NumPy's arguments, turned into a call of `forward`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from operator import ge
 from typing import Any
 
@@ -85,7 +85,7 @@ def _check_repeat(x: Layout, repeats: Shape, axis: int | Shape | None) -> Expand
     _check_not_negative("repeats", "count", *repeats)
     given = dict(zip(distinct_axes("axis", axes, f"x {shape}", len(shape)), repeats * len(axes)))
     counts = [given.get(each, 1) for each in range(len(shape))]
-    dims = tuple([at_least(0, extent * count) for extent, count in zip(shape, counts)])
+    dims = _times(shape, counts)
     formula = Formula(stretch=tuple([at_least(1, count) for count in counts[: len(x.shape)]]))
     if axis is None or not x.shape:
         return copy_problem(_map(x, dims, formula, "repeats"), x)
@@ -95,8 +95,13 @@ def _check_repeat(x: Layout, repeats: Shape, axis: int | Shape | None) -> Expand
 def _check_tile(x: Layout, reps: Shape) -> Expand:
     _check_not_negative("reps", "count", *reps)
     rank = max(len(reps), len(x.shape))
-    dims = tuple(a * b for a, b in zip(pad_rank(x.shape, rank), pad_rank(reps, rank)))
+    dims = _times(pad_rank(x.shape, rank), pad_rank(reps, rank))
     return copy_problem(_map(x, dims, TILING, "reps"), x)
+
+
+def _times(shape: Shape, counts: Sequence[int]) -> Shape:
+    """No product is negative, but JAX can't tell that of every symbolic one."""
+    return tuple([at_least(0, extent * count) for extent, count in zip(shape, counts)])
 
 
 def _keeping_order(x: Layout, dims: Shape, formula: Formula, cause: str) -> Expand:

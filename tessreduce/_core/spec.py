@@ -7,8 +7,8 @@ from typing import Any
 from .arguments import Integers, as_dtype, as_integers
 from .dtypes import DTYPES
 from .errors import shown
-from .layout import Layout, dense_strides
-from .line_up import check_extents, is_too_large, too_large
+from .layout import MAX_SIZE, Layout, dense_strides, known_size
+from .line_up import check_extents, too_large
 
 
 @dataclass(frozen=True, init=False)
@@ -35,7 +35,7 @@ class ArraySpec:
     ) -> None:
         extents = as_integers("shape", shape)
         check_extents("shape", extents)
-        if is_too_large(extents):
+        if known_size(extents) > MAX_SIZE:
             raise too_large(f"shape {shown(extents)}")
         strides = dense_strides(extents)
         if element_strides is not None:
@@ -49,7 +49,7 @@ class ArraySpec:
             raise ValueError(
                 f"element_strides {shown(strides)} are too large; pass ones that fit in 64 bits"
             )
-        if not re.fullmatch(r"cpu|cuda(:\d+)?", str(device)):
+        if not re.fullmatch(r"cpu|cuda(:\d{1,9})?", str(device)):
             raise ValueError(f"device {shown(device)} is unknown; pass 'cuda', 'cuda:N' or 'cpu'")
         object.__setattr__(self, "shape", extents)
         object.__setattr__(self, "dtype", as_dtype("dtype", dtype).name)

@@ -21,7 +21,12 @@ class Jax(Framework):
     name = "JAX"
 
     def is_ready(self, array: Any) -> bool:
-        return array is None or (isinstance(array, jax.Array) and not array.weak_type)
+        is_strong = isinstance(array, jax.Array) and not getattr(array, "weak_type", True)
+        return is_strong or array is None
+
+    def check_kind(self, name: str, array: Array, first: str) -> None:
+        super().check_kind(name, array, first)
+        as_dtype(f"{name}'s dtype", array.dtype)  # A random key has not even a `weak_type`.
 
     def convert(self, function: Function, arrays: Sequence[Array], options: Sequence[Any]) -> Call:
         """A weakly typed array counts as a number, which is what `jit` makes it of."""
@@ -39,7 +44,7 @@ class Jax(Framework):
         return [*weak, None], options
 
     def number_type(self, value: Any) -> type | None:
-        if isinstance(value, jax.Array) and value.weak_type:
+        if isinstance(value, jax.Array) and getattr(value, "weak_type", False):
             value = value.dtype.type(0).item()
         return super().number_type(value)
 

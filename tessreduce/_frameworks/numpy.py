@@ -53,6 +53,10 @@ class NumPy(NumPyLike):
             return np.asarray(array)
         except ValueError as error:
             raise ValueError(f"{name} is not rectangular; give its rows one length") from error
+        except (TypeError, RuntimeError):
+            raise TypeError(
+                f"{name} holds arrays that NumPy can't read; pass them stacked by their own library"
+            ) from None
 
     def is_ready(self, array: Any) -> bool:
         return array is None or type(array) is np.ndarray
