@@ -361,6 +361,16 @@ def refusals_come_on_every_rank_before_any_traffic(rank):
 
 
 @check
+def numbers_and_scalars_are_replicated(rank):
+    half = torch.tensor(0.5, dtype=torch.float64)
+    for scalar, placement in itertools.product((0.5, half), placements_for((5, 6))):
+        whole = rank.random((5, 6))
+        x = rank.place(whole, placement)
+        results = tessreduce.affine(x, scalar, scalar), tessreduce.backward(x, 6, weight=scalar)
+        assert_close([each.full_tensor() for each in results], [(whole + 1) / 2, whole.sum(0) / 2])
+
+
+@check
 def shards_that_contradict_the_shape(rank):
     local = rank.random((1, 6))
     grad = DTensor.from_local(local, rank.line, [Shard(0)], shape=(24, 6), stride=(6, 1))

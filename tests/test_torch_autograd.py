@@ -1,6 +1,7 @@
 """Reverse and forward mode: values, dtypes, and the work and memory that are spared."""
 
 import weakref
+from contextlib import nullcontext
 from functools import partial
 from itertools import product
 
@@ -582,3 +583,24 @@ def test_accumulate_rounds_once_under_a_dispatch_mode():
     with FlopCounterMode(display=False):
         tessreduce.backward(grad, 1, out=out, accumulate=True)
     assert out.item() == 1 + 2**-10
+
+
+@every_device
+def test_a_sparse_embedding_of_a_tessellated_table(device):
+    src, rows = torch.ones(4, 1, device=device, requires_grad=True), torch.tensor([0, 3, 3])
+    table = tessreduce.forward(src, (4, 2))
+    torch.nn.functional.embedding(rows.to(device), table, sparse=True).sum().backward()
+    assert src.grad.flatten().tolist() == [2, 0, 0, 4]
+
+
+@every_device
+@cases(*[name for name in CASES if name != "repeat-flat"])
+@pytest.mark.parametrize("how", ["eager", "create_graph", "operator"])
+def test_a_sparse_incoming_gradient(device, case, how):
+    """A flat `repeat` ends in PyTorch's own `reshape`, which takes none."""
+    inputs = case.inputs(device)
+    with OurOperators() if how == "operator" else nullcontext():
+        result = case.ours(*inputs)
+    grad = random(result.shape, device).relu()
+    actual = torch.autograd.grad(result, inputs, grad.to_sparse(), create_graph=how != "eager")
+    assert_close(actual, torch.autograd.grad(case.defined(*inputs), inputs, grad))

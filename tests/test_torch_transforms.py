@@ -182,6 +182,28 @@ def test_make_fx_on_real_tensors_records_the_call(case):
     assert_close(graph(*others), case.defined(*others))
 
 
+@every_device
+@pytest.mark.parametrize("transform", [func.vmap, func.grad, func.jacfwd])
+def test_plan_under_a_transform_is_that_of_one_sample(device, transform):
+    plans, weight = [], random((6,), device)
+
+    def planned(grad):
+        plans.append(tessreduce.plan(grad, 3, weight=weight, out=grad.new_empty(3)))
+        return grad.sum()
+
+    sample = random((4, 6), device)
+    transform(planned)(torch.stack([sample] * 2) if transform is func.vmap else sample)
+    assert plans == [tessreduce.plan(sample, 3, weight=weight)]
+
+
+@pytest.mark.filterwarnings("error")
+def test_plan_of_a_fake_tensor():
+    grad = random((4, 6))
+    with FakeTensorMode() as mode:
+        planned = tessreduce.plan(mode.from_tensor(grad), 3, weight=0.5)
+    assert planned == tessreduce.plan(grad, 3, weight=0.5)
+
+
 def test_a_tensor_subclass_keeps_its_type_and_gradients():
     class Tagged(torch.Tensor):
         pass
