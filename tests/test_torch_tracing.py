@@ -71,6 +71,35 @@ class TestAnExportedExtentOfOne:
             module.module()(random((3, 1, 8)), random((1, 16, 8)))
 
 
+SRC = random((2, 3))
+AT_ANY_LENGTH = {
+    "backward": lambda x, _: backward(x, (x.shape[0], 4), offset=1, weight=x[:, :1]),
+    "forward": lambda x, _: forward(SRC, (x.shape[0], 5), offset=x.shape[0], mode="edge"),
+    "source": lambda x, _: multiply(SRC[:1], x),
+    "blocks": lambda x, _: add(x, SRC, stretch=2),
+    "affine": lambda x, _: affine(x, x[:, :1], SRC, tiled_axes=(0, 1)),
+    "pad": lambda x, _: pad(x, (x.shape[0], 2)),
+    "repeat": lambda x, _: repeat(x, 2, (0, 1)),
+    "tile": lambda x, _: tile(SRC, (x.shape[0], 1)),
+}
+
+
+@pytest.mark.parametrize("name", AT_ANY_LENGTH)
+def test_an_export_agrees_with_eager_mode_from_a_length_of_0(name):
+    """A named dimension also fails on any guard that narrows its range."""
+    function, dynamic = AT_ANY_LENGTH[name], ({0: Dim("L", min=0)}, None)
+    program = torch.export.export(Calling(function), (random((5, 6)), 0), dynamic_shapes=dynamic)
+    for length in 0, 1, 2, 7:
+        assert_close(program.module()(x := random((length, 6)), 0), function(x, 0))
+
+
+def test_an_exported_source_may_have_any_length_against_a_fixed_x():
+    dynamic = None, {0: Dim("L")}
+    program = torch.export.export(Calling(add), (SRC, random((5, 3))), dynamic_shapes=dynamic)
+    for length in 1, 2, 7:
+        assert_close(program.module()(SRC, src := random((length, 3))), add(SRC, src))
+
+
 def test_a_compiled_extent_of_one_broadcasts():
     compiled, src = torch.compile(add, dynamic=True, backend="aot_eager"), random((1, 16, 8))
     for length in 20, 1:
@@ -157,6 +186,23 @@ def test_counts_that_must_be_equal_are_checked_when_run():
     assert_close(program(four, four), kept(four) ** 2)
     with pytest.raises(RuntimeError, match="Runtime assertion failed"):
         program(five, four)
+
+
+@pytest.mark.filterwarnings("ignore:Dynamo")
+@pytest.mark.parametrize("captures", [False, True])
+@pytest.mark.parametrize(
+    "wrap",
+    [torch.tensor, np.int64, lambda n: np.array([n]), lambda n: (torch.tensor(n),)],
+    ids=["tensor", "int64", "ndarray", "tuple"],
+)
+def test_an_offset_in_an_array_is_captured_or_breaks_the_graph(wrap, captures):
+    def call(src, offset):
+        return forward(src, 4, offset=offset)
+
+    compiled = torch.compile(call, backend="aot_eager", fullgraph=captures)
+    with torch._dynamo.config.patch(capture_scalar_outputs=captures):
+        assert compiled(torch.arange(3), wrap(1)).tolist() == [1, 2, 0, 1]
+        assert compiled(torch.arange(3), wrap(-1)).tolist() == [2, 0, 1, 2]
 
 
 class Latents(torch.nn.Module):

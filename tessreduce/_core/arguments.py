@@ -19,6 +19,9 @@ BACKENDS = ("cutensor", "kernel", "array-api")
 
 WRAP: Mode = "wrap"
 
+MOST_ENTRIES = 2 * MAX_RANK
+"""Of an array that stands for integers: two widths for each axis."""
+
 _ONLY_INT = frozenset([int])
 _PYTORCH_MODES = {"circular": "wrap", "replicate": "edge", "zeros": "constant"}
 
@@ -199,7 +202,7 @@ def _as_python(name: str, value: Any) -> Any:
     """A small array as a number or as nested lists, and any other value as it is."""
     if not hasattr(value if is_array(value) else type(value), "tolist"):
         return value
-    if known_size(getattr(value, "shape", ())) > 2 * MAX_RANK:
+    if known_size(getattr(value, "shape", ())) > MOST_ENTRIES:
         raise TypeError(f"{name} is {shown(value)}; {_remedy(name, value)}")
     try:
         return value.tolist()

@@ -91,10 +91,9 @@ class IndexMap(NamedTuple):
 
 def _axis(extent: int, period: int, offset: int, mode: Mode, stretch: int) -> Axis:
     if mode == "wrap" and is_plainly(stretch, 1):
-        # A plain 0 stays one, even against a period that a compiler keeps symbolic.
-        if is_plainly(offset, 0) or not period:
-            return Axis(extent, period, 0)
-        return Axis(extent, period, offset % period if period >= 1 else offset)
+        if type(period) is not int:  # It may turn out to be 0.
+            return Axis(extent, period, offset)
+        return Axis(extent, period, offset % period if period else 0)
     axis = Axis(extent, period, offset, mode=mode, stretch=stretch)
     is_known = all(type(each) is int for each in (extent, period, offset, stretch))
     return axis.canonical() if is_known else axis

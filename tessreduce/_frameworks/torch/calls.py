@@ -41,10 +41,10 @@ class Torch(tensors.Tensors):
                     if not entry.needs_casts:
                         return record(entry, *arrays)
         if is_dynamo_compiling():
-            from .compiled import tessreduce_call
+            from .compiled import read_arrays, tessreduce_call
 
             self.check_kinds(function, arrays)
-            return tessreduce_call(function.name, arrays, options)
+            return tessreduce_call(function.name, arrays, read_arrays(options))
         try:
             return self._convert_and_call(function, arrays, options)
         except TypeError:
@@ -65,7 +65,7 @@ class Torch(tensors.Tensors):
         """`torch.add`, for a small broadcast where it keeps our promises and our memory order."""
         assert isinstance(problem, Expand) and problem.x
         x, out = problem.x, problem.out
-        if not (type(out.size) is int and 0 < out.nbytes <= _MOST_STOCK_BYTES):
+        if not (type(out.size * problem.src.size) is int and 0 < out.nbytes <= _MOST_STOCK_BYTES):
             return None
         sums_widely = out.on_cuda or not out.dtype.is_half
         is_dense = all(a == b for n, a, b in zip(out.shape, x.strides, out.strides) if n > 1)

@@ -8,8 +8,10 @@ contents of our caches.
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
+from ..._core.arguments import MOST_ENTRIES
 from ..._core.functions import FUNCTIONS
 from . import compat
 from .calls import FRAMEWORK
@@ -29,3 +31,18 @@ def tessreduce_call(name: str, arrays: Sequence[Any], options: Sequence[Any]) ->
 
 
 torch.compiler.allow_in_graph(tessreduce_call)  # type: ignore[no-untyped-call]
+
+
+def read_arrays(option: Any) -> Any:
+    """Small arrays among the options, as integers. Dynamo traces this, and so it can either
+    capture their values or break the graph."""
+    if isinstance(option, tuple | list):
+        entries = [read_arrays(each) for each in option]
+        return entries if isinstance(option, list) else tuple(entries)
+    if isinstance(option, dict):
+        return {key: read_arrays(each) for key, each in option.items()}
+    if isinstance(option, torch.Tensor | np.ndarray):
+        tensor = torch.as_tensor(option)
+        if not tensor.is_floating_point() and tensor.numel() <= MOST_ENTRIES:
+            return tensor[None].tolist()[0]  # With no axes, Dynamo would do neither.
+    return option
