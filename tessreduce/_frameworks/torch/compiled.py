@@ -41,7 +41,7 @@ def read_arrays(option: Any) -> Any:
         return entries if isinstance(option, list) else tuple(entries)
     if isinstance(option, dict):
         return {key: read_arrays(each) for key, each in option.items()}
-    if isinstance(option, torch.Tensor | np.ndarray):
+    if isinstance(option, torch.Tensor | np.ndarray | np.integer):
         tensor = torch.as_tensor(option)
         if not tensor.is_floating_point() and tensor.numel() <= MOST_ENTRIES:
             return tensor[None].tolist()[0]  # With no axes, Dynamo would do neither.

@@ -102,7 +102,7 @@ def _placed(scalar: Tensor, like: Any) -> Tensor:
     """A tensor with no axes, where it can go with `like`."""
     if _is_host_scalar(scalar) and not like.is_cpu:
         # Its value becomes a kernel's argument. A copy would wait, and no graph could capture it.
-        scalar = torch.fill(scalar.new_empty((), device=like.device), scalar)
+        scalar = torch.fill(torch.empty((), dtype=scalar.dtype, device=like.device), scalar)
     if is_sharded(like) and not is_sharded(scalar):
         scalar = type(like).from_local(scalar, like.device_mesh)
     return scalar
