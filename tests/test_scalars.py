@@ -79,6 +79,12 @@ class TestNumbers:
             call(target.put(np.ones(6, "int8")))
 
 
+@on([TORCH_CPU, *KERNEL])
+def test_a_number_is_no_x_for_another_kind_of_array(target):
+    with pytest.raises(TypeError, match=r"x is a Python number but src .*; pass the array as x"):
+        multiply(2.0, target.put(np.ones(3)))
+
+
 def test_a_number_as_the_weight_of_a_spec():
     grad = ArraySpec((4, 6), "bfloat16", device="cuda:1")
     assert plan(grad, 3, weight=0.5) == plan(grad, 3, weight=ArraySpec((), device="cuda:1"))

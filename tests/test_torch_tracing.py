@@ -118,7 +118,7 @@ def count(x):
 DATA_DEPENDENT = {
     "forward-batch": lambda x, s: forward(kept(x) * s[0, 0], 9, batch_dims=1, offset=-1),
     "forward-dims": lambda x, s: forward(s * x[0, 0], (count(x), 2, 6)),
-    "forward-crop": lambda x, s: forward(s * x[0, 0], (2, count(x), 6)),
+    "forward-crop": lambda x, s: forward(s * x[0, 0], (count(x), 6), offset=1),
     "forward-offset": lambda x, s: forward(x * s[0, 0], (4, 5), offset=count(x), mode="reflect"),
     "backward": lambda x, s: backward(kept(x), s.shape, weight=kept(x * s[0, 0].abs())),
     "backward-dims": lambda x, s: backward(x * s[0, 0], (count(x) + 1, 3), stretch=count(x) + 1),
@@ -145,8 +145,6 @@ def inputs_keeping(rows, device="cpu"):
 def check_every_count(traced, function, device="cpu"):
     for rows in 5, 2, 1, 0:
         inputs = inputs_keeping(rows, device)
-        if function is DATA_DEPENDENT["forward-crop"] and rows == 1:
-            continue  # Eager mode refuses a crop of a source with fewer axes, as a likely mistake.
         assert_close(with_gradients(traced, inputs), with_gradients(function, inputs))
 
 

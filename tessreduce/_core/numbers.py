@@ -11,6 +11,8 @@ NUMBER_TYPES: tuple[Any, ...] = bool, int, float, complex
 _KINDS = "bool", "integer", "float", "complex"
 """Both from the lowest kind to the highest."""
 
+_MOST_FLOAT32 = float(np.finfo(np.float32).max)
+
 
 def holds(dtype: DType, number_type: type) -> bool:
     """Whether the number is of its kind, or a lower one."""
@@ -34,8 +36,10 @@ def dtype_of_weight(number_type: type, grad: DType) -> DType:
 
 
 def fitted(name: str, number: Any, dtype: DType) -> Any:
-    """The number as `dtype` holds it. A tracer's stand-in for one is left as it is."""
+    """The number in the kind and range of `dtype`. A tracer's stand-in for one is left as it is."""
     if type(number) not in NUMBER_TYPES:
+        return number
+    if type(number) is float and dtype.kind == "float" and abs(number) <= _MOST_FLOAT32:
         return number
     try:
         with np.errstate(over="ignore"):  # A float becomes infinite, as in any arithmetic.

@@ -31,6 +31,8 @@ class Jax(Framework):
     def convert(self, function: Function, arrays: Sequence[Array], options: Sequence[Any]) -> Call:
         """A weakly typed array counts as a number, which is what `jit` makes it of."""
         arrays = [jnp.asarray(a.__jax_array__()) if stands_for_jax_array(a) else a for a in arrays]
+        if _share_a_dtype([a for a in arrays if a is not None]):
+            return arrays, options
         if function not in LAYERS:
             return super().convert(function, arrays, options)
         self.check_kinds(function, arrays)
@@ -84,6 +86,12 @@ class Jax(Framework):
 
     def check_writable(self, out: Array) -> None:
         raise TypeError("out is a JAX array, which can't be written; use the returned array")
+
+
+def _share_a_dtype(arrays: Sequence[Any]) -> bool:
+    """Then weak types change nothing."""
+    are_arrays = all(isinstance(a, jax.Array) and hasattr(a, "weak_type") for a in arrays)
+    return are_arrays and len({array.dtype for array in arrays}) == 1
 
 
 FRAMEWORK = Jax()

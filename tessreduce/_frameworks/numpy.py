@@ -2,17 +2,18 @@
 
 import importlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from .._backends.memory import Memory
 from .._core.arguments import as_dtype
-from .._core.checks import Operand
+from .._core.checks import LAYERS, Function, Operand
 from .._core.dtypes import DTYPES, DType
 from .._core.layout import Layout, dense_strides
 from .._core.program import Array
+from . import framework_of
 from .base import Framework, Signature
 
 HOST_TYPES = (np.ndarray, np.generic, list, tuple, int, float, complex)
@@ -20,6 +21,10 @@ HOST_TYPES = (np.ndarray, np.generic, list, tuple, int, float, complex)
 
 class NumPyLike(Framework, Memory):
     """What CuPy shares with NumPy."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._promoted: dict[Hashable, DType] = {}
 
     def native_dtype(self, dtype: DType) -> Any:
         if dtype.name != "bfloat16":
@@ -30,6 +35,15 @@ class NumPyLike(Framework, Memory):
             raise TypeError(
                 f"dtype bfloat16 needs ml_dtypes for {self.name} arrays; run pip install ml_dtypes"
             ) from None
+
+    def promote_operands(self, operands: Mapping[str, Array]) -> DType:
+        """NumPy's promotion depends on nothing but the dtypes, so it is cached."""
+        key = tuple(
+            [self.number_type(a) or self.adopt(n, a).dtype.num for n, a in operands.items()]
+        )
+        if key not in self._promoted:
+            self._promoted[key] = super().promote_operands(operands)
+        return self._promoted[key]
 
     def promote(self, x: Operand, src: Operand) -> DType:
         a, b = map(self._promotes_as, (x, src))
@@ -57,6 +71,16 @@ class NumPy(NumPyLike):
             raise TypeError(
                 f"{name} holds arrays that NumPy can't read; pass them stacked by their own library"
             ) from None
+
+    def check_kinds(self, function: Function, arrays: Sequence[Array]) -> None:
+        if function in LAYERS and self.number_type(arrays[0]):
+            for name, array in zip(function.required, arrays):
+                if (other := framework_of(name, array)) is not self:
+                    raise TypeError(
+                        f"x is a Python number but {name} is a {other.name} array; "
+                        "pass the array as x"
+                    )
+        super().check_kinds(function, arrays)
 
     def is_ready(self, array: Any) -> bool:
         return array is None or type(array) is np.ndarray
