@@ -173,11 +173,15 @@ class TestTiledAxes:
             (
                 (4, 16, 8),
                 (4, 8),
-                r"4 for 16 on axis 1; give \w+ 1 or 16 .*tiled_axes=\(1,\) to tile",
+                r"4 for 16 on axis 1; reshape \w+ to \(4, 1, 8\), .*tiled_axes=\(1,\) to tile",
             ),
-            ((2, 16, 32, 32), (16,), r"16 for 32 on axis 3; .*tiled_axes=\(3,\) to tile"),
-            ((256, 256), (2, 2), r"2 for 256 on axis 0; .*tiled_axes=\(0,\) to tile"),
-            ((2, 3), (4, 6), r"4 for 2 on axis 0; .*swap the operands.*\(0,\) to crop"),
+            (
+                (2, 16, 32, 32),
+                (16,),
+                r"16 for 32 on axis 3; .*\(16, 1, 1\).*tiled_axes=\(3,\) to tile",
+            ),
+            ((256, 256), (2, 2), r"2 for 256 on axis 0; give \w+ 1 or 256 .*=\(0, 1\) to tile"),
+            ((2, 3), (4, 6), r"4 for 2 on axis 0; .*\(0, 1\) to crop.*swap the operands"),
             ((0, 3), (2, 3), r"2 for 0 on axis 0"),
         ],
     )

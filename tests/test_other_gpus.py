@@ -264,3 +264,10 @@ def test_no_zero_stride_reaches_cutensor(target, monkeypatch):
     for problem in BROADCASTS:
         check_backward(target, problem)
     assert min(strides) == 1
+
+
+def test_cutensor_declines_more_than_a_gpu_holds_unless_it_is_broadcast():
+    backends = "cutensor", "kernel"
+    assert "2^40" in tessreduce.plan(ArraySpec((2**52,)), 1, backend=backends).reasons["cutensor"]
+    broadcast = ArraySpec((2**50, 4), element_strides=(0, 1))
+    assert len(tessreduce.plan(broadcast, 4, backend="cutensor")._steps) == 1

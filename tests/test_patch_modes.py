@@ -129,6 +129,18 @@ def test_deterministic_reflect_gradients_under_torch_func(device, deterministic)
     assert gradient.tolist() == [[[1, 2, 2, 1]]] * 2
 
 
+def test_a_sparse_incoming_gradient(device):
+    def step():
+        weight = torch.ones(1, 4, device=device, requires_grad=True)
+        rows = torch.tensor([0, 2], device=device)
+        nn.functional.embedding(rows, weight.repeat(3, 1), sparse=True).sum().backward()
+        return weight.grad
+
+    with tessreduce.patch_torch() as patch:
+        assert step().tolist() == [[2] * 4]
+    assert ours(patch) == {"repeat": 1}
+
+
 def test_a_dispatch_mode_sees_the_same_operators(device):
     class Log(TorchDispatchMode):
         def __torch_dispatch__(self, func, types, args=(), kwargs=None):

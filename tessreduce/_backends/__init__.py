@@ -79,11 +79,8 @@ def choose(problem: Reduce | Expand, memory: Any = None) -> Choice:
 
 def lower(problem: Reduce | Expand, memory: Any) -> Runner:
     """Chooses a backend, and loads its program."""
-    out = problem.out
-    if out.nbytes >= 2**63:  # Less is for the allocator to refuse. CuPy's would wrap this to 0.
-        raise ValueError(f"a {out.dtype} result of shape {out.shape} is too large to allocate")
     choice = choose(problem, memory)
-    if out.on_cuda and problem.backends == "auto" and choice.backend is blocked:
+    if problem.out.on_cuda and problem.backends == "auto" and choice.backend is blocked:
         _warn_once_of_fallback(choice.reasons["kernel"])
     return choice.backend.load(choice.program, memory)
 

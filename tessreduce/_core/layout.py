@@ -5,8 +5,14 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Self
 
 from .dtypes import DType
+from .symbolic import at_least
 
 Shape = tuple[int, ...]
+
+MAX_RANK = 32
+
+MAX_SIZE = 2**52
+"""In elements. Only a broadcast view can have as many. Their bytes still count in 64 bits."""
 
 VECTOR_BYTES = 16
 """The widest load a GPU thread can issue. Alignment beyond it changes no plan."""
@@ -84,7 +90,7 @@ def dense_strides(shape: Sequence[int], order: Iterable[int] | None = None) -> S
     stride = 1
     for axis in reversed(list(range(len(shape)) if order is None else order)):
         strides[axis] = stride
-        stride *= max(shape[axis], 1)
+        stride *= at_least(1, shape[axis])
     return tuple(strides)
 
 
@@ -120,6 +126,11 @@ def reach(shape: Iterable[int], strides: Iterable[int]) -> tuple[int, int]:
     """The least and the greatest offset from the first element, in the units of `strides`."""
     spans = [max(extent - 1, 0) * stride for extent, stride in zip(shape, strides)]
     return sum(span for span in spans if span < 0), sum(span for span in spans if span > 0)
+
+
+def known_size(shape: Iterable[int]) -> int:
+    """Leaves out symbolic extents, and those of 0, beside which the others still make strides."""
+    return math.prod([extent for extent in shape if type(extent) is int and extent])
 
 
 def pad_rank(entries: Shape, rank: int, fill: int = 1) -> Shape:

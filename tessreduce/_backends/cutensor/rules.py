@@ -10,6 +10,8 @@ from ..._core.program import H200, Gpu
 from ..._core.regions import regions
 
 _MOST_REGIONS = 8
+_MOST_ELEMENTS = 2**40
+"""In memory, of which no GPU has so much. A call is planned for every 2^30 of one mode."""
 
 _HEAD_START_ON_COLUMNS, _HEAD_START_ON_FULL_SUMS = 5.0, 10.0
 """Microseconds that our kernels gain whatever the size, on an H200."""
@@ -28,6 +30,9 @@ def check_supported(problem: Reduce, gpu: Gpu) -> None:
         raise Declined("a cuTENSOR reduction takes no weight")
     if grad.size == 0:
         raise Declined("cuTENSOR rejects empty extents")
+    stored = math.prod(extent for extent, stride in zip(grad.shape, grad.strides) if stride)
+    if max(stored, out.size) > _MOST_ELEMENTS:
+        raise Declined("cuTENSOR would need too many calls for over 2^40 elements")
     if not problem.index_map.is_regular:
         _check_is_einsum(problem.axes())
     if problem.backends == "auto":

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from operator import is_not
 from typing import Any
 
 import torch
@@ -12,10 +13,11 @@ from ..._core.problem import Expand, Problem, Reduce
 from ..._core.program import Runner
 from ..._core.resizing import REPEAT
 from ..base import Entry
-from . import autograd, compat, tensors
+from . import autograd, compat, fx, tensors
 from .decompositions import suits_compiler
 from .operators import Request
 from .recorded import record
+from .symbolic import Size, check_when_run
 from .tensors import is_recorded, is_sharded, is_transformed, plain_signatures
 
 _MOST_STOCK_BYTES = 2**22
@@ -27,25 +29,43 @@ class Torch(tensors.Tensors):
         if arrays[-1] is None and compat.is_eager():
             signatures, learns = plain_signatures(arrays)
             if signatures:
-                entry = self.cached_entry(function, function.parse(*options), signatures)
-                if not (learns and torch.is_grad_enabled()):
-                    return entry.run(*arrays)
-                if entry.stock:
-                    return entry.stock(arrays[0], arrays[1])
-                if not entry.needs_casts:
-                    return record(entry, *arrays)
-        self.check_kinds(function, arrays)
+                try:
+                    entry = self.cached_entry(function, function.parse(*options), signatures)
+                except (TypeError, ValueError):
+                    pass  # It comes again below, unless it is for a CPU's scalar or a proxy.
+                else:
+                    if not (learns and torch.is_grad_enabled()):
+                        return entry.run(*arrays)
+                    if entry.stock:
+                        return entry.stock(arrays[0], arrays[1])
+                    if not entry.needs_casts:
+                        return record(entry, *arrays)
         if is_dynamo_compiling():
-            from .compiled import tessreduce_call
+            from .compiled import read_arrays, tessreduce_call
 
-            return tessreduce_call(function.name, arrays, options)
+            self.check_kinds(function, arrays)
+            return tessreduce_call(function.name, arrays, read_arrays(options))
+        try:
+            return self._convert_and_call(function, arrays, options)
+        except TypeError:
+            if tracer := fx.tracer_of(arrays, options):
+                return fx.record(tracer, function, arrays, options)
+            raise
+
+    def _convert_and_call(
+        self, function: Function, arrays: Sequence[Any], options: Sequence[Any]
+    ) -> Any:
+        if not all(map(self.is_ready, arrays)):
+            converted, options = self.convert(function, arrays, options)
+            if any(map(is_not, converted, arrays)):  # They may now be plain.
+                return self.call(function, converted, options)
         return self.call_any(function, arrays, options)
 
     def stock_operation(self, problem: Problem) -> Runner | None:
         """`torch.add`, for a small broadcast where it keeps our promises and our memory order."""
         assert isinstance(problem, Expand) and problem.x
         x, out = problem.x, problem.out
-        if not (type(out.size) is int and 0 < out.nbytes <= _MOST_STOCK_BYTES):
+        if not (type(out.size * problem.src.size) is int and 0 < out.nbytes <= _MOST_STOCK_BYTES):
             return None
         sums_widely = out.on_cuda or not out.dtype.is_half
         is_dense = all(a == b for n, a, b in zip(out.shape, x.strides, out.strides) if n > 1)
@@ -61,7 +81,7 @@ class Torch(tensors.Tensors):
     ) -> Any:
         """Serves any tensors. With `may_decompose`, a compiler will fuse what it traces."""
         if all(map(tensors.is_memory, arrays)) and not (is_recorded(*arrays) or is_transformed()):
-            return super().call(function, arrays, options)
+            return self.run(function, arrays, options)
         return self._call_operator(function, arrays, options, may_decompose)
 
     def _call_operator(
@@ -75,15 +95,13 @@ class Torch(tensors.Tensors):
             )
         if out is not None:
             self._check_traced_out(dict(zip(function.arrays, arrays)))
-        key: Any = function.parse(*options), tuple(map(tensors.traced_signature, arrays))
-        entry = None
-        with suppress(TypeError):  # A SymInt has no hash. An error of our own comes again below.
-            entry = self.cached_entry(function, *key)
-        problem = (entry or Entry(self, function, *key)).problem
+        problem = self._traced_problem(function, arrays, options)
         request = Request.of(problem)
         request = request._replace(decomposes=may_decompose and suits_compiler(problem))
         if isinstance(problem, Expand):
             operands = self.cast_operands(problem, operands)
+            for assumption in problem.assumptions:
+                check_when_run(assumption)
         if any(map(is_sharded, operands)):
             from . import dtensor
 
@@ -96,6 +114,14 @@ class Torch(tensors.Tensors):
             return out.copy_(tensors.rounded(total + out.to(total.dtype), problem.out.dtype))
         result = autograd.call(request, *operands)
         return result if out is None else out.copy_(result)
+
+    def _traced_problem(
+        self, function: Function, arrays: Sequence[Any], options: Sequence[Any]
+    ) -> Problem:
+        key: Any = function.parse(*options), tuple(map(tensors.traced_signature, arrays))
+        with suppress(TypeError):  # A SymInt has no hash. An error of our own comes again below.
+            return self.cached_entry(function, *key).problem
+        return Size.apply(lambda *key: Entry(self, function, *key).problem, *key)
 
     def _check_traced_out(self, named: dict[str, Any]) -> None:
         for name, tensor in named.items():

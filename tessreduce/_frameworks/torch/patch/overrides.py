@@ -124,9 +124,7 @@ def _entry(override: Override, x: _Signature, *rest: Any, **named: Any) -> Entry
         problem = override.rule(*arguments, **named)
     except (TypeError, ValueError):  # a dtype that we lack, or too many axes or elements
         return None
-    if problem is None or problem.out.nbytes >= 2**63:  # Stock has its own error for that.
-        return None
-    if problem.out.on_cuda and not _has_kernels(problem.out.device_index):
+    if problem is None or (problem.out.on_cuda and not _has_kernels(problem.out.device_index)):
         return None
     return Entry(FRAMEWORK, _RULED, (problem,), (None, x, None))
 

@@ -1,0 +1,182 @@
+"""Integers that a tracer knows only as expressions, such as the extents of a dynamic shape.
+
+The checks are written for `int`. A `Symbol` passes through them too, because it answers every
+comparison, where a tracer's own integer would raise an error.
+"""
+
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
+
+T = TypeVar("T")
+Relation: TypeAlias = Callable[[Any, Any], Any]
+"""Such as `operator.le`."""
+
+TYPICAL_EXTENT = 2**13
+
+
+def is_symbolic(value: Any) -> bool:
+    """Whether it is PyTorch's or JAX's own symbolic integer."""
+    return type(value).__name__ in ("SymInt", "_DimExpr")
+
+
+def _arithmetic(operation: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
+    """A method, and its reflection."""
+    return (
+        lambda self, other: self.wrap(operation(self.value, unwrap(other))),
+        lambda self, other: self.wrap(operation(unwrap(other), self.value)),
+    )
+
+
+class Symbol(ABC):
+    """An `int` to the checks. Each tracer has a subclass.
+
+    `==`, `<=` and `>=` hold only if the tracer can tell that they do, so rules are written with
+    those. `<` and `>` are for choosing a memory order, and fall back on typical values.
+    """
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    @staticmethod
+    @abstractmethod
+    def decide(relation: Relation, a: Any, b: Any) -> bool | None:
+        """None if the tracer can't tell."""
+
+    @staticmethod
+    @abstractmethod
+    def defer(relation: Relation, a: Any, b: Any) -> bool:
+        """Has the traced program check it when it runs. False if the tracer needs a proof."""
+
+    @staticmethod
+    @abstractmethod
+    def maximum(a: Any, b: Any) -> Any: ...
+
+    @staticmethod
+    @abstractmethod
+    def typical(value: Any) -> int:
+        """Its value if every unknown is `TYPICAL_EXTENT`."""
+
+    @classmethod
+    def wrap(cls, tree: T) -> T:
+        """With a symbol for each symbolic integer, in tuples and lists at any depth."""
+        return _map_leaves(lambda leaf: cls(leaf) if is_symbolic(leaf) else leaf, tree)
+
+    @classmethod
+    def apply(cls, function: Callable[..., T], *arguments: Any) -> T:
+        """Calls a function of integers on arguments that may hold symbolic ones."""
+        wrapped = cls.wrap(arguments)
+        return function(*arguments) if wrapped is arguments else unwrap(function(*wrapped))
+
+    __add__, __radd__ = _arithmetic(operator.add)
+    __sub__, __rsub__ = _arithmetic(operator.sub)
+    __mul__, __rmul__ = _arithmetic(operator.mul)
+    __floordiv__, __rfloordiv__ = _arithmetic(operator.floordiv)
+    __mod__, __rmod__ = _arithmetic(operator.mod)
+
+    def __neg__(self) -> Any:
+        return self.wrap(-self.value)
+
+    def __abs__(self) -> Any:
+        return -self if self < 0 else self
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self.decide(operator.eq, self.value, unwrap(other)))
+
+    def __le__(self, other: Any) -> bool:
+        return bool(self.decide(operator.le, self.value, unwrap(other)))
+
+    def __ge__(self, other: Any) -> bool:
+        return bool(self.decide(operator.ge, self.value, unwrap(other)))
+
+    def __lt__(self, other: Any) -> bool:
+        return self._guess(operator.lt, unwrap(other))
+
+    def __gt__(self, other: Any) -> bool:
+        return self._guess(operator.gt, unwrap(other))
+
+    def _guess(self, relation: Relation, other: Any) -> bool:
+        answer = self.decide(relation, self.value, other)
+        return relation(self.typical(self.value), self.typical(other)) if answer is None else answer
+
+    def __hash__(self) -> int:
+        return hash(self.value)
+
+    def __bool__(self) -> bool:
+        return self != 0
+
+    def __index__(self) -> int:
+        return int(self.value)
+
+    def __repr__(self) -> str:
+        return str(self.value)
+
+
+class Assumption(NamedTuple):
+    """That a symbolic extent of `x` is not 1, at which a layer would broadcast `x` and not tile.
+
+    A traced result has one shape for all extents, so the traced program must check this as it runs.
+    """
+
+    axis: int
+    source: str
+    extent: int
+    """Times the stretch, as a stretched axis never broadcasts."""
+    period: int
+
+    def holds(self, as_array: Callable[[int], Any]) -> Any:
+        return (as_array(self.extent) != 1) | (as_array(self.period) == 1)
+
+    @property
+    def message(self) -> str:
+        return (
+            f"x has an extent of 1 on axis {self.axis} and would broadcast against {self.source}, "
+            "but was traced for tiling; name the axis in tiled_axes, or trace this shape on its own"
+        )
+
+
+def symbols_in(tree: Any) -> Iterator[Any]:
+    """The symbolic integers, wrapped or not, in tuples and lists at any depth."""
+    if isinstance(tree, tuple | list):
+        for branch in tree:
+            yield from symbols_in(branch)
+    elif is_symbolic(value := unwrap(tree)):
+        yield value
+
+
+def has_symbols(tree: Any) -> bool:
+    return any(True for _ in symbols_in(tree))
+
+
+def unwrap(tree: T) -> T:
+    """The inverse of `Symbol.wrap`."""
+    return _map_leaves(lambda leaf: leaf.value if isinstance(leaf, Symbol) else leaf, tree)
+
+
+def deferred(relation: Relation, a: int, b: int) -> bool:
+    """For a requirement that is not known to hold: whether the traced program will check it."""
+    symbol = next((each for each in (a, b) if isinstance(each, Symbol)), None)
+    if symbol is None or symbol.decide(relation, *unwrap((a, b))) is not None:
+        return False
+    return symbol.defer(relation, *unwrap((a, b)))
+
+
+def at_least(least: int, value: int) -> int:
+    """`max`, which for a symbol may be an expression."""
+    if value >= least:
+        return value
+    if isinstance(value, Symbol):
+        return cast(int, value.wrap(value.maximum(value.value, least)))
+    return least
+
+
+def _map_leaves(function: Callable[[Any], Any], tree: T) -> T:
+    """What has no changed leaf stays the same object."""
+    if not isinstance(tree, tuple | list):
+        return cast(T, function(tree))
+    branches = [_map_leaves(function, branch) for branch in tree]
+    if all(map(operator.is_, branches, tree)):
+        return tree
+    make = getattr(tree, "_make", tuple if isinstance(tree, tuple) else list)
+    return cast(T, make(branches))
