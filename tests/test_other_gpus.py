@@ -145,6 +145,7 @@ class TestAGreenContext:
                 checked(driver.cuCtxSetCurrent(context))
                 total = tessreduce.backward(array, (16, 1), backend={backend!r})
                 assert int(checked(driver.cuCtxGetCurrent())) == int(context), type(array)
+                checked(driver.cuCtxSynchronize())  # CuPy reads in the primary context.
                 assert total.tolist() == [[2**17]] * 16
         """
         run_code(GREEN_CONTEXT.format(multiprocessors=16), script)

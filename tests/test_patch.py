@@ -1,6 +1,7 @@
 """Patching and undoing, and `python -m tessreduce run`."""
 
 import gc
+import itertools
 import subprocess
 import sys
 from functools import partial
@@ -34,6 +35,9 @@ def test_undo_leaves_pytorch_as_it_was(device):
     before = registrations()
     patch = tessreduce.patch_torch()
     assert isinstance(patch, tessreduce.Patch)
+    for mode, count in itertools.product(("nearest", "nearest-exact"), (1, 2, 3)):
+        torch.nn.functional.interpolate(torch.ones((1,) * (2 + count), device=device), 2, mode=mode)
+    CALLS[REFLECT](image(device))  # Now no override of a gradient is waiting.
     assert all(a != b for a, b in zip(before, registrations()))
     patch.undo()
     assert registrations() == before
@@ -130,7 +134,9 @@ class TestAnotherPyTorch:
 @pytest.mark.gpu
 def test_large_cuda_tensors_are_ours_as_it_is_shipped():
     x = torch.ones(8, 32, 64, 64, device="cuda")
-    patch = assert_same(lambda: [call(each) for call in CALLS.values() for each in (x, x[:1, :1])])
+    patch = assert_same(
+        lambda: [call(each) for call in CALLS.values() for each in (x, x[:1, :1, :8])]
+    )
     assert counts(patch) == dict.fromkeys(CALLS, (1, 1))
 
 

@@ -227,6 +227,29 @@ def test_wrong_dimensions_and_impossible_sizes_get_stock_errors(call, device):
     assert not ours(assert_same(partial(call, image(device)), may_raise=True))
 
 
+@pytest.mark.parametrize("name", ["reflection_pad2d", "upsample_nearest2d"])
+def test_gradients_stay_out_of_python_until_a_large_tensor_comes(name, device, monkeypatch):
+    monkeypatch.setattr(overrides, "LEAST_ELEMENTS", 50_000)
+    small = partial(with_gradient, CALLS[name], image(device))
+    large = partial(with_gradient, CALLS[name], whole_numbers((500, 3, 6, 6), device))
+    for _ in range(2):
+        assert counts(assert_same(small)) == {name: (0, 1)}
+        patch = assert_same(lambda: [small(), large(), small()])
+        assert counts(patch) == {name: (1, 2), f"{name}_backward": (1, 1)}
+    assert "installation.py" not in torch._C._dispatch_dump_table(f"aten::{name}_backward")
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_deterministic_mode_may_start_after_the_forward_pass(count, device, request, monkeypatch):
+    monkeypatch.setattr(overrides, "LEAST_ELEMENTS", 10**9)
+    x = torch.ones(2, 3, *[4] * count, device=device, requires_grad=True)
+    with tessreduce.patch_torch():
+        y = F.pad(x, (1, 1) * count, "reflect")
+        request.getfixturevalue("deterministic")
+        y.sum().backward()
+    assert x.grad.sum() == y.numel()
+
+
 def test_circular_padding_gains_sooner_than_the_rest(device, monkeypatch):
     monkeypatch.setattr(overrides, "LEAST_ELEMENTS", 2**20)
     x = whole_numbers((1, 64, 8, 8), device)

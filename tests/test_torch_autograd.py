@@ -525,6 +525,12 @@ class TestFusedGradients:
         assert_close((result, *gradients), with_gradients(case.defined, inputs))
 
     @every_device
+    def test_the_operator_conjugates_a_broadcast_x_too(self, device):
+        x, src, grad = (random(s, device, torch.complex128) for s in [(5, 4), (3, 1, 4), (3, 5, 4)])
+        found = torch.ops.tessreduce.multiply_gradients(grad, x.mT.contiguous().mT, src, ())
+        assert_close(found, ((grad * src.conj()).sum(0), (grad * x.conj()).sum(1, keepdim=True)))
+
+    @every_device
     def test_opcheck(self, device):
         x, src = random((7, 4), device).mT, random((3, 2), device).mT
         arguments = random((4, 7), device), x, src, (1, 2)

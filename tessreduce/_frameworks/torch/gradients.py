@@ -50,8 +50,8 @@ def gradient_calls(
 
     def call_for(role: Any, layout: Any) -> GradientCall:
         shape, dtype = layout.shape, layout.dtype
-        order = () if has_factors else request.order
-        order = order_of(layout) if request.operator is AFFINE else order
+        keeps_order = request.operator is AFFINE or (role, result) == ("weight", "big")
+        order = request.order if not has_factors else order_of(layout) if keeps_order else ()
         if role == "bias" or (role == "weight" and request.operator is EXPAND_ADD):
             if same_shape(shape, big):
                 return GradientCall(None)

@@ -74,12 +74,18 @@ def lower(problem: Unbroadcast, lower_step: Callable[[Problem], Runner]) -> Runn
 def lower_gradients(problem: Reduce, lower_step: Callable[[Problem], Runner]) -> Runner:
     """A pass for each gradient of a product with a broadcast `x`, where no kernel gives both."""
     assert problem.src and problem.grad_x
-    grad, bias = problem.grad, problem.grad_bias
-    for_x = lower(Unbroadcast(problem.index_map, grad, problem.src, problem.grad_x), lower_step)
-    for_src = lower_step(Reduce(problem.index_map, grad, problem.weight, problem.out))
+    grad, weight, src, bias = problem.grad, problem.weight, problem.src, problem.grad_bias
+    copies = []
+    if grad.dtype.kind == "complex":  # These passes conjugate nothing, so they read copies.
+        copies = [problem.grad_x, src := src.dense_like(src.dtype)]
+        weight = problem.grad_x.broadcast_to(grad.shape)
+    for_x = lower(Unbroadcast(problem.index_map, grad, src, problem.grad_x), lower_step)
+    for_src = lower_step(Reduce(problem.index_map, grad, weight, problem.out))
     for_bias = [lower_step(Reduce(bias.index_map, grad, None, bias.layout))] if bias else []
 
     def run(terms: Tensor, x: Tensor, src: Tensor, _: None) -> tuple[Tensor, ...]:
+        if copies:
+            x, src = (empty(copy).copy_(each.conj()) for copy, each in zip(copies, (x, src)))
         both = for_x(terms, src, None), for_src(terms, x, None)
         return *both, *[reduce(terms, None, None) for reduce in for_bias]
 

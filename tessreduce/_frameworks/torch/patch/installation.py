@@ -20,22 +20,23 @@ BACKEND_KEY = "CUDA" if torch.version.cuda else None
 Counts = dict[str, tuple[int, int]]
 """Each operator's calls so far: ours, then stock."""
 
+_LOCK = threading.RLock()
+
 
 class Installation:
     def __init__(self) -> None:
         self._holders: set[object] = set()
         self._undoing = ExitStack()
-        self._lock = threading.RLock()
 
     def acquire(self, holder: object) -> Counts:
-        with self._lock:
+        with _LOCK:
             if not self._holders and BACKEND_KEY:
                 self._undoing = _install(BACKEND_KEY)
             self._holders.add(holder)
         return self.counts()
 
     def release(self, holder: object) -> None:
-        with self._lock:
+        with _LOCK:
             self._holders.discard(holder)
             if not self._holders:
                 self._undoing.close()
@@ -53,7 +54,8 @@ def _install(key: str) -> ExitStack:
     failures = {}
     with ExitStack() as installed:
         for override in *OPERATORS, DETERMINISTIC_REPLICATE:
-            install = _replace_function if override is DETERMINISTIC_REPLICATE else _register
+            install = _register_later if override.waits_for else _register
+            install = _replace_function if override is DETERMINISTIC_REPLICATE else install
             try:
                 with ExitStack() as undoing:
                     install(override, key, undoing)
@@ -82,6 +84,23 @@ def _register(override: Override, key: str, undoing: ExitStack) -> None:
         for level in override.levels:
             kernel = override.kernel(_stock_kernel(operator, keys[level]), level, key.lower())
             library.impl(operator, kernel, keys[level], with_keyset=True, allow_override=False)
+
+
+def _register_later(override: Override, key: str, undoing: ExitStack) -> None:
+    forward = override.waits_for
+    assert forward
+    with ExitStack() as trial:  # A failure must come now, to be in the one warning.
+        _register(override, key, trial)
+
+    def wake() -> None:
+        with _LOCK:
+            if forward.wake_gradient is wake:  # Another thread may have woken it, or undone all.
+                forward.wake_gradient = None
+                _register(override, key, later)
+
+    later = undoing.enter_context(ExitStack())
+    forward.wake_gradient = wake
+    undoing.callback(setattr, forward, "wake_gradient", None)
 
 
 def _stock_kernel(operator: Any, key: str) -> Any:

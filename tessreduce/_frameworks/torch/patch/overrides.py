@@ -58,23 +58,34 @@ class Override:
     """Such a source then stays stock, unless taking it also gives us the gradient."""
     flattens: bool = False
     """Whether its result is flat when it is given only one more argument, and no `dim`."""
+    waits_for: "Override | None" = None
+    """A gradient's is registered only once that forward operator has met a tensor worth taking.
+
+    Until then a small model's backward pass stays out of Python, which costs it 20 us a call.
+    """
+    wake_gradient: Callable[[], None] | None = None
+    """Set while an override waits for this one."""
     ours: int = 0
     stock: int = 0
 
     def kernel(self, stock: Kernel, level: Level, device_type: str) -> Kernel:
         """Every small call pays for this, so it asks as little as it can."""
-        size, is_padding, at_backend = self.size, self.is_padding, level == "backend"
-        cost, comes_again = self.stock_cost, not at_backend and "backend" in self.levels
+        size, cost, is_padding = self.size, self.stock_cost, self.is_padding
+        at_backend = level == "backend"
+        comes_again = not at_backend and "backend" in self.levels
 
         def choose(keys: Any, x: Tensor, *rest: Any, **named: Any) -> Tensor:
             if at_backend or _is_plain(x, device_type):
-                records = level == "autograd" and is_recorded(x)
                 is_large = (size(x, *rest) if size else x.numel()) * cost >= LEAST_ELEMENTS
-                gains = is_large and (records or not (self.lags_if_scattered and _is_scattered(x)))
-                is_wanted = gains or (is_padding and are_deterministic_algorithms_enabled())
-                if is_wanted and (entry := self._find(x, *rest, **named)):
-                    self.ours += 1
-                    return self._run(entry, x, rest, records)
+                must = is_padding and are_deterministic_algorithms_enabled()
+                if is_large or must:
+                    if wake := self.wake_gradient:
+                        wake()
+                    records = level == "autograd" and is_recorded(x)
+                    lags = self.lags_if_scattered and not (records or must) and _is_scattered(x)
+                    if not lags and (entry := self._find(x, *rest, **named)):
+                        self.ours += 1
+                        return self._run(entry, x, rest, records)
             self.stock += not comes_again
             return stock(keys, x, *rest, **named)
 
@@ -150,9 +161,15 @@ def _operators() -> Iterator[Override]:
             forward = rules.of_length(2 * count, partial(rules.pad, mode))
             backward = rules.of_length(2 * count, partial(rules.pad_gradient, mode))
             lags = mode == "edge"
-            yield Override(name, "self, padding", forward, is_padding=True, lags_if_scattered=lags)
+            pad = Override(name, "self, padding", forward, is_padding=True, lags_if_scattered=lags)
+            yield pad
+            # The others can't wait. Stock's raise in deterministic mode, which may be turned on
+            # after the forward pass, and Inductor calls replicate's without the forward operator.
+            waits = pad if name == "reflection_pad2d" else None
             arguments = "grad_output, self, padding"
-            yield Override(f"{name}_backward", arguments, backward, is_padding=True)
+            yield Override(
+                f"{name}_backward", arguments, backward, is_padding=True, waits_for=waits
+            )
     yield Override(
         "_pad_circular",
         "self, pad",
@@ -165,11 +182,11 @@ def _operators() -> Iterator[Override]:
     for kind in "upsample_nearest", "_upsample_nearest_exact":
         for count, scales in enumerate(all_scales, 1):
             name, arguments = f"{kind}{count}d", f"self, output_size, {scales}"
-            yield Override(name, arguments, rules.of_length(count, rules.upsample), _upsampled_size)
+            forward = rules.of_length(count, rules.upsample)
+            yield (upsample := Override(name, arguments, forward, _upsampled_size))
             arguments = f"grad_output, output_size, input_size, {scales}"
-            yield Override(
-                f"{name}_backward", arguments, rules.of_length(count, rules.upsample_gradient)
-            )
+            backward = rules.of_length(count, rules.upsample_gradient)
+            yield Override(f"{name}_backward", arguments, backward, waits_for=upsample)
     yield Override(  # `tile` calls it.
         "repeat",
         "self, repeats",
