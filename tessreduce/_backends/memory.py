@@ -11,6 +11,9 @@ from .._core.program import Array
 
 
 class Memory(ABC):
+    library: str
+    """The module that its arrays come from."""
+
     @abstractmethod
     def native_dtype(self, dtype: DType) -> Any: ...
 

@@ -18,7 +18,7 @@ from .numpy import NumPyLike
 
 
 class CuPy(NumPyLike, CudaMemory):
-    name = "CuPy"
+    name, library = "CuPy", "cupy"
     address = attrgetter("data.ptr")
     current_device = staticmethod(cupy.cuda.runtime.getDevice)
     current_stream = staticmethod(lambda device: cupy.cuda.get_current_stream(device).ptr)

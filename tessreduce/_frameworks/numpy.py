@@ -56,7 +56,7 @@ class NumPyLike(Framework, Memory):
 
 
 class NumPy(NumPyLike):
-    name = "NumPy"
+    name, library = "NumPy", "numpy"
 
     def adopt(self, name: str, array: Array) -> Array:
         if type(array) is np.ndarray:

@@ -3,12 +3,12 @@
 PyTorch is asked for no matrix product or concatenation, so TF32 and autocast change nothing.
 """
 
+import importlib
 from typing import Any
 
-import array_api_compat as compat
 import numpy as np
 
-from ..._core.dtypes import BOOL, DTYPES, INT64, DType, dtype_name, round_to_odd
+from ..._core.dtypes import DTYPES, INT64, DType, dtype_name, round_to_odd
 from ..._core.layout import Layout, Shape
 from ..._core.program import Array
 from ..memory import Memory
@@ -20,16 +20,13 @@ class Library:
     """One framework's array API namespace, on the device of `layout`."""
 
     def __init__(self, memory: Memory, layout: Layout) -> None:
-        with memory.on_device(layout):
-            sample = memory.allocator(Layout.dense((0,), BOOL, layout.device))()
-        self.xp = compat.array_namespace(sample)
+        self.xp: Any = importlib.import_module(f"array_api_compat.{memory.library}")
         self.native_dtype, self.allocator = memory.native_dtype, memory.allocator
-        self._is_numpy = compat.is_numpy_array(sample)
-        self._is_torch = compat.is_torch_array(sample)
+        self._is_numpy, self._is_torch = memory.library == "numpy", memory.library == "torch"
         self.addcmul: Any = getattr(self.xp, "addcmul", None)
         """`a + b * c`, rounded once, if the library has it."""
         # PyTorch is told a device for each new tensor. CuPy uses its current one.
-        self._placement = {"device": sample.device} if self._is_torch else {}
+        self._placement = {"device": layout.device} if self._is_torch else {}
 
     def empty(self, shape: Shape, dtype: Any) -> Array:
         return self.xp.empty(shape, dtype=dtype, **self._placement)

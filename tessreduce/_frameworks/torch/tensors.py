@@ -118,7 +118,7 @@ def _promotes_as(operand: Operand) -> Any:
 
 
 class Tensors(Framework, CudaMemory):
-    name = "PyTorch"
+    name, library = "PyTorch", "torch"
     address = staticmethod(Tensor.data_ptr)
     current_device = staticmethod(compat.current_device)
     current_stream = staticmethod(compat.current_stream)
