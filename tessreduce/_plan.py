@@ -125,6 +125,9 @@ def _describe(arrays: Sequence[Any], options: Any) -> tuple[Framework, list[Layo
         layouts[name] = framework.describe(name, array)
     cuda = next((layout.device for layout in layouts.values() if layout.on_cuda), "cuda:0")
     layouts |= {name: layout_of_spec(spec, cuda) for name, spec in specs.items()}
+    weight = layouts.get("weight")
+    if "grad" in specs and weight and (weight.shape, weight.device) == ((), "cpu"):
+        layouts["weight"] = weight._replace(device=layouts["grad"].device)  # A scalar goes along.
     return framework, [*map(layouts.get, BACKWARD.arrays)]
 
 

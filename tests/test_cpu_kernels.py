@@ -15,7 +15,7 @@ RESIZINGS = {
     "reflect": lambda xp, x, n: xp.pad(
         x, [(0, 0)] * 2 + [(2, 1)] * n + [(0, 0)] * (3 - n), "reflect"
     ),
-    "edge": lambda xp, x, n: xp.pad(x, [(0, 0)] * 2 + [(0, 5)] * n + [(0, 0)] * (3 - n), "edge"),
+    "edge": lambda xp, x, n: xp.pad(x, [(0, 0)] * 2 + [(0, 2)] * n + [(0, 0)] * (3 - n), "edge"),
     "upsample": lambda xp, x, n: repeated(xp, x, range(2, 2 + n)),
 }
 
@@ -81,6 +81,14 @@ def test_special_values_are_copied(name, dtype):
 def test_a_factor_that_stock_kernels_get_wrong_is_right():
     x = torch.arange(3000.0)
     assert torch.equal(tessreduce.repeat(x, 41, 0), x.repeat_interleave(41))
+
+
+@pytest.mark.parametrize("factor", [8, 32])
+def test_equal_terms_stay_accurate(factor):
+    x = stored(torch.ones(1, 8, 2, 2), (0, 2, 3, 1)).requires_grad_()
+    y = tessreduce.repeat(x, factor, (2, 3))
+    (found,) = torch.autograd.grad(y, x, torch.full_like(y, 0.1))
+    assert (found.double() / (0.1 * factor**2) - 1).abs().max() < 1e-6
 
 
 def test_out_is_written():

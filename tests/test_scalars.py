@@ -39,6 +39,13 @@ class TestNumbers:
             expected = host.get(stock(host.put(positive(dtype)), number))
             assert_equal(target.get(ours(target.put(positive(dtype)), number)), expected)
 
+    def test_of_numpys_promote_as_in_the_framework_too(self, target):
+        host, x = TORCH_CPU if target.framework == "torch" else FRAMEWORKS[0], positive("float32")
+        for number in 1 / np.sqrt(64), np.float32(0.5), np.int64(3):
+            assert_equal(
+                target.get(multiply(target.put(x), number)), host.get(host.put(x) * number)
+            )
+
     @pytest.mark.parametrize("name", ["scale", "shift"])
     def test_beside_an_array(self, target, name):
         (ours, stock), x = LAYERS[name], small_integers((4, 6))
@@ -243,3 +250,17 @@ class TestJax:
 
         gradients = nnx.jit(nnx.grad(lambda m: add(jax.numpy.ones((2, 7)), m.bias).sum()))(Bias())
         assert gradients["bias"][...].tolist() == [6, 4, 4]
+
+
+@pytest.mark.needs("jax")
+def test_a_numpy_scalar_keeps_its_dtype_beside_a_jax_array():
+    x = importlib.import_module("jax.numpy").ones(2, "float16")
+    for number in 1 / np.sqrt(64), np.float16(0.5), np.int32(3):
+        found, expected = multiply(x, number), x * number
+        assert (found.dtype, found.tolist()) == (expected.dtype, expected.tolist())
+
+
+@pytest.mark.needs("torch")
+def test_a_cpus_scalar_goes_with_a_spec_of_any_device():
+    weight = importlib.import_module("torch").tensor(0.5)
+    assert plan(ArraySpec((4,)), 2, weight=weight).backend == "kernel"

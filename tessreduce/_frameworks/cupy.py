@@ -1,19 +1,21 @@
 """CuPy arrays."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from operator import attrgetter
 from typing import Any
 
 import cupy
+import numpy as np
 
 from .._backends.cuda import context_pushed, why_no_gpu
 from .._backends.memory import CudaMemory
 from .._core.arguments import as_dtype
+from .._core.checks import Function
 from .._core.dtypes import DType
 from .._core.layout import VECTOR_BYTES, Layout, dense_strides, memory_order, reach
 from .._core.program import Array
-from .base import Signature
+from .base import Call, Signature
 from .numpy import NumPyLike
 
 
@@ -32,6 +34,16 @@ class CuPy(NumPyLike, CudaMemory):
 
     def is_ready(self, array: Any) -> bool:
         return array is None or isinstance(array, cupy.ndarray)
+
+    def convert(self, function: Function, arrays: Sequence[Array], options: Sequence[Any]) -> Call:
+        """A NumPy scalar keeps its dtype, as in CuPy's own arithmetic."""
+        arrays = [
+            self.scalar(each.item(), as_dtype(f"{name}'s dtype", each.dtype), like=arrays[0])
+            if name in function.numbers and isinstance(each, np.number | np.bool)
+            else each
+            for name, each in zip(function.arrays, arrays)
+        ]
+        return super().convert(function, arrays, options)
 
     def scalar(self, number: Any, dtype: DType, like: Array) -> Array:
         """A kernel fills it: a copy from the host could wait, and no graph could capture it."""

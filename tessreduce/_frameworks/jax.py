@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from .._backends.xla.symbolic import Dimension
 from .._core.arguments import as_dtype
@@ -33,6 +34,7 @@ class Jax(Framework):
         arrays = [jnp.asarray(a.__jax_array__()) if stands_for_jax_array(a) else a for a in arrays]
         if _share_a_dtype([a for a in arrays if a is not None]):
             return arrays, options
+        arrays = [jnp.asarray(a) if isinstance(a, np.number | np.bool) else a for a in arrays]
         if function not in LAYERS:
             return super().convert(function, arrays, options)
         self.check_kinds(function, arrays)

@@ -19,8 +19,8 @@ from ..._core.program import Runner
 _PADS = {"reflect": "reflection_pad", "edge": "replication_pad"}
 
 _LONGEST_UPSAMPLED_AXIS = 2**21
-_MOST_TERMS = 1024
-"""A gradient adds them one after another, for a relative error of up to 5e-7 in float32."""
+_MOST_TERMS = 64
+"""A gradient adds them one after another. Equal ones then have an error of 6e-7 in float32."""
 
 _LEAST_CHANNELS = 8
 """Gradients are fast only in vectors of channels that come last."""

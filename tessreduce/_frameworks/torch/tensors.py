@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -134,6 +135,7 @@ class Tensors(Framework, CudaMemory):
 
     def convert(self, function: Function, arrays: Sequence[Any], options: Sequence[Any]) -> Call:
         """A tensor with no axes may go with DTensors, and from the CPU with any device."""
+        arrays = [a.item() if isinstance(a, np.number | np.bool) else a for a in arrays]
         arrays, options = super().convert(function, arrays, options)
         named = dict(zip(function.arrays, arrays))
         like = next((t for t in arrays if t is not None and not _is_host_scalar(t)), None)
