@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -21,6 +22,7 @@ from bench.reports.figures import each_at_most, mean, measured, over_floor, rati
 from bench.results import AUTO, FLOOR, Declined, is_failure, new_row, recording, verdict
 from bench.timeline import MARKER, Event, busy_times
 
+RESULTS = Path(__file__).parents[1] / "docs/results"
 CASES = [
     Case("tiled", (6, 8), (3, 2)),
     Case("scalar", (5, 4), (1, 1)),
@@ -348,3 +350,10 @@ def test_style_layers_are_held_to_their_targets():
     text = reports.render(record_of(rows, "layers"))
     assert "MISSED   1.500   style layers over the floor: at most 1.4" in text
     assert "1 over: layer other float32 2.00" in text
+
+
+@pytest.mark.parametrize("path", sorted(RESULTS.glob("*.json")), ids=lambda path: path.stem)
+def test_the_results_in_the_docs_print(path, capsys):
+    assert main(["table", str(path)]) == 0
+    printed = capsys.readouterr().out
+    assert "Targets" in printed and "stopped early" not in printed
