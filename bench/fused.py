@@ -7,13 +7,11 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from bench import reference
 from bench.cases import ITEMSIZE, Case
 from bench.contest import Contender, Contest, Entrant
 from bench.inputs import DEVICE, fresh
-from bench.layers import Layer, with_gradients
+from bench.layers import Layer, expected_of, with_gradients
 from bench.peers.pytorch import compile_static
-from bench.reference import Expected
 from bench.results import AUTO, new_row
 
 
@@ -35,7 +33,7 @@ def layer_contest(layer: Layer, dtype: str, peers: list[str]) -> Contest:
         new_row(case, part="layer"),
         entrants,
         inputs=lambda: layer.tensors(partial(fresh, dtype=dtype)),
-        expected=partial(_expected, layer),
+        expected=partial(expected_of, layer.forms()["torch"]),
         floor_bytes=elements * ITEMSIZE[dtype],
     )
 
@@ -51,8 +49,3 @@ def _compile(layer: Layer, dtype: str, name: str) -> None:
 
 def differentiated(function: Callable[..., Tensor]) -> Contender:
     return Contender(partial(with_gradients, function))
-
-
-def _expected(layer: Layer, *tensors: Tensor) -> list[Expected]:
-    y, *gradients = with_gradients(layer.forms()["torch"], *map(reference.widen, tensors))
-    return [Expected(y.detach()), *(Expected(g, y.numel() // g.numel()) for g in gradients)]

@@ -14,6 +14,7 @@ from bench.cases import Shape
 from bench.inputs import channels_last
 from bench.models.operations import STOCK
 from bench.peers.tiled_ops import with_repeat, with_view
+from bench.reference import Expected, widen
 from bench.results import AUTO
 
 
@@ -75,3 +76,9 @@ def with_gradients(function: Callable[..., Tensor], *tensors: Tensor) -> tuple[T
     operands, grad = [each.detach().requires_grad_() for each in tensors[:-1]], tensors[-1]
     y = function(*operands)
     return y, *torch.autograd.grad(y, operands, grad)
+
+
+def expected_of(function: Callable[..., Tensor], *tensors: Tensor) -> list[Expected]:
+    """What `with_gradients` gives in float64."""
+    y, *gradients = with_gradients(function, *map(widen, tensors))
+    return [Expected(y.detach()), *(Expected(g, y.numel() // g.numel()) for g in gradients)]

@@ -8,8 +8,7 @@ from functools import partial
 import torch
 
 from bench.clock import wall_times
-from bench.layers import LAYERS, Layer, with_gradients
-from bench.reference import Expected, widen
+from bench.layers import LAYERS, Layer, expected_of, with_gradients
 from bench.resizing import RESIZINGS, Resizing
 from bench.results import TOLERANCE, Row, progress, recording, verdict
 
@@ -38,8 +37,7 @@ def _contest(layer: Layer | Resizing, dtype: str) -> Row:
     row: Row = {"name": layer.name, "dtype": dtype, "operands": layer.operands, "results": {}}
     tensors = layer.tensors(partial(torch.randn, dtype=getattr(torch, dtype)))
     forms, calls = layer.forms(), {}
-    y, *gradients = with_gradients(forms["torch"], *map(widen, tensors))
-    expected = [Expected(y.detach()), *(Expected(g, y.numel() // g.numel()) for g in gradients)]
+    expected = expected_of(forms["torch"], *tensors)
     for name, form in forms.items():
         with recording(row, name) as result:
             call = partial(with_gradients, form, *tensors)
