@@ -1,6 +1,7 @@
 """Properties of `backward` against the oracle, on every framework and backend."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -87,6 +88,16 @@ class TestStrides:
             check_backward(
                 target, replace(problem, dtype=dtype, layout=odd, src_layout=odd, out=True)
             )
+
+    @on_each("dtype", ["bfloat16", "float32", "float64"], summing)
+    def test_rows_that_start_and_end_anywhere_in_a_vector(self, target, dtype):
+        for length, misalignment in product([*range(57, 67), 197, 1031], (0, 3)):
+            layout = Layout(misalignment=misalignment)
+            problem = Problem((2, 9, length), (1, 9, 1), dtype=dtype, layout=layout)
+            check_backward(target, problem)
+            if target.backend != "cutensor":
+                weighted = replace(problem, weight_shape=problem.shape, weight_layout=layout)
+                check_backward(target, weighted)
 
     @on(ALL)
     def test_overlapping_windows(self, target):

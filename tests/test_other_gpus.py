@@ -119,10 +119,13 @@ GREEN_CONTEXT = """
 @pytest.mark.needs("torch")
 class TestAGreenContext:
     @pytest.mark.parametrize("multiprocessors", [2, 16])
-    def test_that_is_too_small_for_a_cluster_gets_the_same_sums(self, multiprocessors):
-        script = """
+    @pytest.mark.parametrize("rows", [2, 16], ids=["clusters-of-16", "of-8"])
+    def test_that_is_too_small_for_a_cluster_gets_the_same_sums(self, multiprocessors, rows):
+        script = f"""
+            grad, out = grad[:{rows}], out[:{rows}]
+
             def add_sums():
-                tessreduce.backward(grad, (16, 1), out=out, accumulate=True)
+                tessreduce.backward(grad, out.shape, out=out, accumulate=True)
 
             with torch.cuda.stream(stream):
                 add_sums()

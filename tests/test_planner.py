@@ -14,11 +14,12 @@ from hypothesis import strategies as st
 from support import oracle
 
 import tessreduce
-from bench.cases import WORKLOADS, workload_cases
+from bench.cases import WORKLOADS, Case, workload_cases
 from bench.random_cases import model_cases, random_cases
 from tessreduce import ArraySpec
 from tessreduce._backends import cuda, cutensor
 from tessreduce._backends.cuda.kernels.problem import KernelProblem
+from tessreduce._backends.cuda.tuning import passes
 from tessreduce._backends.cutensor.reductions import Reduction
 from tessreduce._core.axes import big_size, two_passes
 from tessreduce._core.axis import Axis
@@ -122,32 +123,28 @@ class TestEachElementIsCoveredOnce:
 
 
 @many
-@given(small_problems(steps=(1, 2, -1)), st.sampled_from([0, 4, 8, 12]))
-def test_a_prefetch_takes_whole_vectors_from_within_the_gradient(problem, misalignment):
+@given(small_problems(steps=(1, 2, -1)), st.sampled_from([1, 5, 32]))
+def test_a_prefetch_stays_within_the_gradient(problem, size):
     view, src_dims, _ = problem
-    reduce = tessreduce.plan(spec_of(view), src_dims)._problem
-    reduce = reduce._replace(grad=reduce.grad._replace(misalignment=misalignment))
-    startup = cuda.plan(reduce, H200).steps[0].params["reduce"]["startup"]
-    first, stop, share, blocks = (startup[name] for name in ("first", "stop", "share", "blocks"))
-    offsets = 4 * (view - view.flat[0])
-    if view.flags.c_contiguous and view.size >= 8:
-        assert blocks
-    if blocks:
-        assert offsets.min() <= first < stop <= offsets.max() + 4
-        assert (first + misalignment) % 16 == (stop - first) % 16 == share % 16 == 0
-        assert (blocks - 1) * share < stop - first <= blocks * share
+    strides = [size * stride // view.itemsize for stride in view.strides]
+    grad = ArraySpec((*view.shape, size), element_strides=[*strides, 1])
+    (launch, *_) = tessreduce.plan(grad, (*src_dims, 1), backend="kernel")._steps
+    nbytes = 128 * launch.params["reduce"]["prefetched"]
+    assert nbytes <= 4 * size * (view.max() - view.flat[0] + 1)
+    if view.flags.c_contiguous:
+        assert nbytes > 4 * size * view.size - 128
 
 
 def test_a_launch_that_may_start_early_takes_no_read_only_loads():
     problem = KernelProblem.of(problem_of((2**20, 5), (2**20, 1), "float32"))
     for number, run in (0, 5), (1, 1):
-        (launch,) = cuda.tuning.launches(problem._replace(pass_index=number), H200, 0)
+        (launch,) = passes.launches(problem._replace(pass_index=number), H200, 0)
         assert (launch.is_dependent, dict(launch.variant.constants)["RUN"]) == (number, run)
 
 
 def test_an_empty_gradient_is_not_prefetched():
     (launch,) = tessreduce.plan(ArraySpec((0, 4), "complex128"), (1, 4))._steps
-    assert not any(launch.params["reduce"]["startup"].values())
+    assert launch.params["reduce"]["prefetched"] == 0
 
 
 def problem_of(shape, src_dims, dtype, strides=None, **options):
@@ -189,7 +186,7 @@ def test_every_program_keeps_to_cudas_limits_and_our_own(gpu):
                 lanes = launch.params.get("lanes") or 2 ** launch.params["lane_bits"]
                 steps = math.ceil(launch.params["reduce"]["steps"] / lanes / launch.grid[1])
                 assert steps * dict(launch.variant.constants)["UNROLL"] <= 1024, problem
-    assert max(clusters) == (8 if gpu.has_clusters else 1)
+    assert max(clusters) == (16 if gpu.has_clusters else 1)
 
 
 @pytest.mark.parametrize(("side", "bits"), [(32_000, 32), (46_000, 64)])
@@ -219,6 +216,16 @@ class TestBudgets:
             src = (batch if case.src[0] > 1 else 1, *case.src[1:])
             steps = kernel_steps(dataclasses.replace(case, grad=(batch, *case.grad[1:]), src=src))
             variants |= {step.variant for step in steps}
+        assert len(variants) <= 4
+
+    @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+    @pytest.mark.parametrize("kept", ["nt1", "n1c", "11c", "1tc"])
+    def test_2048_sequence_lengths_of_a_layer_need_at_most_4_kernels(self, kept, dtype):
+        variants = set()
+        for tokens in range(1, 2049):
+            shape = (8, tokens, 768)
+            src = tuple(1 if letter == "1" else n for letter, n in zip(kept, shape))
+            variants |= {step.variant for step in kernel_steps(Case(kept, shape, src, dtype))}
         assert len(variants) <= 4
 
     def test_1000_random_shapes_need_at_most_100_kernels(self):

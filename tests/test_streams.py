@@ -64,7 +64,7 @@ def test_a_repeated_call_works_in_a_thread_that_has_not_used_cuda(target):
 
 
 def admits_the_second_early(steps):
-    return steps[0].params["reduce"]["startup"]["launches_dependent"] and steps[1].is_dependent
+    return steps[0].params["reduce"]["launches_dependent"] and steps[1].is_dependent
 
 
 WAYS_TO_SHARE_AN_OUTPUT = {

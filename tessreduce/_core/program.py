@@ -21,7 +21,7 @@ class Gpu(NamedTuple):
     bandwidth: float
     """The memory's peak, in bytes for each microsecond."""
     has_clusters: bool
-    """Whether 8 blocks of any size may share their memory."""
+    """Whether up to 16 blocks may share their memory."""
 
 
 H200 = Gpu("NVIDIA H200", 132, 132 * 2048, 4.8e6, True)

@@ -14,6 +14,7 @@ from unittest.mock import patch
 import numpy as np
 
 from tessreduce._backends import cuda
+from tessreduce._backends.cuda.tuning import threads
 from tessreduce._core.axes import are_regular, split_whole_blocks
 from tessreduce._core.checks import layer_problem
 from tessreduce._core.dtypes import DTYPES
@@ -36,8 +37,8 @@ SIZES = ("int8", "bfloat16", "float32", "float64", "complex128")
 """One dtype of each size: within a size, variants differ only in a conversion."""
 
 _GPUS = [
-    H200._replace(multiprocessors=count, threads=count * threads, bandwidth=bandwidth)
-    for (count, threads), bandwidth in product([(1, 64), (8, 2048), (132, 2048)], [1e3, 3e4, 4.8e6])
+    H200._replace(multiprocessors=count, threads=count * each, bandwidth=bandwidth)
+    for (count, each), bandwidth in product([(1, 64), (8, 2048), (132, 2048)], [1e3, 3e4, 4.8e6])
 ]
 _EXTENTS = (2, 3, 5, 6, 9, 12, 16, 31, 32, 64, 66, 68, 128, 259, 1024, 4100)
 
@@ -45,7 +46,7 @@ _EXTENTS = (2, 3, 5, 6, 9, 12, 16, 31, 32, 64, 66, 68, 128, 259, 1024, 4100)
 _TRAITS = (
     *("WIDTH", "UNROLL", "TERMS_AT_ONCE", "RUN", "WHOLE_VECTORS", "MASKS", "TRANSPOSES"),
     *("GRAD_ACCESS", "OUT_ACCESS", "X_ACCESS", "HAS_ZEROS", "MARGIN_STEP", "SRC"),
-    *("PAIRED", "STEPS", "SUMS_LANES", "COLLAPSES"),
+    *("PAIRED", "STEPS", "SUMS_LANES", "COLLAPSES", "PEELS"),
 )
 
 
@@ -69,13 +70,13 @@ def specimens(role, dtype):
     count = 1500 if role == "plain" else 600 if role in (*EXPANSIONS, "gathered") else 300
     draw = _random_layer if role in ("affine", *GRADIENTS) else _random_problem
     problems = [draw(rng, role, DTYPES[dtype]) for _ in range(count)]
-    if role == "plain":
-        problems += _rare_problems(DTYPES[dtype])
+    if role in ("plain", "weighted", "fused"):
+        problems += _rare_problems(role, DTYPES[dtype])
     for problem in problems:
         if role in IRREGULAR and not _needs_irregular_kernel(problem):
             continue
         programs = [*_programs(problem, gpus)]
-        with patch.object(cuda.tuning, "UNSPLIT_STEPS", 1):  # Clusters then pay at any size.
+        with patch.object(threads, "UNSPLIT_STEPS", 1):  # Clusters then pay at any size.
             programs += _programs(problem, gpus[4:6] + gpus[7:])
         for program in programs:
             if len(found) % 5 == 4:
@@ -171,14 +172,20 @@ def _random_layer(rng, role, dtype):
     return Reduce(src.index_map, big, weight, out, False, "auto", src.layout, *gradients)
 
 
-def _rare_problems(dtype):
-    """Short runs of every length, and deep columns, in whole vectors and not."""
+def _rare_problems(role, dtype):
+    """Short runs of every length, deep columns, and rows and periods of every grain."""
     lengths = [(64, 64), (67, 67), (67, 32), (64, 67), (67, 72), (128, 64)]
     shapes = [((n, run), (period, 1)) for run, (n, period) in product(range(2, 10), lengths)]
     shapes += [((n,), (64,)) for n in (16382, 2**16)]
+    grains = (1, 2, 4, 8)
+    shapes += [((3, n + grain), (3, 1)) for n, grain in product((64, 192, 1024, 8192), grains)]
+    for grain, tiles, ragged in product(grains, (3, 7, 100), (0, 1)):
+        shapes.append(((grain * 9 * tiles + ragged,), (grain * 9,)))
     for shape, periods in shapes:
         grad, out = (Layout.dense(each, dtype, "cuda:0") for each in (shape, periods))
-        yield Reduce(IndexMap.of(shape, periods, ()), grad, None, out)
+        weight = None if role == "plain" else grad
+        problem = Reduce(IndexMap.of(shape, periods, ()), grad, weight, out)
+        yield problem._replace(src=out, grad_x=grad) if role == "fused" else problem
 
 
 def _random_layout(rng, shape, dtype, is_tidy=False):

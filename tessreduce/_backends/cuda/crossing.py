@@ -11,12 +11,12 @@ from ..._core.dtypes import DType
 from ..._core.layout import Layout, ceil_div, next_power_of_two, power_of_two, round_up
 from ..._core.problem import Reduce, Source
 from ..._core.program import Gpu
-from . import tuning
 from .kernels import cross
 from .kernels.cross import GRAD_X, SECOND, Target, Teams
 from .kernels.problem import KernelProblem, Stages
 from .kernels.reduce import WARP
 from .kernels.vectors import Access
+from .tuning.threads import MOST_TERMS_PER_THREAD
 
 # Beside each constant is the most that another value costs on an H200, on some 20 layers.
 ITEMS = 4  # Of a thread in a team of rows. 2: +46%. 8: +49%, as it spills.
@@ -42,7 +42,7 @@ def stages(problem: Reduce, second: Source, name: str, gpu: Gpu, room: int) -> S
     if sums_grad_x:
         problem = problem._replace(grad_x=grad.dense_like(grad.dtype))  # to number the elements
     whole = KernelProblem.of(problem, sums.broadcast_to(grad.shape))
-    if tuning.microseconds(whole, gpu) < LEAST_US or not are_regular(whole.axes):
+    if whole.microseconds(gpu) < LEAST_US or not are_regular(whole.axes):
         return None
 
     def partials(teams: Teams) -> tuple[int, int]:
@@ -148,7 +148,7 @@ def _teams(axes: Axes, width: int, across: int, along: int, gpu: Gpu) -> Iterato
         own = tuple([axis._replace(period=period) for axis, period in zip(axes, periods)])
         return Teams(own, width, across, along, lanes, rows, items, collapses)
 
-    least = ceil_div(tiles * (width if collapses else 1), tuning.MOST_TERMS_PER_THREAD)
+    least = ceil_div(tiles * (width if collapses else 1), MOST_TERMS_PER_THREAD)
     filling = _resident(gpu) * tiles // shared_by(tiles).threads
     for sharers in {1, 2, 3, 4, filling // 2, filling, 2 * filling, 4 * filling}:
         yield shared_by(min(max(sharers, least), tiles))

@@ -20,9 +20,9 @@ from ..._core.axis import Axis
 from ..._core.layout import ceil_div
 from ..._core.program import Gpu
 from ..._core.regions import Region, gaps, regions_in_order
-from . import tuning
 from .kernels.problem import KernelProblem
 from .launch import Launch
+from .tuning import few_terms, passes, threads
 
 LONG_INNER_BLOCK = 8  # From here on, the threads of a warp would load from too many lines at once.
 NARROW_TERMS = 4  # An axis with so few, such as a pad by 3, is cut only to keep a sum accurate.
@@ -39,7 +39,7 @@ def launches(
 ) -> Iterator[Launch]:
     """They use at most `room` bytes of scratch, whose arrays and sizes are added to `scratch`."""
     if are_regular(problem.axes):
-        for launch in tuning.launches(problem, gpu, room):
+        for launch in passes.launches(problem, gpu, room):
             written = [name for key in ("out", "plain") if (name := launch.arrays[key])]
             for name in written if written[0] not in problem.targets else ():
                 _reserve(scratch, name, launch.bytes_written // len(written))
@@ -48,7 +48,7 @@ def launches(
         for each, share in shares:
             yield from launches(each, gpu, share, scratch)
     else:
-        yield tuning.direct_launch(problem, gpu)
+        yield few_terms.launch(problem, gpu)
 
 
 def _simpler_problems(
@@ -56,15 +56,15 @@ def _simpler_problems(
 ) -> Shares:
     """Empty if the direct kernel does well enough, or nothing else fits."""
     axes, trips = problem.axes, _trips(problem)
-    is_late = math.prod(trips) * TRIP_US > LONGEST_WAIT_US + tuning.microseconds(problem, gpu) / 5
-    is_too_long = most_terms(axes) > tuning.MOST_TERMS_PER_THREAD
-    is_heavy = is_too_long or big_size(axes) > tuning.SCATTERED_TERMS * small_size(axes)
+    is_late = math.prod(trips) * TRIP_US > LONGEST_WAIT_US + problem.microseconds(gpu) / 5
+    is_too_long = most_terms(axes) > threads.MOST_TERMS_PER_THREAD
+    is_heavy = is_too_long or big_size(axes) > few_terms.SCATTERED_TERMS * small_size(axes)
     slow = [i for i, axis in enumerate(axes) if _is_slow(axis, i == 0, is_heavy, is_late)]
     monotonic = [i for i, axis in enumerate(axes) if axis.is_monotonic and not axis.is_regular]
     if cuttable := [i for i in slow if i in monotonic]:
         return _by_regions(problem, max(cuttable, key=trips.__getitem__), room)
-    if (slow or is_heavy) and (passes := _in_two_passes(problem, room, scratch)):
-        return passes
+    if (slow or is_heavy) and (shares := _in_two_passes(problem, room, scratch)):
+        return shares
     if is_too_long and monotonic:
         return _by_regions(problem, max(monotonic, key=trips.__getitem__), room)
     return []
@@ -73,7 +73,7 @@ def _simpler_problems(
 def _trips(problem: KernelProblem) -> list[int]:
     """By what each axis multiplies the slowest thread's trips to memory."""
     trips = [axis.terms for axis in problem.axes]
-    if tuning.padded_vectors(problem):
+    if few_terms.padded_vectors(problem):
         trips[0] = ceil_div(trips[0], MARGIN_TERMS)
     return trips
 

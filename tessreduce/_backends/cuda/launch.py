@@ -56,12 +56,12 @@ class Launch(NamedTuple):
     def renamed(self, names: Mapping[str, str]) -> Self:
         return self._replace(arrays={k: v and names.get(v, v) for k, v in self.arrays.items()})
 
-    def without_clusters(self) -> Self:
-        """The same reduction, with one block for the work of each cluster."""
+    def in_clusters_of(self, blocks: int) -> Self:
+        """The same reduction, with fewer blocks for the work of each cluster."""
         reduce = self.params["reduce"]
-        reduce = Struct(reduce, cluster=Struct(reduce["cluster"], others=0))
-        params = Struct(self.params, reduce=reduce)
-        return self._replace(grid=(self.grid[0], 1), params=params, clustered=False)
+        cluster = Struct(reduce["cluster"], others=blocks - 1)
+        params = Struct(self.params, reduce=Struct(reduce, sharers=blocks, cluster=cluster))
+        return self._replace(grid=(self.grid[0], blocks), params=params, clustered=blocks > 1)
 
     def packed_arrays(self) -> tuple[str | None, ...]:
         fields = declarations(self.variant.kernel)["Arrays"]

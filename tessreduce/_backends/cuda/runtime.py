@@ -20,6 +20,8 @@ _CAPABILITY_WITH_CLUSTERS = 90
 """A block exits straight after it sends its sums. The CUDA guide asks it to wait, which would take
 a barrier across the cluster. So clusters are kept to the architecture that they are tested on."""
 
+_WIDE_CLUSTERS = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
+
 _LEAST_DRIVER_TO_CAPTURE_DEPENDENT_LAUNCHES = 12, 3
 
 
@@ -101,7 +103,7 @@ class Device:
         return self._load_clustered(launch) if launch.clustered else self._load(launch)
 
     def _load_clustered(self, launch: Launch) -> LoadedStep:
-        """A green context, or a slice of a GPU, may have no room for a cluster.
+        """A green context, or a slice of a GPU, may have room only for a smaller cluster.
 
         The driver is asked first, since under capture a launch fails only when the capture ends.
         """
@@ -111,7 +113,7 @@ class Device:
             config = _launch_config(launch.grid, launch.threads, launch.shared_bytes, [], stream)
             kernel = self._kernel(launch.variant)[1]
             fits = checked(driver.cuOccupancyMaxPotentialClusterSize(kernel, config))
-            return whole if launch.grid[1] <= fits else self._load(launch.without_clusters())
+            return whole if launch.grid[1] <= fits else self._load(launch.in_clusters_of(fits or 1))
 
         def run(stream: int, *addresses: int) -> None:
             failed, context = cuStreamGetCtx(stream)
@@ -163,6 +165,8 @@ class Device:
             if variant not in self._kernels:
                 library = checked(driver.cuLibraryLoadData(image, None, None, 0, None, None, 0))
                 kernel = checked(driver.cuLibraryGetKernel(library, variant.kernel.encode()))
+                if self.gpu.has_clusters:
+                    checked(driver.cuKernelSetAttribute(_WIDE_CLUSTERS, 1, kernel, self._handle))
                 function = checked(driver.cuKernelGetFunction(kernel))
                 self._kernels[variant] = function, driver.CUfunction(int(kernel))
         return self._kernels[variant]

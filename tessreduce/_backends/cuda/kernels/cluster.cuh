@@ -10,6 +10,14 @@
 
 extern __shared__ __align__(16) Sum shared_sums[];
 
+// A pointer to shared memory that `settle` can hold in a register.
+struct Shared {
+  unsigned address;
+
+  INLINE explicit Shared(const Sum* place) : address(__cvta_generic_to_shared(place)) {}
+  INLINE Sum* after(int bytes = 0) const { return (Sum*)__cvta_shared_to_generic(address + bytes); }
+};
+
 #if __CUDA_ARCH__ >= 900
 
 // Waits for a known number of bytes from other blocks. A block has one.
@@ -57,16 +65,13 @@ struct Cluster {
   Index inbox;   // where in `shared_sums` their sums arrive
 
 #if __CUDA_ARCH__ >= 900
-  // Every thread calls this first, with the number of sums that its block will `gather`.
+  // Every thread calls this while its loads are in flight, which hides the wait. `outputs` is the
+  // number of sums that its block will `gather`.
   INLINE void open(int outputs) const {
     if (!others) return;
     if (threadIdx.x == 0 && blockIdx.y == 0) Mailbox::expect(outputs * others * sizeof(Sum));
     __cluster_barrier_arrive_relaxed();
-  }
-
-  // And this before any `gather`. The loads in between hide the wait.
-  INLINE void wait_until_open() const {
-    if (others) __cluster_barrier_wait();
+    __cluster_barrier_wait();
   }
 
   // Adds the other blocks' parts of the `output`-th sum. False in those blocks, which are done.
@@ -79,13 +84,12 @@ struct Cluster {
     }
     Mailbox::wait();
     _Pragma("unroll 1") for (int next = 0; next < others;) {
-      UNROLLED for (int i = 0; i < 4; ++i, ++next) sum += next < others ? parts[next] : Sum{};
+      UNROLLED for (int i = 0; i < 8; ++i, ++next) sum += next < others ? parts[next] : Sum{};
     }
     return true;
   }
 #else  // Older GPUs get no clusters.
   INLINE void open(int) const {}
-  INLINE void wait_until_open() const {}
   INLINE bool gather(Sum&, int) const { return true; }
 #endif
 };

@@ -3,7 +3,7 @@
 from ...._core.layout import ceil_div, round_up
 from ..launch import Launch
 from ..params import Struct
-from .reduce import WARP, Grid, Items, Split, items_of, out_struct, reduction_launch
+from .reduce import WARP, Grid, Split, out_struct, reduction_launch
 from .window import TileLoop
 
 
@@ -17,19 +17,32 @@ def launch(loop: TileLoop, lanes: int, split: Split) -> Launch:
     team_bits = min(max(threads // window.outputs, 1), WARP).bit_length() - 1
     lane_bits = min(max(team_bits - (run.tiles.bit_length() - 1), 0), (lanes - 1).bit_length())
     tile_bits = min(team_bits - lane_bits, (run.tiles - 1).bit_length())
+    sides = (
+        _side(pitch, lanes * pitch, tile_bits, lane_bits, phased=False),
+        _side(run.period, run.extent, 0, tile_bits, phased=True),
+    )
+    shorter, longer = sorted(sides, key=lambda side: ceil_div(side["stop"], side["step"]))
     params = Struct(
         vectors=vectors,
         lanes=lanes,
+        window=window.positions,
+        threads=threads,
         pitch=pitch,
         run=run.extent,
         runs=window.runs,
         outputs_per_run=run.period,
         run_out=out_struct(run),
-        lane_bits=lane_bits,
-        tile_bits=tile_bits,
-        lanes_are_inner=ceil_div(lanes, 1 << lane_bits) > ceil_div(run.tiles, 1 << tile_bits),
+        team_bits=lane_bits + tile_bits,
+        team=(1 << lane_bits + tile_bits) - 1,
+        longer=longer,
+        shorter=shorter,
     )
-    windows = Items(ceil_div(window.across.period, window.runs), window.runs * run.extent)
-    items = [windows, *items_of(window.axes[1:])]
-    grid = Grid(items, window.across, window.count, threads, split, window.outputs, pitch * lanes)
+    grid = Grid(
+        window.counts, window.across, window.count, threads, split, window.outputs, pitch * lanes
+    )
     return reduction_launch("columns", loader, unroll, grid, params)
+
+
+def _side(stride: int, stop: int, shift: int, bits: int, phased: bool) -> Struct:
+    mask, step = (1 << bits) - 1, stride << bits
+    return Struct(stride=stride, stop=stop, phased=phased, shift=shift, mask=mask, step=step)

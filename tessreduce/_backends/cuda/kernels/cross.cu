@@ -207,7 +207,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     const Index offset = first + s * p.item_jump.of[FIRST];
     Vector<Value> sums{};
     UNROLLED for (int e = 0; e < SUMS; ++e) sums[e] = thread.sums[s][e];
-    if (COLLAPSES) sums[0] = warp_reduce(sums[0], p.lanes());
+    if (COLLAPSES) sums[0] = warp_total(sums[0], p.lanes() - 1);
     if (thread.owns[s] && !(COLLAPSES && thread.lane)) {
       store<Access::aligned>(arrays.first, offset, 1, SUMS, sums);
     }

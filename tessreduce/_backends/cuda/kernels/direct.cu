@@ -7,8 +7,9 @@
 #include "margins.cuh"
 
 struct Params {
-  ReduceParams reduce;
+  Index items;
   OutAxis unrolled;  // where the unrolled axis lands in `out`
+  ReduceParams reduce;
   Margins margins;
   AxisMap maps[IRREGULAR_AXES];  // as far as the last irregular axis
 
@@ -49,7 +50,7 @@ struct Items {
 
   // The same for their terms at `point`, which a ragged edge may cut short.
   INLINE Index reach_at(const ReduceParams& reduce, const Point& point) const {
-    return min(reach, reduce.unroll.extent - point.pick(reduce.unroll.axis));
+    return min(reach, reduce.reach(point));
   }
 };
 
@@ -69,6 +70,7 @@ INLINE void gather(const Arrays& arrays, const Params& p, Items& items) {
       const Index reach = items.reach_at(reduce, at.point);
       terms[k].start(arrays, reduce, at.point, at.running ? reach : 0);
     }
+    if (reduce.launches_dependent) let_next_launch_start();
     UNROLLED for (int k = 0; k < TERMS_AT_ONCE; ++k) terms[k].add_to(items.sums, arrays, reduce);
     static_assert(!MARGIN_ELEMENTS || TERMS_AT_ONCE == 1);
     if (MARGIN_ELEMENTS) {
@@ -79,28 +81,21 @@ INLINE void gather(const Arrays& arrays, const Params& p, Items& items) {
 
 // The items' offset in `out`, leaving out the unrolled axis.
 INLINE Index out_base(const Params& p, const Items& items) {
-  const Index inner = p.reduce.inner().out.offset(items.position.on[0]);
+  const Index inner = p.reduce.out[0].offset(items.position.on[0]);
   return p.reduce.out_row(items.position) + inner - p.unrolled.offset(items.start);
 }
 
 // `direct.py` sees to it that no vector of `out` wraps around the period.
 INLINE void store_in_place(const Arrays& arrays, const Params& p, const Items& items) {
   const Unroll& unroll = p.reduce.unroll;
-  const OutAxis& inner = p.reduce.inner().out;
+  const OutAxis& inner = p.reduce.out[0];
   const Index base = out_base(p, items);
   UNROLLED for (int s = 0; s < UNROLL; ++s) {
     if (s * unroll.step >= items.reach) continue;
     const Index offset = base + p.unrolled.offset(items.start + s * unroll.step);
-    const Index room = inner.period - items.position.on[0] - s * unroll.inner_step;
+    const Index room = inner.period - items.position.on[0] - s * unroll.inner_step();
     const Index count = WHOLE_VECTORS || OUT_ACCESS == Access::aligned ? WIDTH : room;
-    Vector<Value> sums, plain;
-    UNROLLED for (int e = 0; e < WIDTH; ++e) {
-      sums[e] = weighted_part(items.sums[s].of[e]);
-      plain[e] = plain_part(items.sums[s].of[e]);
-      if (ACCUMULATES && e < count) sums[e] += Value(arrays.out[offset + e * inner.stride]);
-    }
-    store<OUT_ACCESS>(arrays.out, offset, inner.stride, count, sums);
-    if (PAIRED) store<OUT_ACCESS>(arrays.plain, offset, inner.stride, count, plain);
+    Target(arrays, offset).store_all<OUT_ACCESS>(inner.stride, count, items.sums[s].of);
   }
 }
 
@@ -118,18 +113,22 @@ INLINE void store_transposed(const Arrays& arrays, const Params& p, const Items&
     const Index position = __shfl_sync(~0u, items.start, owner) + s;
     if (s < __shfl_sync(~0u, items.reach, owner)) {
       const Sum sum = traded[threadIdx.x - member + owner][s];
-      store_sum(arrays, row + p.unrolled.offset(position), sum);
+      Target(arrays, row + p.unrolled.offset(position)).store_one(sum);
     }
   }
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
-    direct(const Arrays arrays, const Params p) {
-  p.reduce.startup.begin(arrays.grad);
+    direct(const UsedArrays used, const Params p) {
+  const Arrays arrays = used.all();
+  p.reduce.prefetch_terms(arrays);
   const Index item = Index(blockIdx.x) * THREADS + threadIdx.x;
-  Items items{p.reduce.locate(item)};
+  Items items{p.reduce.locate(item, WIDTH)};
+  UNROLLED for (int a = 0; a < RANK; ++a) {
+    if (TRANSPOSES && a == p.reduce.unroll.axis) items.position.on[a] *= UNROLL;
+  }
   items.start = items.position.pick(p.reduce.unroll.axis);
-  items.reach = item < p.reduce.items ? p.unrolled.period - items.start : 0;
+  items.reach = item < p.items ? p.unrolled.period - items.start : 0;
   gather(arrays, p, items);
   if constexpr (TRANSPOSES) {
     store_transposed(arrays, p, items);

@@ -9,9 +9,8 @@ from ..params import Struct
 from .indices import axis_map_structs, irregular_mask
 from .margins import NO_PADDING, Padding
 from .problem import KernelProblem
-from .reduce import Grid, Items, items_of, out_struct, reduction_launch
+from .reduce import Grid, out_access, out_struct, reduction_launch
 from .terms import Loader, Unroll, fullest
-from .vectors import Access
 
 _EVEN, _UNEVEN = (256, 3), (128, 5)
 """A block's threads, and the blocks that a multiprocessor must hold. Where outputs differ in their
@@ -36,7 +35,7 @@ def launch(
     no vector in two. With `padding`, the loader is for its middle.
     """
     (inner, *outer), width, axes = loader.axes, loader.width, loader.axes
-    firsts = [Items(ceil_div(inner.period, width), width), *items_of(axes[1:])]
+    counts = [ceil_div(inner.period, width), *[axis.period for axis in outer]]
     has_margins = padding.has_margins
     regular = [index for index, axis in enumerate(axes) if axis.is_regular and index >= has_margins]
     is_uneven = has_margins or len(regular) < len(axes)
@@ -44,27 +43,23 @@ def launch(
     loads = loader.loads_fitting(items * terms_at_once)
     items, transposes = min(items, loads), transposed is not None
     if is_uneven:  # There may then be few items to choose from.
-        items = min(items, next_power_of_two(max([firsts[index].total for index in regular])))
+        items = min(items, next_power_of_two(max([counts[index] for index in regular])))
         loads = min(loads, items * terms_at_once)
-    axis = regular[fullest([firsts[index].total for index in regular], items)]
+    axis = regular[fullest([counts[index] for index in regular], items)]
     axis = axis if transposed is None else transposed
-    total, spacing = ceil_div(firsts[axis].total, items), firsts[axis].spacing
-    firsts[axis] = Items(total, items if transposes else spacing)  # The first of each thread's.
-    blocks = ceil_div(math.prod([each.total for each in firsts]), threads)
-    whole = inner.small_stride == 1 and inner.period % width == 0
-    aligned = whole and loader.problem.out.is_aligned(width, *[a.small_stride for a in outer])
-    maps = axis_map_structs(axes)
+    counts[axis] = ceil_div(counts[axis], items)  # The first of each thread's.
+    total, maps = math.prod(counts), axis_map_structs(axes)
     return reduction_launch(
         "direct",
         loader,
-        Unroll(axis, items, 1 if transposes else total * spacing),
-        Grid(firsts, inner, blocks, threads),
-        Struct(unrolled=out_struct(axes[axis]), margins=padding.struct(), maps=maps),
+        Unroll(axis, items, 1 if transposes else counts[axis] * (1 if axis else width)),
+        Grid(counts, inner, ceil_div(total, threads), threads),
+        Struct(items=total, unrolled=out_struct(axes[axis]), margins=padding.struct(), maps=maps),
         THREADS=threads,
         BLOCKS=resident,
         TERMS_AT_ONCE=loads // items,
         TRANSPOSES=transposes,
-        OUT_ACCESS=Access.ALIGNED if aligned else Access.STRIDED,
+        OUT_ACCESS=out_access(loader),
         IRREGULAR=irregular_mask(axes),
         IRREGULAR_AXES=len(maps),
         **padding.constants(width),

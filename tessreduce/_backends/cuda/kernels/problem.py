@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 from ...._core.axes import (
     Axes,
     axes_of,
+    big_size,
     most_terms,
     simplify,
     small_size,
@@ -17,6 +18,7 @@ from ...._core.dtypes import COMPLEX128, FLOAT64, DType
 from ...._core.index_map import IndexMap
 from ...._core.layout import VECTOR_BYTES, Layout
 from ...._core.problem import Reduce, Source
+from ...._core.program import Gpu
 from ...._core.regions import Region
 from ..launch import Launch
 from .indices import compiled_rank, small_span, span
@@ -74,7 +76,8 @@ class KernelProblem(NamedTuple):
         whole = cls(axes, big, out, wide, width, problem.accumulate)
         if not (src and grad_x):
             return whole
-        width = _writable_width(axes, width, grad_x.dtype)
+        if not (whole.can_peel and whole.inner.period == 1):
+            width = _writable_width(axes, width, grad_x.dtype)
         src_axes = simplify(axes_of(problem.index_map, src, grad_x))
         padding = (unit_axis(1),) * (compiled_rank(len(src_axes)) - len(src_axes))
         return whole._replace(width=width, src=src.dtype, src_axes=src_axes + padding)
@@ -120,6 +123,24 @@ class KernelProblem(NamedTuple):
         return small_size(self.axes) * (
             self.out.dtype.size + (self.plain.dtype.size if self.plain else 0)
         )
+
+    @property
+    def widths(self) -> list[int]:
+        """Of the vectors that may be loaded, widest first."""
+        narrower = [each for each in (4, 2) if each < self.width and self.big[0].dtype.size > 1]
+        return [self.width, *narrower]
+
+    @property
+    def can_peel(self) -> bool:
+        """Whether rows are not whole vectors, but lie alike in every big array."""
+        places = {(each.dtype.size, each.misalignment, each.start) for each in self.big}
+        is_alike = len(places) == 1 and all(len({*axis.strides}) == 1 for axis in self.axes)
+        is_cut = not self.has_vectors(self.inner.extent, self.width)
+        return is_cut and is_alike and self.inner.stride == 1
+
+    def microseconds(self, gpu: Gpu) -> float:
+        """To read it at the peak bandwidth. Broadcast terms count, as they are added too."""
+        return max(self.bytes_read, big_size(self.axes) * self.big[0].dtype.size) / gpu.bandwidth
 
     def has_vectors(self, length: int, width: int) -> bool:
         """Whether every `length` terms along the inner axis are whole, aligned vectors."""

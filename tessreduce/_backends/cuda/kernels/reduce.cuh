@@ -3,6 +3,9 @@
 // A *work item* is one output, a position in the period of every axis, or WIDTH neighbouring
 // ones on the inner axis. Its *terms* are the elements at that position in every tile.
 // The order of additions follows from the parameters alone, so every run gives the same bits.
+//
+// Each 64 bytes of parameters that a kernel reads before its first load delay that by 0.06 us on an
+// H200. So those come first, and the others are read while the loads are in flight.
 #pragma once
 
 #include "cluster.cuh"
@@ -18,10 +21,21 @@ constexpr int GRAD = 0, WEIGHT = WEIGHTED ? 1 : 0, GRAD_X = WRITES_GRAD_X ? 2 : 
 struct Arrays {
   const Grad* grad;
   Out* out;
-  Plain* plain;  // If PAIRED, the sum of `grad` alone, at the same offsets as in `out`.
   const Weight* weight;
   const Src* src;
   Weight* grad_x;  // In the gradient of `multiply`, the weight is x.
+  Plain* plain;    // If PAIRED, the sum of `grad` alone, at the same offsets as in `out`.
+};
+
+// A kernel takes only as much of `Arrays` as it uses.
+struct UsedArrays {
+  static constexpr int COUNT = PAIRED ? 6 : WRITES_GRAD_X ? 5 : WEIGHTED ? 3 : 2;
+  void* pointers[COUNT];
+
+  INLINE Arrays all() const {
+    const auto at = [&](int i) { return i < COUNT ? pointers[i] : nullptr; };
+    return {(Grad*)at(0), (Out*)at(1), (Weight*)at(2), (Src*)at(3), (Weight*)at(4), (Plain*)at(5)};
+  }
 };
 
 // Where a position of one axis lands in `out`.
@@ -35,11 +49,7 @@ struct OutAxis {
 
 struct Axis {
   Index extent, period;
-  FastDivmod tiles;
-  FastDivmod items;
-  Index item_spacing;  // positions from one item to the next
   Offsets strides;
-  OutAxis out;
 };
 
 // An index on every axis.
@@ -57,31 +67,51 @@ struct Point {
 // A thread loads UNROLL vectors that lie `step` positions apart on one axis. They share their
 // index arithmetic, which would otherwise cost more than the loads.
 struct Unroll {
-  Index axis, extent, step;
-  Index inner_step;  // `step` if the axis is the inner one, else 0
-  Offsets jump;     // `step` in memory
+  Index axis, step;
+  Offsets jump;  // `step` in memory
+
+  INLINE Index inner_step() const { return axis == 0 ? step : 0; }
+};
+
+// The digits of a number, one for each axis. The last has no bound.
+struct Radix {
+  FastDivmod bases[BASES];
+
+  INLINE Point digits(Index number) const {
+    Point point;
+    UNROLLED for (int a = 0; a < RANK; ++a) {
+      point.on[a] = a < BASES ? bases[a].take_digit(number) : number;
+    }
+    return point;
+  }
 };
 
 struct ReduceParams {
-  Startup startup;
-  Cluster cluster;
-  Index items;
-  Index steps;  // unrolled steps, to cover all the tiles of an item
+  Index prefetched;  // cache lines
+  Index sharers;     // blocks that share each item: gridDim.y
+  Offsets starts;
+  Radix items, tiles;
+  Axis axes[RANK];  // innermost first
   Unroll unroll;
+  Index steps;  // unrolled steps, to cover all the tiles of an item
+  Offsets ends;
   // Blocks with another blockIdx.y write other partial sums, unless they are one cluster.
   Index out_start, split_stride;
-  Offsets starts, ends;
-  Axis axes[RANK];  // innermost first
+  OutAxis out[RANK];
+  Index launches_dependent;
+  Cluster cluster;
   IndexMap src_map;
 
   INLINE const Axis& inner() const { return axes[0]; }
 
-  INLINE Point locate(Index item) const {
-    Point position;
-    UNROLLED for (int a = 0; a < RANK; ++a) {
-      const Index digit = a < RANK - 1 ? axes[a].items.take_digit(item) : item;
-      position.on[a] = digit * axes[a].item_spacing;
-    }
+  INLINE void prefetch_terms(const Arrays& arrays) const {
+    prefetch(arrays.grad, prefetched, blockIdx.x * sharers + blockIdx.y);
+  }
+
+  // On the inner axis, items lie `spacing` positions apart.
+  INLINE Point locate(Index item, Index spacing) const {
+    Point position = items.digits(item);
+    position.on[0] *= spacing;
     return position;
   }
 
@@ -97,17 +127,40 @@ struct ReduceParams {
     return inside;
   }
 
+  // Positions from `point` to the end of the unrolled axis.
+  INLINE Index reach(Point point) const {
+    UNROLLED for (int a = 0; a < RANK; ++a) point.on[a] = axes[a].extent - point.on[a];
+    return point.pick(unroll.axis);
+  }
+
   // The offset in `out`, leaving out the inner axis.
   INLINE Index out_row(const Point& position) const {
     Index offset = out_start + Index(blockIdx.y) * split_stride;
-    UNROLLED for (int a = 1; a < RANK; ++a) offset += axes[a].out.offset(position.on[a]);
+    UNROLLED for (int a = 1; a < RANK; ++a) offset += out[a].offset(position.on[a]);
     return offset;
   }
 };
 
-// Writes a finished sum, rounding once.
-INLINE void store_sum(const Arrays& arrays, Index offset, Sum sum) {
-  const Value weighted = weighted_part(sum);
-  arrays.out[offset] = Out(ACCUMULATES ? Value(arrays.out[offset]) + weighted : weighted);
-  if (PAIRED) arrays.plain[offset] = Plain(plain_part(sum));
-}
+// Where finished sums go.
+struct Target {
+  Out* out;
+  Plain* plain;
+
+  INLINE Target(const Arrays& arrays, Index offset)
+      : out(arrays.out + offset), plain(arrays.plain + offset) {}
+
+  // Writes the first `count`, rounding once.
+  template <Access ACCESS, int COUNT>
+  INLINE void store_all(Index stride, Index count, const Array<Sum, COUNT>& sums) const {
+    Array<Value, COUNT> weighted, unweighted;
+    UNROLLED for (int e = 0; e < COUNT; ++e) {
+      weighted[e] = weighted_part(sums[e]);
+      unweighted[e] = plain_part(sums[e]);
+      if (ACCUMULATES && e < count) weighted[e] += Value(out[e * stride]);
+    }
+    store<ACCESS>(out, 0, stride, count, weighted);
+    if (PAIRED) store<ACCESS>(plain, 0, stride, count, unweighted);
+  }
+
+  INLINE void store_one(Sum sum) const { store_all<Access::strided, 1>(0, 1, {sum}); }
+};

@@ -4,9 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ...._core.axes import Axes, most_terms, small_size, unit_axis
+from ...._core.axes import most_terms, small_size, unit_axis
 from ...._core.axis import Axis
-from ...._core.layout import ceil_div
 from ..launch import Launch, Variant
 from ..params import Struct
 from .indices import (
@@ -18,7 +17,7 @@ from .indices import (
     small_span,
     span,
 )
-from .startup import startup_struct
+from .startup import launches_dependent, prefetched_lines
 from .terms import Loader, Unroll
 from .vectors import Access
 
@@ -35,17 +34,11 @@ class Split(NamedTuple):
 UNSPLIT = Split()
 
 
-class Items(NamedTuple):
-    """How an axis's period is shared out: `total` work items, `spacing` positions apart."""
-
-    total: int
-    spacing: int = 1
-
-
 class Grid(NamedTuple):
     """How work items are shared among blocks."""
 
-    items: Sequence[Items]
+    items: Sequence[int]
+    """How many lie along each axis."""
     inner_out: Axis
     """The axis of the result that positions on the inner axis count along."""
     blocks: int
@@ -57,9 +50,12 @@ class Grid(NamedTuple):
     """That a block keeps in shared memory. Those from the rest of its cluster arrive after them."""
 
 
-def items_of(axes: Axes) -> list[Items]:
-    """One for each position."""
-    return [Items(axis.period) for axis in axes]
+def out_access(loader: Loader) -> Access:
+    """For a kernel that stores whole vectors of outputs."""
+    (inner, *outer), width = loader.axes, loader.width
+    whole = inner.small_stride == 1 and inner.period % width == 0
+    aligned = whole and loader.problem.out.is_aligned(width, *[a.small_stride for a in outer])
+    return Access.ALIGNED if aligned else Access.STRIDED
 
 
 def out_struct(axis: Axis) -> Struct:
@@ -117,12 +113,14 @@ def _constants(loader: Loader, unroll: Unroll) -> dict[str, Any]:
         "PAIRED": bool(problem.plain),
         "BIG_ARRAYS": len(problem.big),
         "RANK": loader.rank,
+        "BASES": loader.rank - 1,
         **index_map_constants(problem.src_axes, problem.axes),
         "WIDTH": loader.width,
         "RUN": loader.run,
         "UNROLL": unroll.loads,
         "WHOLE_VECTORS": loader.whole,
         "MASKS": loader.masks,
+        "PEELS": loader.peels,
         "GRAD_ACCESS": access[0],
         "WEIGHT_ACCESS": access[1],
         "GRAD_X_ACCESS": Access.ALIGNED if access[2] is Access.ALIGNED else Access.STRIDED,
@@ -136,37 +134,27 @@ def _reduce_struct(loader: Loader, unroll: Unroll, grid: Grid) -> Struct:
     problem, axes, unrolled = loader.problem, loader.axes, loader.axes[unroll.axis]
     sharers, clustered = grid.split
     tiles = [axis.tiles for axis in axes]
-    tiles[unroll.axis] = ceil_div(unrolled.tiles, unroll.loads)
-    unit = unit_axis(len(problem.big))
-    padding = [_axis_struct(unit, 1, Items(1), unit)] * (loader.rank - len(axes))
+    tiles[unroll.axis] = unroll.step // unrolled.period
+    ones = [1] * (loader.rank - len(axes))
+    padded = *axes, *[unit_axis(len(problem.big))] * len(ones)
     return Struct(
-        startup=startup_struct(problem, grid.blocks * sharers, sharers),
-        cluster=Struct(others=sharers - 1 if clustered else 0, inbox=grid.shared_sums),
-        items=math.prod([each.total for each in grid.items]),
-        steps=math.prod(tiles),
+        prefetched=prefetched_lines(problem),
+        sharers=sharers,
+        starts=[operand.start for operand in problem.big],
+        items=[*grid.items, *ones][:-1],
+        tiles=[*tiles, *ones][:-1],
+        axes=[Struct(extent=a.extent, period=a.period, strides=a.strides) for a in padded],
         unroll=Struct(
             axis=unroll.axis,
-            extent=unrolled.extent,
             step=unroll.step,
-            inner_step=0 if unroll.axis else unroll.step,
             jump=[unroll.step * stride for stride in unrolled.strides],
         ),
+        steps=math.prod(tiles),
+        ends=[each.start + end_of(problem.axes, index) for index, each in enumerate(problem.big)],
         out_start=problem.out.start,
         split_stride=0 if clustered else small_size(problem.axes),
-        starts=[operand.start for operand in problem.big],
-        ends=[each.start + end_of(problem.axes, index) for index, each in enumerate(problem.big)],
-        axes=[*map(_axis_struct, axes, tiles, grid.items, (grid.inner_out, *axes[1:])), *padding],
+        out=[*map(out_struct, (grid.inner_out, *padded[1:]))],
+        launches_dependent=launches_dependent(problem, sharers),
+        cluster=Struct(others=sharers - 1 if clustered else 0, inbox=grid.shared_sums),
         src_map=index_map_struct(problem.src_axes),
-    )
-
-
-def _axis_struct(axis: Axis, tiles: int, items: Items, out: Axis) -> Struct:
-    return Struct(
-        extent=axis.extent,
-        period=axis.period,
-        tiles=tiles,
-        items=items.total,
-        item_spacing=items.spacing,
-        strides=axis.strides,
-        out=out_struct(out),
     )

@@ -1,44 +1,73 @@
-// Rows: `lanes` threads share one output, and add their sums with shuffles.
+// Rows: a team of `lanes` threads shares one work item, and adds its sums with shuffles.
 //
-// With WIDTH above 1 the inner axis is a row that sums to one value, and `window.py` presents it
-// with a period of WIDTH. With WIDTH 1 any problem fits, which suits small ones.
-#include "terms.cuh"
+//   an item is                  the team is                 for example
+//   one output, if COLLAPSES    neighbours, up to a block   (4096, 1152) -> (4096, 1)
+//   a whole vector of outputs   spread out over a warp      (832, 13, 160) -> (832, 1, 160)
+//
+// To load one output's terms in vectors, `window.py` presents their row with a period of WIDTH.
+// With WIDTH 1 any problem fits.
+#include "share.cuh"
+
+constexpr int SUMS = COLLAPSES ? 1 : WIDTH;
 
 struct Params {
+  Index lane_bits;    // lanes = 1 << lane_bits
+  Index spread_bits;  // Lanes lie 1 << spread_bits threads apart, with other items' in between.
+  Index team;         // the bits of threadIdx.x that tell them apart
+  Index block_items, items;
   ReduceParams reduce;
-  Index lane_bits;  // lanes = 1 << lane_bits, at most a block
 };
 
-// The total of each group of `warps` neighbouring warps, for the group's first thread.
-INLINE Sum block_reduce(Sum sum, int warps) {
-  __shared__ Sum of_warp[WARP];
-  const int warp = threadIdx.x / WARP, member = threadIdx.x % WARP;
-  if (member == 0) of_warp[warp] = sum;
-  __syncthreads();
-  if (warp & (warps - 1)) return sum;
-  return warp_reduce(member < warps ? of_warp[warp + member] : Sum{}, warps);
-}
+// Adds up the sums of `warps` neighbouring warps, for the first one.
+struct Warps {
+  Shared own, other;
+  int team, is_first;
 
-extern "C" __global__ void __launch_bounds__(1024, 1) rows(const Arrays arrays, const Params p) {
+  static INLINE Sum* of_warp() {
+    __shared__ Sum sums[WARP];
+    return sums + threadIdx.x / WARP;
+  }
+
+  INLINE explicit Warps(int warps)
+      : own(of_warp()), other(of_warp() + (threadIdx.x & (warps - 1))), team(warps - 1),
+        is_first(!(threadIdx.x / WARP & team)) {
+    settle(own.address), settle(other.address), settle(team), settle(is_first);
+  }
+
+  INLINE Sum total(Sum sum) const {
+    if (team <= 0) return sum;
+    if (threadIdx.x % WARP == 0) *own.after() = sum;
+    __syncthreads();
+    return warp_total(is_first ? *other.after() : sum, team);
+  }
+};
+
+extern "C" __global__ void __launch_bounds__(1024, 1) rows(const UsedArrays used, const Params p) {
+  const Arrays arrays = used.all();
   const ReduceParams& reduce = p.reduce;
-  reduce.startup.begin(arrays.grad);
-  const int lanes = 1 << p.lane_bits, lane = threadIdx.x & (lanes - 1);
-  const Index outputs = blockDim.x >> p.lane_bits, output = threadIdx.x >> p.lane_bits;
-  const Index first = Index(blockIdx.x) * outputs, item = first + output;
-  reduce.cluster.open(min(outputs, reduce.items - first));
-  const bool owns = item < reduce.items;
-  const Point position = reduce.locate(item);
+  reduce.prefetch_terms(arrays);
+  const int spread_bits = COLLAPSES ? 0 : p.spread_bits, lanes = 1 << p.lane_bits;
+  const int team = p.team, lane = (threadIdx.x & team) >> spread_bits;
+  const int between = threadIdx.x & ((1 << spread_bits) - 1);
+  const int in_block = (threadIdx.x >> spread_bits >> p.lane_bits << spread_bits) + between;
+  const Index first = Index(blockIdx.x) * p.block_items, item = first + in_block;
+  const Point position = reduce.locate(item, WIDTH);
+  Share<!COLLAPSES> share(arrays, reduce, position, item < p.items, lane, lanes);
 
-  const auto sums = thread_reduce<false>(arrays, reduce, position, owns, lane, lanes);
-  Sum sum = sums[0];
-  UNROLLED for (int e = 1; e < WIDTH; ++e) sum += sums[e];
-  sum = warp_reduce(sum, min(lanes, WARP));
-  if (lanes > WARP) sum = block_reduce(sum, lanes / WARP);
+  const OutAxis& inner = reduce.out[0];
+  Target target(arrays, reduce.out_row(position) + inner.offset(position.on[0]));
+  int stores = item < p.items && lane == 0;
+  settle(target.out), settle(stores);
+  const Warps warps(COLLAPSES ? lanes / WARP : 0);
+  if (COLLAPSES) reduce.cluster.open(min(p.block_items, p.items - first));
 
-  reduce.cluster.wait_until_open();
-  if (owns && lane == 0 && reduce.cluster.gather(sum, output)) {
-    const Index offset = reduce.out_row(position) + reduce.inner().out.offset(position.on[0]);
-    store_sum(arrays, offset, sum);
+  const Vector<Sum> own = share.sum(arrays, reduce, lanes);
+  Array<Sum, SUMS> sums;
+  UNROLLED for (int e = 0; e < WIDTH; ++e) sums[e % SUMS] = e < SUMS ? own[e] : sums[0] + own[e];
+  warp_reduce(sums.at, team);
+  if (COLLAPSES) sums[0] = warps.total(sums[0]);
+  if (stores && (!COLLAPSES || reduce.cluster.gather(sums[0], in_block))) {
+    target.store_all<OUT_ACCESS>(inner.stride, SUMS, sums);
   }
   end_in_order();
 }

@@ -3,16 +3,31 @@
 from ...._core.layout import ceil_div
 from ..launch import Launch
 from ..params import Struct
-from .reduce import Grid, Split, items_of, reduction_launch
-from .window import TileLoop
+from .reduce import WARP, Grid, Split, out_access, reduction_launch
+from .vectors import Access
+from .window import Kind, TileLoop
 
-LEAST_THREADS = 256
+LEAST_THREADS = 128
 
 
 def launch(loop: TileLoop, lanes: int, split: Split) -> Launch:
-    """`lanes` threads of each block share an output: a power of two."""
+    """`lanes` threads of each block share an item: a power of two."""
     window, loader, unroll, _ = loop
-    threads = max(lanes, LEAST_THREADS)
-    items, outputs = items_of(loader.problem.axes), threads // lanes
-    grid = Grid(items, window.across, ceil_div(window.count, outputs), threads, split, outputs)
-    return reduction_launch("rows", loader, unroll, grid, Struct(lane_bits=lanes.bit_length() - 1))
+    threads, keeps_vectors = max(lanes, LEAST_THREADS), window.kind is Kind.VECTOR
+    spread, items = WARP // lanes if keeps_vectors else 1, threads // lanes
+    params = Struct(
+        lane_bits=lanes.bit_length() - 1,
+        spread_bits=spread.bit_length() - 1,
+        team=(lanes - 1) * spread,
+        block_items=items,
+        items=window.count,
+    )
+    return reduction_launch(
+        "rows",
+        loader,
+        unroll,
+        Grid(window.counts, window.across, ceil_div(window.count, items), threads, split, items),
+        params,
+        COLLAPSES=not keeps_vectors,
+        OUT_ACCESS=out_access(loader) if keeps_vectors else Access.STRIDED,
+    )

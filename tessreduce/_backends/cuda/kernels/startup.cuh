@@ -1,26 +1,35 @@
 // Keeps the GPU busy while a launch starts up, which is most of a small problem's time.
-// All of it needs sm_90, and does nothing on older GPUs.
 #pragma once
 
-struct Startup {
-  // The bytes of `grad` to prefetch, all on 16-byte boundaries. The first blocks take a share each.
-  Index first, stop, share, blocks;
-  Index launches_dependent;
-
-  // Sends for the start of `grad` while the threads work out what to load. Also lets the next
-  // launch start early, as a programmatic dependent launch.
-  INLINE void begin(const void* grad) const {
-#if __CUDA_ARCH__ >= 900
-    const unsigned block = blockIdx.x + gridDim.x * blockIdx.y;
-    if (threadIdx.x == 0 && block < unsigned(blocks)) {
-      const Index from = first + Index(block) * share;
-      asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;"
-                   ::"l"((const char*)grad + from), "r"(unsigned(min(share, stop - from))));
-    }
-    if (launches_dependent) asm volatile("griddepcontrol.launch_dependents;");
-#endif
+// Sends for the start of an array while the threads work out what to load. The first blocks take
+// LINES cache lines each.
+INLINE void prefetch(const void* first, Index lines, unsigned block) {
+  constexpr unsigned LINE = 128, LINES = 128;
+  if (threadIdx.x >= LINES) return;
+  // It goes round once. Under a mere `if`, the compiler would move it down to the first load.
+  _Pragma("unroll 1")
+  for (unsigned line = block * LINES + threadIdx.x; line < unsigned(lines); line += 1 << 30) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"((const char*)first + line * LINE));
   }
-};
+}
+
+// Has `value` worked out by now, while loads are in flight, and not once they have arrived.
+template <class T>
+INLINE void settle(T& value) {
+  if constexpr (sizeof(T) == 8) {
+    asm volatile("" : "+l"(value));
+  } else {
+    asm volatile("" : "+r"(value));
+  }
+}
+
+// The rest is for programmatic dependent launches. It does nothing before sm_90.
+
+INLINE void let_next_launch_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
 
 INLINE void wait_for_last_launch() {
 #if __CUDA_ARCH__ >= 900

@@ -107,7 +107,7 @@ struct Terms {
     const Unroll& unroll = reduce.unroll;
     const Offsets first = reduce.offsets(point);
     UNROLLED for (int s = 0; s < UNROLL; ++s) {
-      const Index left = reduce.inner().extent - point.on[0] - s * unroll.inner_step;
+      const Index left = reduce.inner().extent - point.on[0] - s * unroll.inner_step();
       const Index count = WHOLE_VECTORS ? WIDTH : left;
       at[s].start(arrays, reduce, first.plus(s, unroll.jump), s * unroll.step < reach ? count : 0);
     }
@@ -128,30 +128,3 @@ struct Terms {
     }
   }
 };
-
-// Sums a share of an item's terms: every `lanes`-th step over its tiles, from this block's
-// `lane`-th on. A thread that `owns` no item loads nothing.
-template <bool SRC_VARIES>
-INLINE Vector<Sum> thread_reduce(const Arrays& arrays, const ReduceParams& reduce,
-                                 const Point& position, bool owns, Index lane, Index lanes) {
-  Sums sums[1];
-  sums[0].load_src<SRC_VARIES>(arrays, reduce, reduce.offsets(position));
-  const Index total = owns ? reduce.steps : 0;
-  const Index step = lanes * Index(gridDim.y);
-  wait_for_terms();
-  _Pragma("unroll 1")
-  for (Index next = lane + lanes * Index(blockIdx.y); next < total; next += step) {
-    Point point;
-    Index number = next;
-    UNROLLED for (int a = 0; a < RANK; ++a) {
-      const Index tile = a < RANK - 1 ? reduce.axes[a].tiles.take_digit(number) : number;
-      point.on[a] = position.on[a] + tile * reduce.axes[a].period;
-    }
-    const Unroll& unroll = reduce.unroll;
-    const Index reach = reduce.contains(point) ? unroll.extent - point.pick(unroll.axis) : 0;
-    Terms terms;
-    terms.start(arrays, reduce, point, reach);
-    terms.add_to(sums, arrays, reduce);
-  }
-  return sums[0].of;
-}

@@ -26,21 +26,28 @@ class Loader:
     """A problem's axes as a kernel presents them, and the vectors that it loads on the inner one.
 
     With a `window`, vectors also start afresh at every multiple of that position. With a `run`
-    above 1, each element of a vector is the sum of that many neighbours in memory.
+    above 1, each element of a vector is the sum of that many neighbours in memory. One that `peels`
+    loads the middle of each row in aligned vectors, and its ends apart.
     """
 
     def __init__(
-        self, problem: KernelProblem, axes: Axes, width: int, window: int = 0, run: int = 1
+        self,
+        problem: KernelProblem,
+        axes: Axes,
+        width: int,
+        window: int = 0,
+        run: int = 1,
+        peels: bool = False,
     ) -> None:
         self.problem, self.axes, self.width, self.run = problem, axes, width, run
-        self.rank = compiled_rank(len(axes))
-        self.whole = math.gcd(axes[0].extent, axes[0].period, window) % width == 0
+        self.rank, self.peels = compiled_rank(len(axes)), peels
+        self.whole = peels or math.gcd(axes[0].extent, axes[0].period, window) % width == 0
         """Whether no vector is cut short."""
         self.access = (
             [Access.RUNS]
             if run > 1
             else [
-                operand.access(width, *strides, axes[0].period, window)
+                Access.ALIGNED if peels else operand.access(width, *strides, axes[0].period, window)
                 for operand, strides in zip(problem.big, zip(*[axis.strides for axis in axes]))
             ]
         )

@@ -175,31 +175,32 @@ INLINE bool overruns(const Load<T, ACCESS>& load, Index offset, Index end) {
   return !exact && offset > end - load.REACH;
 }
 
-template <class T, class From>
-INLINE Vector<T> round_all(const Vector<From>& values) {
+template <class T, class From, int COUNT>
+INLINE Array<T, COUNT> round_all(const Array<From, COUNT>& values) {
 #if __CUDA_ARCH__ >= 800
-  if constexpr (IS_BFLOAT16<T> && sizeof(From) == 4 && WIDTH > 1) {  // a third of the instructions
-    Array<unsigned, sizeof(Vector<T>) / 4> pairs;
-    UNROLLED for (int i = 0; i < WIDTH / 2; ++i) {
+  if constexpr (IS_BFLOAT16<T> && sizeof(From) == 4 && COUNT > 1) {  // a third of the instructions
+    Array<unsigned, COUNT / 2> pairs;
+    UNROLLED for (int i = 0; i < COUNT / 2; ++i) {
       const float low = values[2 * i], high = values[2 * i + 1];
       asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pairs[i]) : "f"(high), "f"(low));
     }
-    return reinterpret<Vector<T>>(pairs);
+    return reinterpret<Array<T, COUNT>>(pairs);
   }
 #endif
-  Vector<T> rounded;
-  UNROLLED for (int e = 0; e < WIDTH; ++e) rounded[e] = T(values[e]);
+  Array<T, COUNT> rounded;
+  UNROLLED for (int e = 0; e < COUNT; ++e) rounded[e] = T(values[e]);
   return rounded;
 }
 
 // Rounds the first `count` elements to T and writes them.
-template <Access ACCESS, class T, class From>
-INLINE void store(T* data, Index offset, Index stride, Index count, const Vector<From>& values) {
-  const Vector<T> rounded = round_all<T>(values);
-  if (ACCESS == Access::aligned && count >= WIDTH) {
-    reinterpret<Words<Vector<T>>>(rounded).write(data + offset);
+template <Access ACCESS, class T, class From, int COUNT>
+INLINE void store(T* data, Index offset, Index stride, Index count,
+                  const Array<From, COUNT>& values) {
+  const auto rounded = round_all<T>(values);
+  if (ACCESS == Access::aligned && count >= COUNT) {
+    reinterpret<Words<Array<T, COUNT>>>(rounded).write(data + offset);
   } else {
-    UNROLLED for (int e = 0; e < WIDTH; ++e) {
+    UNROLLED for (int e = 0; e < COUNT; ++e) {
       if (e < count) data[offset + e * stride] = rounded[e];
     }
   }

@@ -4,7 +4,7 @@ import math
 from enum import Enum
 from typing import NamedTuple
 
-from ...._core.axes import Axes, small_size, unit_axis
+from ...._core.axes import Axes, unit_axis
 from ...._core.axis import Axis
 from ...._core.layout import ceil_div, round_up
 from .problem import KernelProblem
@@ -15,7 +15,7 @@ from .terms import Loader, Unroll, fullest
 _WRITTEN_BYTES = 128  # Windows of columns are whole cache lines. 32: +6%. 16: +9%.
 _COLUMN_BYTES = 32  # Of `grad`, that a thread of columns has in flight. 64: +4%.
 _ROW_BYTES = 64  # The same in rows. 32: +13%.
-_SHORT_ROW_VECTORS = 64  # With over 2 loads, too few lanes store such a row together: +25%.
+LONG_ROW_VECTORS = 56
 
 
 class Kind(Enum):
@@ -23,6 +23,7 @@ class Kind(Enum):
 
     ROW = "one output of the rows kernel, whose terms lie in vectors along the inner axis"
     SCALARS = "the same with terms that are loaded one by one, which fits any problem"
+    VECTOR = "a vector of outputs of the rows kernel"
     SLICE = "an even share of a wide period"
     PERIODS = "several tiles of a narrow period"
     RUNS = "all of a short inner axis, at several positions of the next one, which continues it"
@@ -32,15 +33,17 @@ class Window:
     """`runs` runs of the inner axis, side by side along `across`, each summed as `run` is."""
 
     def __init__(
-        self, kernel: str, axes: Axes, width: int, run: Axis, runs: int, across: Axis
+        self, kind: Kind, axes: Axes, width: int, run: Axis, runs: int, across: Axis
     ) -> None:
-        self.kernel, self.width, self.run, self.runs, self.across = kernel, width, run, runs, across
+        self.kind, self.width, self.run, self.runs, self.across = kind, width, run, runs, across
+        self.kernel = "rows" if kind in (Kind.ROW, Kind.SCALARS, Kind.VECTOR) else "columns"
         self.axes = axes
         """The problem's, as the kernel is given them."""
-        self.vectors = ceil_div(runs * run.extent, width)
-        self.outputs = runs * run.period
-        self.count = ceil_div(across.period, runs) * small_size(axes[1:])
-        """How many such windows cover the result."""
+        self.positions, self.outputs = runs * run.extent, runs * run.period
+        self.vectors = ceil_div(self.positions, width)
+        self.counts = [ceil_div(across.period, runs), *[axis.period for axis in axes[1:]]]
+        self.count = math.prod(self.counts)
+        """How many such windows cover the result, along each axis and in all."""
 
 
 class TileLoop(NamedTuple):
@@ -52,51 +55,67 @@ class TileLoop(NamedTuple):
     steps: int
 
 
-def window_of(problem: KernelProblem, kind: Kind, vectors: int) -> Window:
-    """For columns, the nearest to so many vectors."""
-    (inner, *outer), width, unit = problem.axes, problem.width, unit_axis(len(problem.big))
+def window_of(problem: KernelProblem, kind: Kind, width: int, wanted: int = 0) -> Window:
+    """In vectors of that width. For columns, the nearest to the `wanted` positions."""
+    (inner, *outer), unit = problem.axes, unit_axis(len(problem.big))
     if kind is Kind.SCALARS:
-        return Window("rows", problem.axes, 1, unit, 1, inner)
+        return Window(kind, problem.axes, 1, unit, 1, inner)
+    if kind is Kind.VECTOR:
+        return Window(kind, problem.axes, width, unit, width, inner)
     if kind is Kind.ROW:
         axes = inner._replace(period=width), *outer
-        return Window("rows", axes, width, unit._replace(extent=width), 1, inner)
+        return Window(kind, axes, width, unit._replace(extent=width), 1, inner)
     grain = max(width, _WRITTEN_BYTES // problem.big[-1].dtype.size) if problem.src else width
     if kind is Kind.SLICE:
-        positions = round_up(evenly(inner.period, vectors * width), grain)
+        positions = round_up(evenly(inner.period, wanted), grain)
         positions = min(positions, round_up(inner.period, width))
-        return Window("columns", problem.axes, width, unit, positions, inner)
+        return Window(kind, problem.axes, width, unit, positions, inner)
     if kind is Kind.PERIODS:
-        wide = inner.period * _repeats(
-            inner.period, min(vectors * width, inner.extent), width, grain
-        )
+        wide = inner.period * _repeats(inner.period, min(wanted, inner.extent), width, grain)
         axes = inner._replace(period=wide), *outer
-        return Window("columns", axes, width, inner._replace(extent=wide), 1, unit)
+        return Window(kind, axes, width, inner._replace(extent=wide), 1, unit)
     across = outer.pop(0)
-    runs = min(_repeats(inner.extent, vectors * width, width, grain), across.period)
+    runs = min(_repeats(inner.extent, wanted, width, grain), across.period)
     both = Axis(across.extent * inner.extent, across.period * inner.extent, 0, inner.strides, 0)
-    return Window("columns", (both, *outer), width, inner, runs, across)
+    return Window(kind, (both, *outer), width, inner, runs, across)
 
 
 def tile_loop(problem: KernelProblem, window: Window) -> TileLoop:
     """It is unrolled on the axis whose tiles leave the fewest loads empty."""
-    loader = Loader(problem, window.axes, window.width, window.runs * window.run.extent)
     counts = [axis.tiles for axis in window.axes]
-    loads = loader.loads_fitting(_most_loads(problem, window, counts))
-    index = fullest(counts, loads)
+    is_long_row = window.kind is Kind.ROW and counts[0] >= window.width == problem.width
+    peels = is_long_row and problem.can_peel
+    loader = Loader(problem, window.axes, window.width, window.positions, peels=peels)
+    loads = loader.loads_fitting(_most_loads(problem, window, counts, peels))
+    index = 0 if peels else fullest(counts, loads)
     counts[index] = ceil_div(counts[index], loads)
+    if peels:  # `Ends` needs so many steps.
+        counts[0] = max(counts[0], window.width // 2)
     unroll = Unroll(index, loads, counts[index] * window.axes[index].period)
     return TileLoop(window, loader, unroll, math.prod(counts))
 
 
-def _most_loads(problem: KernelProblem, window: Window, tiles: list[int]) -> int:
-    """Columns are up to 10% faster with 8 vectors than with 4. Rows are not, and waste more."""
-    has_rows = window.kernel == "rows" and window.width > 1
-    if not problem.src:
-        return 4 if has_rows else 8
-    if has_rows and math.prod(tiles) == tiles[0] <= _SHORT_ROW_VECTORS:
-        return 2
-    nbytes = _ROW_BYTES if window.kernel == "rows" else _COLUMN_BYTES
-    return min(max(nbytes // (window.width * problem.big[0].dtype.size), 2), 8)
+def spread_over(loop: TileLoop, lanes: int) -> TileLoop:
+    """With more steps of fewer loads, if that gives more of so many lanes one step each."""
+    window, loader, unroll, steps = loop
+    axis = window.axes[unroll.axis]
+    others = steps // (unroll.step // axis.period)
+    count = min(lanes // others, axis.tiles)
+    if count * others <= steps:
+        return loop
+    return TileLoop(window, loader, unroll._replace(step=count * axis.period), count * others)
+
+
+def _most_loads(problem: KernelProblem, window: Window, tiles: list[int], peels: bool) -> int:
+    """As many as a thread's registers hold, unless they would be empty or part its neighbours."""
+    is_row, nbytes = window.kind is Kind.ROW, window.width * problem.big[0].dtype.size
+    is_long = tiles[0] > LONG_ROW_VECTORS
+    if problem.src:
+        is_roomy = window.kind is Kind.SCALARS or (is_row and is_long and not peels)
+        return min(max((_ROW_BYTES if is_roomy else _COLUMN_BYTES) // nbytes, 2), 8)
+    if is_row and not is_long and (peels or fullest(tiles, 8) == 0):
+        return 8 if nbytes < 8 else 4
+    return 4 if window.kind is Kind.VECTOR and math.prod(tiles) <= 4 else 8
 
 
 def evenly(items: int, most: int) -> int:

@@ -1,0 +1,137 @@
+"""How many threads and blocks share a window."""
+
+from typing import NamedTuple
+
+from ...._core.layout import ceil_div, next_power_of_two, power_of_two, round_up
+from ...._core.program import Gpu
+from ..kernels import columns, rows
+from ..kernels.reduce import MOST_BLOCKS, MOST_THREADS, UNSPLIT, WARP, Split
+from ..kernels.window import Kind, TileLoop, evenly, spread_over
+from ..launch import Launch
+from .windows import has_short_period
+
+# How many threads.
+THREADS = 256  # Of a block that leaves partial sums.
+LEAST_THREADS = 128  # Of a window of columns, and of a block in a cluster.
+SHARE = 1 / 2  # Of the GPU's threads, for a launch to fill: what registers allow.
+WAVES = 8  # Of a launch that can't fit one, so the last counts little. 1: up to +20% on 2.7 GB.
+LANE_BYTES = 32  # Of a row, for each lane, so that neighbouring lanes read together.
+BURST_BYTES = 128  # What the lanes of a short period read together.
+ROW_STEPS = 4  # A row takes up to a warp of lanes to end in so many steps.
+LONG_ROW_STEPS = 16  # And up to a block to end in so many. No limit: +14% on 2.7 GB.
+FULL_STEP = 0.7  # A row that fills its lanes this well takes one step.
+
+# Whether blocks share their outputs.
+SATURATING = 0.7  # Blocks for each multiprocessor that keep memory busy.
+UNSPLIT_STEPS = 320  # One block does so many sooner than a cluster.
+SECOND_LAUNCH_US = 0.9  # What one costs.
+CLUSTER_US = 10  # Past this size a cluster's uneven spread costs more than that.
+CLUSTER_SHARE = 0.28  # As SHARE.
+CLUSTER_BLOCKS = 2.0  # For each multiprocessor.
+CLUSTER_THREADS = 512  # The most of a block. With more, some clusters wait for room.
+WIDE_CLUSTERS = 0.055  # For each multiprocessor, the most clusters to give 16 blocks.
+UNALIGNED_COST = 4  # Cut vectors and single elements need so many times the blocks.
+
+# Limits.
+MOST_TERMS_PER_THREAD = 1024  # Keeps the error of a float32 running sum near 3e-7.
+PORTABLE_CLUSTER, WIDE_CLUSTER = 8, 16  # CUDA's, and that of sm_90.
+MOST_CLUSTER_BYTES = 1024  # Of a window's sums: 15 times this fits 48 KB beside any window.
+
+
+class Team(NamedTuple):
+    """So many lanes in each block that has a share of a window."""
+
+    lanes: int
+    split: Split = UNSPLIT
+
+    def launch(self, loop: TileLoop) -> Launch:
+        if loop.window.kernel == "columns":
+            return columns.launch(loop, *self)
+        if self.split.clustered:
+            loop = spread_over(loop, self.lanes * self.split.blocks)
+        return rows.launch(loop, *self)
+
+
+def for_one_launch(loop: TileLoop, gpu: Gpu, us: float) -> Team | None:
+    """None if too few blocks would lose more than a second launch costs, or sum inaccurately."""
+    window, saturating = loop.window, SATURATING * gpu.multiprocessors
+    needed = saturating * us / (us + SECOND_LAUNCH_US)
+    is_deep = loop.steps * window.vectors > UNSPLIT_STEPS and window.kind is not Kind.VECTOR
+    team = None
+    if is_deep and window.count < saturating and gpu.has_clusters and us <= CLUSTER_US:
+        team = _cluster(loop, gpu, needed)
+    if not team and (window.count >= needed or not is_deep):
+        threads = max(SHARE * gpu.threads / window.count, _least_threads(loop))
+        team = Team(_lanes(loop, power_of_two(threads)))
+    return team if team and team.split.blocks >= _least_blocks(loop, team.lanes) else None
+
+
+def for_partials(loop: TileLoop, gpu: Gpu, most: int) -> Team:
+    """One that fills the GPU, with at most so many blocks to a window."""
+    lanes = _lanes(loop, THREADS)
+    blocks = _blocks_to_fill(loop, lanes, SHARE * gpu.threads, most)
+    if blocks < (least := _least_blocks(loop, lanes)):
+        blocks = max(_blocks_to_fill(loop, lanes, WAVES * SHARE * gpu.threads, most), least)
+    return Team(lanes, Split(min(blocks, most)))
+
+
+def whole_block(loop: TileLoop) -> Team:
+    return Team(_lanes(loop, MOST_THREADS))
+
+
+def _cluster(loop: TileLoop, gpu: Gpu, needed: float) -> Team | None:
+    """None unless the sums fit, and the launch has the `needed` blocks."""
+    problem, window = loop.loader.problem, loop.window
+    worthwhile = loop.steps * window.vectors / LEAST_THREADS
+    is_wide = window.count <= WIDE_CLUSTERS * gpu.multiprocessors and worthwhile > WIDE_CLUSTER
+    most = WIDE_CLUSTER if is_wide else PORTABLE_CLUSTER
+    is_slow = window.width < problem.width if window.kind is Kind.SCALARS else not loop.loader.whole
+    fits = window.outputs * problem.sum_bytes <= MOST_CLUSTER_BYTES and not problem.is_long
+    if not fits or window.count * most < needed * (UNALIGNED_COST if is_slow else 1):
+        return None
+    blocks = int(min(CLUSTER_BLOCKS * gpu.multiprocessors / window.count, worthwhile, most))
+    blocks = max(blocks, 2)
+    threads = CLUSTER_SHARE * gpu.threads / (window.count * blocks)
+    threads = min(max(threads, LEAST_THREADS), CLUSTER_THREADS)
+    own = loop._replace(steps=ceil_div(loop.steps, blocks))
+    return Team(_lanes(own, int(threads)), Split(blocks, clustered=True))
+
+
+def _least_threads(loop: TileLoop) -> float:
+    """Of a window: enough to read neighbouring elements together, and to end in few steps."""
+    problem, kind = loop.loader.problem, loop.window.kind
+    if loop.window.kernel == "columns":
+        return LEAST_THREADS
+    size = problem.big[0].dtype.size
+    if kind is Kind.VECTOR and has_short_period(problem):
+        return max(BURST_BYTES / (problem.inner.period * size), 1)
+    if kind is Kind.VECTOR:
+        return max(loop.steps / 2, 1)
+    one_step, each = next_power_of_two(loop.steps), loop.unroll.loads * loop.window.width
+    each = each if problem.src and kind is Kind.ROW else max(each, LANE_BYTES // size)
+    lanes = min(max(ceil_div(problem.inner.tiles, each), loop.steps / ROW_STEPS), WARP)
+    if kind is Kind.ROW and loop.steps >= FULL_STEP * one_step and WARP <= one_step <= THREADS:
+        lanes = one_step
+    lanes = max(lanes, min(loop.steps / LONG_ROW_STEPS, THREADS))
+    return max(lanes, next_power_of_two(_least_blocks(loop, 1)))
+
+
+def _lanes(loop: TileLoop, threads: int) -> int:
+    """The lanes of a window with about so many threads, less those that would save no step."""
+    lanes = max(min(threads, MOST_THREADS) // loop.window.vectors, 1)
+    if loop.window.kernel == "columns":
+        return evenly(loop.steps, lanes)
+    fits_grid = power_of_two(MOST_BLOCKS * rows.LEAST_THREADS / loop.window.count)
+    most = WARP if loop.window.kind is Kind.VECTOR else MOST_THREADS
+    return min(power_of_two(lanes), next_power_of_two(loop.steps), fits_grid, most)
+
+
+def _blocks_to_fill(loop: TileLoop, lanes: int, threads: float, most: int) -> int:
+    """How many blocks to a window take about so many threads in all."""
+    wanted = int(threads) // (loop.window.count * round_up(lanes * loop.window.vectors, WARP))
+    return evenly(ceil_div(loop.steps, lanes), min(max(wanted, 1), most))
+
+
+def _least_blocks(loop: TileLoop, lanes: int) -> int:
+    """The fewest blocks for each window that keep a thread's running sum short."""
+    return ceil_div(ceil_div(loop.steps, lanes) * loop.unroll.loads, MOST_TERMS_PER_THREAD)
