@@ -126,7 +126,12 @@ def _parser() -> argparse.ArgumentParser:
             "--peers", nargs="*", choices=peers, default=list(peers), help="name none to time none"
         )
 
-    add_peers(suite("backward", "the workloads, with every peer", dtypes=_TRAINING_DTYPES), PEERS)
+    backward = suite("backward", "the workloads, with every peer", dtypes=_TRAINING_DTYPES)
+    add_peers(backward, PEERS)
+    backward.add_argument(
+        "--drawn", type=_positive, metavar="COUNT", help="so many random mid-size shapes instead"
+    )
+    backward.add_argument("--seed", type=int, default=0, help="of those shapes")
     sweep = suite("sweep", "random shapes and layouts", workloads=False, dtypes=list(ITEMSIZE))
     sweep.add_argument("--count", type=_positive, default=150)
     sweep.add_argument("--seed", type=int, default=0)

@@ -336,6 +336,14 @@ def test_a_contenders_setting_holds_for_its_own_calls_and_is_not_timed():
     assert max(times.values()) < 50_000
 
 
+def test_workloads_have_tighter_targets_than_other_shapes_and_peers_wins_are_counted():
+    for name, status in ("bias-64", "MISSED"), ("0.7", "met"):
+        text = reports.render(record_of([timed_row(name, floor=10, tessreduce=11.5, jax=10.5)]))
+        lines = [line.split() for line in text.splitlines()]
+        assert [status, "1.150", "auto", "over", "the", "floor,"] in [each[:6] for each in lines]
+        assert ["jax", "1", "1", "1", name, "float32", "1.10"] in lines
+
+
 def test_model_steps_are_held_to_their_targets():
     row = timed_row("dit-compiled", tessreduce=100, native=100) | {"change": "converted"}
     row["results"][AUTO]["peak_bytes"], row["results"]["native"]["peak_bytes"] = 11, 10

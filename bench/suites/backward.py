@@ -1,7 +1,8 @@
-"""`backward` on the workloads, against the floor and every peer."""
+"""`backward` on the workloads or on mid-size shapes, against the floor and every peer."""
 
 from argparse import Namespace
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -11,6 +12,7 @@ from bench.contest import hold, precompile
 from bench.gradient import BACKENDS, gradient_contest, with_backend
 from bench.inputs import DEVICE
 from bench.peers import cutensor, pytorch, xla
+from bench.random_cases import model_cases
 from bench.results import KERNEL, Row
 
 _PEERS = {
@@ -23,6 +25,9 @@ _PEERS = {
 
 def run(options: Namespace) -> Iterator[Row]:
     cases = workload_cases(options.workloads, options.dtypes)
+    if options.drawn:
+        drawn = model_cases(options.drawn, options.seed, options.dtypes[:1])
+        cases = [replace(case, dtype=dtype) for case in drawn for dtype in options.dtypes]
     entrants = BACKENDS | {name: _PEERS[name] for name in options.peers}
     contests = [gradient_contest(case, entrants) for case in cases]
     first_calls = [partial(_compile, case) for case in cases if "torch-compile" in entrants]

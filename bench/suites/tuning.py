@@ -7,6 +7,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import nullcontext
 from functools import partial
+from types import ModuleType
 from unittest.mock import patch
 
 import tessreduce
@@ -16,15 +17,14 @@ from bench.gradient import gradient_contest
 from bench.inputs import fresh_grad
 from bench.random_cases import model_cases
 from bench.results import KERNEL, Row
-from tessreduce._backends import cuda
+from tessreduce._backends.cuda.tuning import few_terms, passes, threads, windows
 from tessreduce._frameworks.torch import FRAMEWORK
 
 
 def run(options: Namespace) -> Iterator[Row]:
     entrants = {KERNEL: partial(_with_setting, None)}
     for name, value in options.settings:
-        getattr(cuda.tuning, name)
-        entrants[f"{name}={value}"] = partial(_with_setting, (name, value))
+        entrants[f"{name}={value}"] = partial(_with_setting, (_home_of(name), name, value))
     groups = {
         "workloads": workload_cases(WORKLOADS, options.dtypes),
         "mid-size": workload_cases(MID_SIZE, options.dtypes),
@@ -38,8 +38,15 @@ def run(options: Namespace) -> Iterator[Row]:
     yield from hold(contests)
 
 
-def _with_setting(setting: tuple[str, float] | None, case: Case) -> Contender:
+def _home_of(constant: str) -> ModuleType:
+    for module in few_terms, passes, threads, windows:
+        if hasattr(module, constant):
+            return module
+    raise AttributeError(f"no launch rule has a constant called {constant}")
+
+
+def _with_setting(setting: tuple[ModuleType, str, float] | None, case: Case) -> Contender:
     problem = tessreduce.plan(fresh_grad(case), case.src, backend="kernel")._problem
-    with patch.object(cuda.tuning, *setting) if setting else nullcontext():
+    with patch.object(*setting) if setting else nullcontext():
         run = FRAMEWORK.lower(problem)
     return Contender(lambda grad: run(grad, None, None))
