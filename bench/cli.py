@@ -10,7 +10,7 @@ from typing import Any
 
 from bench import machine, reports
 from bench.cases import ITEMSIZE, MID_SIZE, WORKLOADS
-from bench.results import PEERS, RESIZING_PEERS, is_failure, progress
+from bench.results import PEERS, RESIZING_PEERS, UnknownName, is_failure, progress
 
 _TRAINING_DTYPES = ["float32", "bfloat16"]
 
@@ -34,7 +34,10 @@ def main(arguments: Sequence[str]) -> int:
     gpu = not options.command.startswith("cpu")
     if gpu and (missing := machine.missing_for_gpu()):
         parser.error(f"{options.command} needs {missing}; only the cpu suites run without")
-    return _run_suite(options, gpu)
+    try:
+        return _run_suite(options, gpu)
+    except UnknownName as error:
+        parser.error(str(error))
 
 
 def _run_suite(options: argparse.Namespace, gpu: bool) -> int:
@@ -45,12 +48,13 @@ def _run_suite(options: argparse.Namespace, gpu: bool) -> int:
         "complete": False,
         "rows": [],
     }
-    _save(record, options.json)
     try:
         for row in importlib.import_module(f"bench.suites.{options.command}").run(options):
             record["rows"].append(row)
             _save(record, options.json)
         record["complete"] = True
+    except UnknownName:
+        raise
     except Exception:  # a fault in a kernel ends the CUDA context; report the rows before it
         traceback.print_exc()
     _save(record, options.json)

@@ -10,7 +10,6 @@ def wall_times(
     calls: Mapping[str, Callable[[], object]],
     rounds: int,
     repeats: int = 1,
-    between: Callable[[], object] = lambda: None,
     pick: Callable[[list[float]], float] = statistics.median,
     setting: Callable[[str], AbstractContextManager] = nullcontext,
 ) -> dict[str, float]:
@@ -21,7 +20,6 @@ def wall_times(
     samples: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(rounds):
         for name, call in calls.items():
-            between()
             with setting(name):
                 start = time.perf_counter()
                 for _ in range(repeats):

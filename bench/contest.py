@@ -124,7 +124,7 @@ def _check(contest: Contest) -> dict[str, Contender]:
 def _wall_time(contender: Contender, inputs: Sequence[torch.Tensor]) -> float:
     arguments = [*map(contender.adopt, inputs)]
     call = {"": lambda: (contender.call(*arguments), torch.cuda.synchronize())}
-    return wall_times(call, 2, between=torch.cuda.synchronize, pick=min)[""]
+    return wall_times(call, 2, pick=min)[""]
 
 
 def _repeats_its_bits(job: Job, calls: int = 4) -> bool:

@@ -12,6 +12,7 @@ from bench.contest import Contender, Contest, Entrant
 from bench.inputs import DEVICE, fresh
 from bench.layers import Layer, expected_of, with_gradients
 from bench.peers.pytorch import compile_static
+from bench.resizing import Resizing
 from bench.results import AUTO, new_row
 
 
@@ -39,10 +40,10 @@ def layer_contest(layer: Layer, dtype: str, peers: list[str]) -> Contest:
 
 
 def first_calls(layer: Layer, dtype: str) -> list[Callable[[], None]]:
-    return [partial(_compile, layer, dtype, name) for name in layer.forms()]
+    return [partial(compile_form, layer, dtype, name) for name in layer.forms()]
 
 
-def _compile(layer: Layer, dtype: str, name: str) -> None:
+def compile_form(layer: Layer | Resizing, dtype: str, name: str) -> None:
     tensors = layer.tensors(partial(torch.randn, dtype=getattr(torch, dtype), device=DEVICE))
     differentiated(compile_static(layer.forms()[name])).call(*tensors)
 

@@ -6,7 +6,7 @@ and "graph_us", and a reason under "declined", "inaccurate", "wrong" or "failed"
 
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any
@@ -36,6 +36,17 @@ _started = time.perf_counter()
 
 class Declined(Exception):
     """A contender does not take this problem, or is not installed."""
+
+
+class UnknownName(Exception):
+    """The command line names a problem that its suite does not have."""
+
+
+def chosen(names: Sequence[str], known: Mapping[str, Any]) -> dict[str, Any]:
+    """All of them if none is named."""
+    if unknown := [name for name in names if name not in known]:
+        raise UnknownName(f"nothing is named {', '.join(unknown)}; choose from {', '.join(known)}")
+    return {name: known[name] for name in names or known}
 
 
 def progress(message: str) -> None:

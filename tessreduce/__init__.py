@@ -6,7 +6,7 @@ from ._core.spec import ArraySpec
 from ._patch import Patch, patch_torch
 from ._plan import Plan
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "ArraySpec",

@@ -336,6 +336,13 @@ def test_a_contenders_setting_holds_for_its_own_calls_and_is_not_timed():
     assert max(times.values()) < 50_000
 
 
+def test_a_mistyped_layer_leaves_the_last_results_alone(torch, tmp_path, capsys):
+    (path := tmp_path / "results.json").write_text("kept")
+    with pytest.raises(SystemExit, match="2"):
+        main(["cpu_layers", "nope", "--json", str(path)])
+    assert path.read_text() == "kept" and "nothing is named nope" in capsys.readouterr().err
+
+
 def test_workloads_have_tighter_targets_than_other_shapes_and_peers_wins_are_counted():
     for name, status in ("bias-64", "MISSED"), ("0.7", "met"):
         text = reports.render(record_of([timed_row(name, floor=10, tessreduce=11.5, jax=10.5)]))

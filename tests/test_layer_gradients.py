@@ -97,6 +97,14 @@ def test_one_launch_reads_the_big_tensors(name, dtype, channels_last):
     assert all(launch.arrays["grad"].startswith("partials") for launch in rest)
 
 
+def test_paired_sums_of_a_reversed_gradient_start_at_the_end_of_their_results():
+    problem = gradients_of((5, 12), (1, 12), (1, 12), "float32")
+    problem = problem._replace(grad=problem.grad._replace(strides=(12, -1)))
+    (launch,) = cuda.plan(problem, H200).steps
+    reduce = launch.params["reduce"]
+    assert (reduce["out_start"], reduce["out"][0]["stride"]) == (11, -1)
+
+
 def test_scratch_stays_within_an_eighth_of_the_gradient():
     rng, kernels = random.Random(0), set()
     for _ in range(1500):

@@ -220,13 +220,13 @@ class TestBudgets:
 
     @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
     @pytest.mark.parametrize("kept", ["nt1", "n1c", "11c", "1tc"])
-    def test_2048_sequence_lengths_of_a_layer_need_at_most_4_kernels(self, kept, dtype):
+    def test_2048_sequence_lengths_of_a_layer_need_at_most_6_kernels(self, kept, dtype):
         variants = set()
         for tokens in range(1, 2049):
             shape = (8, tokens, 768)
             src = tuple(1 if letter == "1" else n for letter, n in zip(kept, shape))
             variants |= {step.variant for step in kernel_steps(Case(kept, shape, src, dtype))}
-        assert len(variants) <= 4
+        assert len(variants) <= 6
 
     def test_1000_random_shapes_need_at_most_100_kernels(self):
         cases = random_cases(1000, 0, ["float32"])

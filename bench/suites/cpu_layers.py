@@ -10,22 +10,19 @@ import torch
 from bench.clock import wall_times
 from bench.layers import LAYERS, Layer, expected_of, with_gradients
 from bench.resizing import RESIZINGS, Resizing
-from bench.results import TOLERANCE, Row, progress, recording, verdict
+from bench.results import TOLERANCE, Row, chosen, progress, recording, verdict
 
 _MOST_ELEMENTS = 6_000_000
 """Of a result. Each layer's batch is halved until it has no more."""
 
 
 def run(options: Namespace) -> Iterator[Row]:
-    layers = {layer.name: layer for layer in LAYERS} | RESIZINGS
-    if unknown := set(options.layers) - layers.keys():
-        raise ValueError(f"there is no layer named {', '.join(sorted(unknown))}")
+    layers = chosen(options.layers, {layer.name: layer for layer in LAYERS} | RESIZINGS)
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        for name in options.layers or layers:
+        for name, layer in layers.items():
             progress(name)
-            layer = layers[name]
             while math.prod(layer.result) > _MOST_ELEMENTS:
                 layer = layer.halved()
             yield from (_contest(layer, dtype) for dtype in options.dtypes)

@@ -6,6 +6,7 @@ import time
 import timeit
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import nullcontext
 from functools import partial, reduce
 from itertools import chain
 
@@ -67,7 +68,9 @@ def _repeated_calls() -> Iterator[Row]:
     calls = {
         f"{name}/{key}": call for name, pair in contests.items() for key, call in zip(_BOTH, pair)
     }
-    times = wall_times(calls, 300, between=torch.cuda.synchronize, pick=min)
+    times = wall_times(
+        calls, 300, pick=min, setting=lambda _: nullcontext(torch.cuda.synchronize())
+    )
     for name in contests:
         yield _row(name, {key: times[f"{name}/{key}"] / _CHAIN for key in _BOTH})
 

@@ -16,7 +16,7 @@ from bench.models.catalogue import MODELS, Model
 from bench.models.operations import PATCHED, STOCK, Operations
 from bench.peers.atomic import with_atomics
 from bench.peers.pytorch import compile_static
-from bench.results import AUTO, NATIVE, Row, progress, recording, verdict
+from bench.results import AUTO, NATIVE, Row, chosen, progress, recording, verdict
 from bench.timing import Job, graph_time
 
 _TF32_ERROR = 2e-3  # Even float32 convolutions round their inputs.
@@ -27,11 +27,9 @@ _ATOMIC = Operations(_MULTIPLY, _ADD, lambda x, s, b: _ADD(_MULTIPLY(x, s), b), 
 
 
 def run(options: Namespace) -> Iterator[Row]:
-    if unknown := set(options.models) - MODELS.keys():
-        raise ValueError(f"there is no model named {', '.join(sorted(unknown))}")
-    for name in options.models or MODELS:
+    for name, model in chosen(options.models, MODELS).items():
         progress(name)
-        yield _contest(name, MODELS[name])
+        yield _contest(name, model)
 
 
 def _contest(name: str, model: Model) -> Row:

@@ -11,21 +11,19 @@ from torch import Tensor
 from bench import reference
 from bench.cases import ITEMSIZE, Case
 from bench.contest import Contender, Contest, Entrant, hold, precompile
-from bench.fused import differentiated
-from bench.inputs import DEVICE, fresh
+from bench.fused import compile_form, differentiated
+from bench.inputs import fresh
 from bench.peers.pytorch import compile_static, compiling_ahead
 from bench.reference import Expected
 from bench.resizing import RESIZINGS, Resizing
-from bench.results import AUTO, Declined, Row, new_row
+from bench.results import AUTO, Declined, Row, chosen, new_row
 
 
 def run(options: Namespace) -> Iterator[Row]:
-    if unknown := set(options.layers) - RESIZINGS.keys():
-        raise ValueError(f"bench/padding.json has no layer named {', '.join(sorted(unknown))}")
-    layers = [RESIZINGS[name] for name in options.layers or RESIZINGS]
+    layers = chosen(options.layers, RESIZINGS).values()
     pairs = [(layer, dtype) for layer in layers for dtype in options.dtypes]
     contests = [contest(layer, dtype, options.peers) for layer, dtype in pairs]
-    first_calls = [partial(_compile, *pair) for pair in pairs if pair[0].has_peers]
+    first_calls = [partial(compile_form, *pair, "torch") for pair in pairs if pair[0].has_peers]
     with compiling_ahead(first_calls if "torch-compile" in options.peers else []):
         precompile(contests, [AUTO])
     yield from hold(contests, memory=True, repeats=True)
@@ -65,11 +63,6 @@ def _deterministic(call: Callable[..., tuple[Tensor, ...]]) -> Contender:
             torch.use_deterministic_algorithms(False)
 
     return Contender(in_that_mode)
-
-
-def _compile(layer: Resizing, dtype: str) -> None:
-    tensors = layer.tensors(partial(torch.randn, dtype=getattr(torch, dtype), device=DEVICE))
-    differentiated(compile_static(layer.stock())).call(*tensors)
 
 
 def _expected(layer: Resizing, terms: int, *tensors: Tensor) -> list[Expected]:

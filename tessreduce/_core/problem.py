@@ -71,11 +71,14 @@ class Expand(NamedTuple):
     x: Layout | None
     src: Layout
     out: Layout
-    backends: Backends = "auto"
     order: Shape = ()
     """Of a copy's `out` and of its gradient, as `order_to_keep` gives it."""
     bias: Source | None = None
     assumptions: tuple[Assumption, ...] = ()
+
+    @property
+    def backends(self) -> Backends:
+        return "auto"
 
     @property
     def operands(self) -> tuple[str, ...]:

@@ -28,7 +28,7 @@ def plan(problem: Reduce | Expand, gpu: Gpu) -> Program:
         stages, scratch = gradients.stages(problem, gpu, room)
     else:
         stages, scratch = [KernelProblem.of(problem)], {}
-    # What the stages' own scratch leaves, with some of the 4 MB that `room` does not count.
+    # What the stages' own scratch leaves, and for several stages 1 MB more of the promised 4.
     share = (room - sum(scratch.values()) + 1_000_000 * (len(stages) > 1)) // len(stages)
     launches: list[Launch] = []
     for each in stages:

@@ -175,7 +175,7 @@ def _busy(teams: Teams, gpu: Gpu) -> float:
 
 def _steps_at_once(problem: KernelProblem, teams: Teams, sums_grad_x: bool) -> int:
     loaded = teams.items * teams.width * problem.big[0].dtype.size * (1 if sums_grad_x else 2)
-    shared = 2 * cross.THREADS * teams.width * problem.sum.size if teams.across else 1
+    shared = teams.shared_bytes(problem.sum) or 1
     fitting = min(LOAD_BYTES // loaded, _SHARED_BYTES // shared, MOST_STEPS_AT_ONCE)
     return power_of_two(min(fitting, teams.axes[teams.along].tiles))
 

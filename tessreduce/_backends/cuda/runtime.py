@@ -20,7 +20,8 @@ _CAPABILITY_WITH_CLUSTERS = 90
 """A block exits straight after it sends its sums. The CUDA guide asks it to wait, which would take
 a barrier across the cluster. So clusters are kept to the architecture that they are tested on."""
 
-_WIDE_CLUSTERS = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
+_ALLOW_16 = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
+"""Lets a kernel's clusters have over 8 blocks."""
 
 _LEAST_DRIVER_TO_CAPTURE_DEPENDENT_LAUNCHES = 12, 3
 
@@ -166,7 +167,7 @@ class Device:
                 library = checked(driver.cuLibraryLoadData(image, None, None, 0, None, None, 0))
                 kernel = checked(driver.cuLibraryGetKernel(library, variant.kernel.encode()))
                 if self.gpu.has_clusters:
-                    checked(driver.cuKernelSetAttribute(_WIDE_CLUSTERS, 1, kernel, self._handle))
+                    checked(driver.cuKernelSetAttribute(_ALLOW_16, 1, kernel, self._handle))
                 function = checked(driver.cuKernelGetFunction(kernel))
                 self._kernels[variant] = function, driver.CUfunction(int(kernel))
         return self._kernels[variant]

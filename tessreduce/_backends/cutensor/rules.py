@@ -68,7 +68,7 @@ def check_fast_enough(problem: Reduce, gpu: Gpu) -> None:
     elif not (
         regular and inner.period >= 1024 and inner.period % vector == 0 and inner.tiles >= 64
     ):
-        raise Declined("more than 10% slower than the kernel on all but wide columns and full sums")
+        raise Declined("it keeps up with the kernel only on wide columns and full sums, as a rule")
 
 
 def _check_is_einsum(axes: Axes) -> None:
@@ -84,6 +84,5 @@ def _check_size(problem: Reduce, gpu: Gpu, head_start: float) -> None:
     least = 10 * head_start * max(gpu.bandwidth, H200.bandwidth)
     if problem.grad.nbytes < least:
         raise Declined(
-            f"it starts {head_start:g} us slower than the kernel on an H200, "
-            f"so it waits for inputs of {least / 1e6:.0f} MB"
+            f"it is slower to start than the kernel, so it gets no input under {least / 1e6:.0f} MB"
         )

@@ -42,6 +42,10 @@ class Teams(NamedTuple):
     items: int
     collapses: bool
 
+    def shared_bytes(self, sum_dtype: DType) -> int:
+        """Of a block, for each step that it takes at once: two buffers, in teams of rows."""
+        return 2 * THREADS * self.width * sum_dtype.size if self.across else 0
+
     @property
     def spacings(self) -> list[int]:
         """The positions that a team covers on each axis."""
@@ -165,5 +169,5 @@ def launch(
         ),
         bytes_read=problem.stored_bytes(0) + problem.stored_bytes(WEIGHT),
         bytes_written=written + (0 if sums_grad_x else problem.stored_bytes(GRAD_X)),
-        shared_bytes=2 * steps_at_once * THREADS * width * problem.sum.size if across else 0,
+        shared_bytes=steps_at_once * teams.shared_bytes(problem.sum),
     )

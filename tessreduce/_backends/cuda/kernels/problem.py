@@ -31,7 +31,7 @@ _MOST_SUM_BYTES = 32
 """Of one vector of sums: a block of 1,024 then fits 48 KB of shared memory, padding included."""
 
 
-_LONG_ROW_VECTORS = 16
+_LEAST_ALIGNED_VECTORS = 16
 """Shorter rows are read several at a time, or one element at a time."""
 
 
@@ -76,7 +76,7 @@ class KernelProblem(NamedTuple):
         whole = cls(axes, big, out, wide, width, problem.accumulate)
         if not (src and grad_x):
             return whole
-        if not (whole.can_peel and whole.inner.period == 1):
+        if not (whole.can_peel and whole.inner.period == 1):  # A peeled row is aligned.
             width = _writable_width(axes, width, grad_x.dtype)
         src_axes = simplify(axes_of(problem.index_map, src, grad_x))
         padding = (unit_axis(1),) * (compiled_rank(len(src_axes)) - len(src_axes))
@@ -232,14 +232,14 @@ def _width(terms: DType, sum_bytes: int) -> int:
 
 
 def _writable_width(axes: Axes, width: int, dtype: DType) -> int:
-    """Long rows that start anywhere can be loaded in vectors, but `grad_x` not stored in them.
+    """Long rows that start anywhere can be loaded in shifted vectors, but not stored in them.
 
     Half types then take over twice as long. In float32, single elements take a quarter longer.
     """
     inner, *outer = axes
-    if inner.extent < _LONG_ROW_VECTORS * width:
+    if inner.extent < _LEAST_ALIGNED_VECTORS * width:
         return width
-    tiles = [inner.period] if _LONG_ROW_VECTORS * width <= inner.period < inner.extent else []
+    tiles = [inner.period] if _LEAST_ALIGNED_VECTORS * width <= inner.period < inner.extent else []
     aligned = math.gcd(width, *tiles, *[axis.strides[2] for axis in outer])
     return width if aligned == 1 and dtype.size >= 4 else aligned
 

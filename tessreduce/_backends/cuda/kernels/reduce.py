@@ -133,7 +133,7 @@ def _constants(loader: Loader, unroll: Unroll) -> dict[str, Any]:
 def _reduce_struct(loader: Loader, unroll: Unroll, grid: Grid) -> Struct:
     problem, axes, unrolled = loader.problem, loader.axes, loader.axes[unroll.axis]
     sharers, clustered = grid.split
-    tiles = [axis.tiles for axis in axes]
+    tiles = [axis.tiles for axis in axes]  # The direct kernel has no use for them, or for `steps`.
     tiles[unroll.axis] = unroll.step // unrolled.period
     ones = [1] * (loader.rank - len(axes))
     padded = *axes, *[unit_axis(len(problem.big))] * len(ones)

@@ -35,7 +35,7 @@ struct Warps {
   }
 
   INLINE Sum total(Sum sum) const {
-    if (team <= 0) return sum;
+    if (team == 0) return sum;
     if (threadIdx.x % WARP == 0) *own.after() = sum;
     __syncthreads();
     return warp_total(is_first ? *other.after() : sum, team);
@@ -58,7 +58,7 @@ extern "C" __global__ void __launch_bounds__(1024, 1) rows(const UsedArrays used
   Target target(arrays, reduce.out_row(position) + inner.offset(position.on[0]));
   int stores = item < p.items && lane == 0;
   settle(target.out), settle(stores);
-  const Warps warps(COLLAPSES ? lanes / WARP : 0);
+  const Warps warps(COLLAPSES ? (lanes - 1) / WARP + 1 : 1);
   if (COLLAPSES) reduce.cluster.open(min(p.block_items, p.items - first));
 
   const Vector<Sum> own = share.sum(arrays, reduce, lanes);

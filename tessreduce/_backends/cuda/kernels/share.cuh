@@ -42,7 +42,7 @@ struct Ends {
 // A thread's share of an item's terms: every `lanes`-th step over its tiles, from this block's
 // `lane`-th on. A thread that `owns` no item loads nothing.
 //
-// Making one starts its first loads. What the kernel does from then until `sum` costs no time.
+// If WORKS_AHEAD, making one starts its first loads, and what follows until `sum` costs no time.
 template <bool SRC_VARIES>
 struct Share {
   Point position;
@@ -55,7 +55,7 @@ struct Share {
                Index lane, Index lanes)
       : position(position), next(lane + lanes * Index(blockIdx.y)), stop(owns ? reduce.steps : 0) {
     wait_for_terms();
-    start_step(arrays, reduce);
+    if (WORKS_AHEAD) start_step(arrays, reduce);
     __syncwarp();  // Or the compiler would put off some loads, to read other parameters first.
     if (reduce.launches_dependent) let_next_launch_start();
     sums[0].load_src<SRC_VARIES>(arrays, reduce, reduce.offsets(position));
@@ -63,11 +63,12 @@ struct Share {
 
   INLINE Vector<Sum> sum(const Arrays& arrays, const ReduceParams& reduce, Index lanes) {
     _Pragma("unroll 1") while (true) {
+      if (!WORKS_AHEAD) start_step(arrays, reduce);
       if (PEELS) ends.add_to(sums[0], arrays);
       terms.add_to(sums, arrays, reduce);
       next += lanes * reduce.sharers;
       if (next >= stop) return sums[0].of;
-      start_step(arrays, reduce);
+      if (WORKS_AHEAD) start_step(arrays, reduce);
     }
   }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 // Sends for the start of an array while the threads work out what to load. The first blocks take
-// LINES cache lines each.
+// up to LINES cache lines each. An even spread over all blocks is 1% slower.
 INLINE void prefetch(const void* first, Index lines, unsigned block) {
   constexpr unsigned LINE = 128, LINES = 128;
   if (threadIdx.x >= LINES) return;
@@ -13,14 +13,15 @@ INLINE void prefetch(const void* first, Index lines, unsigned block) {
   }
 }
 
-// Has `value` worked out by now, while loads are in flight, and not once they have arrived.
+// Whether a thread prepares its stores while its first loads are in flight. With wide indices or
+// sums, it has no registers for both.
+constexpr bool WORKS_AHEAD = sizeof(Index) == 4 && sizeof(Value) == 4 && !PAIRED;
+
+// Has `value` worked out by now. The compiler would leave that until it is needed.
 template <class T>
 INLINE void settle(T& value) {
-  if constexpr (sizeof(T) == 8) {
-    asm volatile("" : "+l"(value));
-  } else {
-    asm volatile("" : "+r"(value));
-  }
+  if constexpr (WORKS_AHEAD && sizeof(T) == 8) asm volatile("" : "+l"(value));
+  if constexpr (WORKS_AHEAD && sizeof(T) == 4) asm volatile("" : "+r"(value));
 }
 
 // The rest is for programmatic dependent launches. It does nothing before sm_90.

@@ -17,7 +17,7 @@ would crowd onto whichever multiprocessor has room first, and add up to 4 us."""
 
 
 def prefetched_lines(problem: KernelProblem) -> int:
-    """From the gradient's address on."""
+    """From the gradient's address on, so none if the terms start elsewhere."""
     length = end_of(problem.axes, 0) * problem.big[0].dtype.size
     is_sparse = problem.stored_bytes(0) < _LEAST_DENSITY * length
     is_empty = problem.axes[-1].extent == 0

@@ -11,11 +11,12 @@ from .problem import KernelProblem
 from .reduce import MOST_THREADS
 from .terms import Loader, Unroll, fullest
 
+_LONG_ROW_VECTORS = 56  # A longer row fills 8 loads of several lanes.
+
 # Where `grad_x` is written beside the sum. Each with the most that another value costs on an H200.
 _WRITTEN_BYTES = 128  # Windows of columns are whole cache lines. 32: +6%. 16: +9%.
-_COLUMN_BYTES = 32  # Of `grad`, that a thread of columns has in flight. 64: +4%.
-_ROW_BYTES = 64  # The same in rows. 32: +13%.
-LONG_ROW_VECTORS = 56
+_STEP_BYTES = 32  # Of `grad`, that a thread has in flight. 64: +4% in columns, +25% in short rows.
+_LONG_STEP_BYTES = 64  # The same in long, aligned rows. 32: +7%.
 
 
 class Kind(Enum):
@@ -83,13 +84,13 @@ def window_of(problem: KernelProblem, kind: Kind, width: int, wanted: int = 0) -
 def tile_loop(problem: KernelProblem, window: Window) -> TileLoop:
     """It is unrolled on the axis whose tiles leave the fewest loads empty."""
     counts = [axis.tiles for axis in window.axes]
-    is_long_row = window.kind is Kind.ROW and counts[0] >= window.width == problem.width
-    peels = is_long_row and problem.can_peel
+    is_full_row = window.kind is Kind.ROW and window.width == problem.width
+    peels = is_full_row and counts[0] >= window.width and problem.can_peel
     loader = Loader(problem, window.axes, window.width, window.positions, peels=peels)
     loads = loader.loads_fitting(_most_loads(problem, window, counts, peels))
     index = 0 if peels else fullest(counts, loads)
     counts[index] = ceil_div(counts[index], loads)
-    if peels:  # `Ends` needs so many steps.
+    if peels:  # `Ends` needs at least so many steps, each within the row.
         counts[0] = max(counts[0], window.width // 2)
     unroll = Unroll(index, loads, counts[index] * window.axes[index].period)
     return TileLoop(window, loader, unroll, math.prod(counts))
@@ -107,12 +108,14 @@ def spread_over(loop: TileLoop, lanes: int) -> TileLoop:
 
 
 def _most_loads(problem: KernelProblem, window: Window, tiles: list[int], peels: bool) -> int:
-    """As many as a thread's registers hold, unless they would be empty or part its neighbours."""
+    """Fewer where most would be empty, or would leave too few lanes to read side by side."""
     is_row, nbytes = window.kind is Kind.ROW, window.width * problem.big[0].dtype.size
-    is_long = tiles[0] > LONG_ROW_VECTORS
+    is_long = tiles[0] > _LONG_ROW_VECTORS
     if problem.src:
         is_roomy = window.kind is Kind.SCALARS or (is_row and is_long and not peels)
-        return min(max((_ROW_BYTES if is_roomy else _COLUMN_BYTES) // nbytes, 2), 8)
+        return min(max((_LONG_STEP_BYTES if is_roomy else _STEP_BYTES) // nbytes, 2), 8)
+    if is_row and problem.inner.stride != 1:
+        return 4
     if is_row and not is_long and (peels or fullest(tiles, 8) == 0):
         return 8 if nbytes < 8 else 4
     return 4 if window.kind is Kind.VECTOR and math.prod(tiles) <= 4 else 8
