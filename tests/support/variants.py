@@ -180,7 +180,8 @@ def _rare_problems(role, dtype):
     grains = (1, 2, 4, 8)
     shapes += [((3, n + grain), (3, 1)) for n, grain in product((64, 192, 1024, 8192), grains)]
     for grain, tiles, ragged in product(grains, (3, 7, 100), (0, 1)):
-        shapes.append(((grain * 9 * tiles + ragged,), (grain * 9,)))
+        period = grain * (2700 // tiles + 1 | 1)
+        shapes.append(((period * tiles + ragged,), (period,)))
     for shape, periods in shapes:
         grad, out = (Layout.dense(each, dtype, "cuda:0") for each in (shape, periods))
         weight = None if role == "plain" else grad
