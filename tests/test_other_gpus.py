@@ -182,10 +182,10 @@ def test_cupy_arrays_of_another_gpu_leave_a_thread_without_a_context():
 
 @pytest.mark.parametrize(("bandwidth", "least"), [(3e5, 240e6), (4.8e6, 240e6), (8e6, 400e6)])
 def test_no_gpu_gets_cutensor_for_smaller_inputs_than_the_one_measured(bandwidth, least):
-    gpu, rows = Gpu("some GPU", 40, 40 * 1024, bandwidth, False), math.ceil(least / 4 / 8192)
-    assert cutensor.plan(problem_of((rows, 8192), 8192), gpu).steps
+    gpu, rows = Gpu("some GPU", 40, 40 * 1024, bandwidth, False), math.ceil(least / 4 / 65536)
+    assert cutensor.plan(problem_of((rows, 65536), 65536), gpu).steps
     with pytest.raises(Declined, match=f"{least / 1e6:.0f} MB"):
-        cutensor.plan(problem_of((rows - 1, 8192), 8192), gpu)
+        cutensor.plan(problem_of((rows - 1, 65536), 65536), gpu)
 
 
 @pytest.mark.cutensor

@@ -265,6 +265,21 @@ class TestCutensor:
         assert small.backend == "kernel"
         assert "slower" in small.reasons["cutensor"]
 
+    @pytest.mark.parametrize(
+        ("shape", "src_dims", "reason"),
+        [
+            ((32, 512, 4096), (32, 1, 4096), None),
+            ((16384, 4096), (1, 4096), "no input under 360 MB"),
+            ((24576, 4096), (1, 4096), None),
+            ((2**26,), (1,), "no input under 360 MB"),
+            ((2**27,), (1,), None),
+            ((32, 262144, 3, 3), (32, 512, 1, 1), "all but wide columns and full sums"),
+        ],
+    )
+    def test_auto_waits_longer_where_outputs_are_few(self, shape, src_dims, reason):
+        plan = tessreduce.plan(ArraySpec(shape), src_dims)
+        assert reason in plan.reasons["cutensor"] if reason else plan.backend == "cutensor"
+
 
 def test_a_plan_is_frozen_data():
     plan, again = (tessreduce.plan(ArraySpec((100, 7), "int32"), (3, 2)) for _ in range(2))

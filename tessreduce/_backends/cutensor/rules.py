@@ -13,8 +13,8 @@ _MOST_REGIONS = 8
 _MOST_ELEMENTS = 2**40
 """In memory, of which no GPU has so much. A call is planned for every 2^30 of one mode."""
 
-_HEAD_START_ON_COLUMNS, _HEAD_START_ON_FULL_SUMS = 5.0, 10.0
-"""Microseconds that our kernels gain whatever the size, on an H200."""
+_HEAD_START, _HEAD_START_ON_FEW_OUTPUTS, _FEW_OUTPUTS = 5.0, 7.5, 2**15
+"""About the most microseconds that our kernels gain on an H200, from 250 to 400 MB."""
 
 
 def check_supported(problem: Reduce, gpu: Gpu) -> None:
@@ -36,7 +36,7 @@ def check_supported(problem: Reduce, gpu: Gpu) -> None:
     if not problem.index_map.is_regular:
         _check_is_einsum(problem.axes())
     if problem.backends == "auto":
-        _check_size(problem, gpu, _HEAD_START_ON_COLUMNS)
+        _check_size(problem, gpu, _HEAD_START)
     axes = problem.axes()
     if any(axis.stride < 0 or axis.small_stride < 0 for axis in axes):
         raise Declined("cuTENSOR rejects negative strides")
@@ -49,7 +49,7 @@ def check_supported(problem: Reduce, gpu: Gpu) -> None:
 
 
 def check_fast_enough(problem: Reduce, gpu: Gpu) -> None:
-    """Declines where cuTENSOR is more than 10% behind our kernels, by the figures of `bench/`.
+    """Declines where cuTENSOR may be more than 10% behind our kernels.
 
     It streams two kinds of shape as fast as they do, once it has started: wide columns and a sum
     of everything, in aligned vectors. On others it can take several times as long.
@@ -63,12 +63,12 @@ def check_fast_enough(problem: Reduce, gpu: Gpu) -> None:
         and [(a.period, a.shift, a.stride) for a in outer]
         == [(a.extent, 0, inner.extent) for a in outer]
     )
-    if regular and inner.period == 1 and not outer:
-        _check_size(problem, gpu, _HEAD_START_ON_FULL_SUMS)
-    elif not (
-        regular and inner.period >= 1024 and inner.period % vector == 0 and inner.tiles >= 64
-    ):
-        raise Declined("it keeps up with the kernel only on wide columns and full sums, as a rule")
+    is_full_sum = inner.period == 1 and not outer
+    is_wide = inner.period >= 1024 and inner.period % vector == 0 and inner.tiles >= 64
+    if not (regular and (is_full_sum or is_wide)):
+        raise Declined("it can lag far behind the kernel on all but wide columns and full sums")
+    if problem.out.size <= _FEW_OUTPUTS:
+        _check_size(problem, gpu, _HEAD_START_ON_FEW_OUTPUTS)
 
 
 def _check_is_einsum(axes: Axes) -> None:

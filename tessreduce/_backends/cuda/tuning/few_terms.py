@@ -8,11 +8,11 @@ from ..kernels.problem import KernelProblem
 from ..kernels.terms import Loader
 from ..launch import Launch
 
-FEW_TERMS = 4  # Direct takes outputs of so few terms.
-DIRECT_TERMS = 8  # And of so many, if they fill the GPU and rows can't keep them in vectors.
-SCATTERED_TERMS = 24  # The same on three or more axes, where rows waste loads.
-DIRECT_SHARE = 1 / 24  # Of its threads, with a vector of outputs each, is enough.
-STREAMING_US = 1.5  # Below this size, rows take vectors of 3 and 4 terms, and direct unrolls less.
+FEW_TERMS = 4  # Direct takes outputs of so few terms. 2: +13%. 6: +20%.
+DIRECT_TERMS = 8  # And of so many, if they fill the GPU and are not in vectors. 4 or 20: +18%.
+SCATTERED_TERMS = 24  # The same on three or more axes, where rows waste loads. 10: +33%. 60: +98%.
+DIRECT_SHARE = 1 / 24  # Of its threads, with a vector of outputs each, is enough. 1/60: +3%.
+STREAMING_US = 1.5  # Below this size rows take vectors of over 2 terms, and direct unrolls less.
 
 # How direct takes its terms. These costs are the worst on `python -m bench padding`'s layers.
 RUN_TERMS = 8  # It takes outputs of so many short runs, as upsampling has. 0: +196%.

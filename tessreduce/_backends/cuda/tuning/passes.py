@@ -10,12 +10,11 @@ from ..launch import Launch
 from . import few_terms, threads, windows
 
 # Columns of cut vectors get a first launch that aligns them, if they are large, deep and narrow.
-ALIGNING_US = 1.0
-ALIGNING_TERMS = 256
-NARROW_VECTORS = 20
+ALIGNING_US, ALIGNING_TERMS = 1.5, 256  # 0.7 us: +14%.
+NARROW_VECTORS = 20  # 14: +13%. 28: +7%.
 
-SPARED_SHRINK = 128  # By which a launch that spares the inner axis must shrink the rest.
-PARTIALS_VECTORS = 32  # Of a window in a launch that leaves partial sums.
+SPARED_SHRINK = 128  # By which a launch that spares the inner axis must shrink the rest. 320: +10%.
+PARTIALS_VECTORS = 32  # Of a window in a launch that leaves partial sums. 13: +4%. 80: +8%.
 MOST_PARTIALS = 65535  # CUDA's limit.
 
 

@@ -11,31 +11,30 @@ from ..launch import Launch
 from .windows import has_short_period
 
 # How many threads.
-THREADS = 256  # Of a block that leaves partial sums.
-LEAST_THREADS = 128  # Of a window of columns, and of a block in a cluster.
-SHARE = 1 / 2  # Of the GPU's threads, for a launch to fill: what registers allow.
+THREADS = 256  # Of a block that leaves partial sums. 128 or 512: +1%.
+LEAST_THREADS = 128  # Of a window of columns, and of a block in a cluster. 64 or 256: +2%.
+SHARE = 1 / 2  # Of the GPU's threads, for a launch to fill: what registers allow. 0.2: +10%.
 WAVES = 8  # Of a launch that can't fit one, so the last counts little. 1: up to +20% on 2.7 GB.
-LANE_BYTES = 32  # Of a row, for each lane, so that neighbouring lanes read together.
-BURST_BYTES = 128  # What the lanes of a short period read together.
+LANE_BYTES = 32  # Of a row for each lane, so that neighbours read together. 13: +21%. 80: +11%.
+BURST_BYTES = 128  # What the lanes of a short period read together. 50: +19%.
 ROW_STEPS = 4  # A row takes up to a warp of lanes to end in so many steps.
 LONG_ROW_STEPS = 16  # And up to a block to end in so many. No limit: +14% on 2.7 GB.
-FULL_STEP = 0.7  # A row that fills its lanes this well takes one step.
+FULL_STEP = 0.6  # A row that fills its lanes this well takes one step. 0.97: +2%.
 
 # Whether blocks share their outputs.
-SATURATING = 0.7  # Blocks for each multiprocessor that keep memory busy.
-UNSPLIT_STEPS = 320  # One block does so many sooner than a cluster.
-SECOND_LAUNCH_US = 0.9  # What one costs.
-CLUSTER_US = 10  # Past this size a cluster's uneven spread costs more than that.
-CLUSTER_SHARE = 0.28  # As SHARE.
-CLUSTER_BLOCKS = 2.0  # For each multiprocessor.
-CLUSTER_THREADS = 512  # The most of a block. With more, some clusters wait for room.
-WIDE_CLUSTERS = 0.055  # For each multiprocessor, the most clusters to give 16 blocks.
-UNALIGNED_COST = 4  # Cut vectors and single elements need so many times the blocks.
+SATURATING = 0.75  # Blocks for each multiprocessor that keep memory busy. 0.5: +3%. 1: +6%.
+UNSPLIT_STEPS = 320  # One block does so many sooner than a cluster. 128 or 800: +4%.
+SECOND_LAUNCH_US = 0.9  # What one costs. 0.36: +14%. 2.25: +9%.
+CLUSTER_US = 14  # Past this size a cluster's uneven spread costs more than that. 4: +3%. 25: +2%.
+CLUSTER_SHARE = 0.28  # As SHARE. With more, clusters wait for room. 0.2: +7%. 0.7: +3%.
+CLUSTER_BLOCKS = 2  # For each multiprocessor. 0.8 or 5: +1%.
+WIDE_CLUSTERS = 0.055  # For each multiprocessor, the most to get 16 blocks. 0.02: +9%. 0.08: +6%.
+UNALIGNED_COST = 4  # Cut vectors and single elements need so many times the blocks. 10: +14%.
 
 # Limits.
 MOST_TERMS_PER_THREAD = 1024  # Keeps the error of a float32 running sum near 3e-7.
 PORTABLE_CLUSTER, WIDE_CLUSTER = 8, 16  # CUDA's, and that of sm_90.
-MOST_CLUSTER_BYTES = 1024  # Of a window's sums: 15 times this fits 48 KB beside any window.
+MOST_CLUSTER_BYTES = 8192  # Of all the sums in a cluster, which fit 48 KB beside any window.
 
 
 class Team(NamedTuple):
@@ -83,16 +82,15 @@ def _cluster(loop: TileLoop, gpu: Gpu, needed: float) -> Team | None:
     """None unless the sums fit, and the launch has the `needed` blocks."""
     problem, window = loop.loader.problem, loop.window
     worthwhile = loop.steps * window.vectors / LEAST_THREADS
-    is_wide = window.count <= WIDE_CLUSTERS * gpu.multiprocessors and worthwhile > WIDE_CLUSTER
-    most = WIDE_CLUSTER if is_wide else PORTABLE_CLUSTER
+    room = MOST_CLUSTER_BYTES // (window.outputs * problem.sum_bytes)
+    is_few = window.count <= WIDE_CLUSTERS * gpu.multiprocessors
+    most = WIDE_CLUSTER if is_few and min(worthwhile, room) >= WIDE_CLUSTER else PORTABLE_CLUSTER
     is_slow = window.width < problem.width if window.kind is Kind.SCALARS else not loop.loader.whole
-    fits = window.outputs * problem.sum_bytes <= MOST_CLUSTER_BYTES and not problem.is_long
-    if not fits or window.count * most < needed * (UNALIGNED_COST if is_slow else 1):
+    needed *= UNALIGNED_COST if is_slow else 1
+    if room < most or window.count * most < needed or problem.is_long:
         return None
-    blocks = int(min(CLUSTER_BLOCKS * gpu.multiprocessors / window.count, worthwhile, most))
-    blocks = max(blocks, 2)
-    threads = CLUSTER_SHARE * gpu.threads / (window.count * blocks)
-    threads = min(max(threads, LEAST_THREADS), CLUSTER_THREADS)
+    blocks = max(int(min(CLUSTER_BLOCKS * gpu.multiprocessors / window.count, worthwhile, most)), 2)
+    threads = max(CLUSTER_SHARE * gpu.threads / (window.count * blocks), LEAST_THREADS)
     own = loop._replace(steps=ceil_div(loop.steps, blocks))
     return Team(_lanes(own, int(threads)), Split(blocks, clustered=True))
 

@@ -11,27 +11,28 @@ from ..kernels.window import Kind, Window, window_of
 from .few_terms import keeps_vectors
 
 # Which kind.
-TINY_US = 0.1  # Below this size, rows start soonest.
-VECTOR_TERMS = 40  # Rows keep a vector of outputs that have so few terms.
-SMALL_US, SMALL_TERMS = 0.4, 64  # Below this size they take so many, in vectors or not.
-SHORT_PERIOD_BYTES, SHORT_PERIOD_TERMS = 64, 256  # And so many tiles of so short a period.
-ROW_BYTES = 48  # The shortest inner axis to sum as a row, in full vectors.
-UNALIGNED_VECTORS = 16  # The same for one that starts anywhere.
-CUT_US = 0.5  # Below this size, even a shorter one beats columns whose vectors are cut.
-SLICE_VECTORS, UNALIGNED_SLICE_VECTORS = 4, 32  # The shortest period to slice.
-RUN_VECTORS = 96  # The longest inner axis to take whole.
-LEAST_DEPTH, LEAST_LOADS = 4, 192  # Of a window of columns, or rows are better.
-CUT_LOADS = 512  # The same if its vectors are cut.
+TINY_US = 0.1  # Below this size, rows start soonest. 0.25: +27%.
+VECTOR_TERMS = 56  # Rows keep a vector of outputs that have so few terms. 16: +1%. 100: +4%.
+SMALL_US, SMALL_TERMS = 0.6, 64  # Below this size they take so many, in vectors or not. 0.16: +2%.
+SHORT_PERIOD_BYTES = 64  # The tiles of so short a period are read together. 26: +6%. 160: +11%.
+SHORT_PERIOD_TERMS = 256  # Rows keep a vector of so many of those. 100: +2%. 640: +4%.
+ROW_BYTES = 48  # The shortest inner axis to sum as a row, in full vectors. 19: +6%. 120: +6%.
+UNALIGNED_VECTORS = 16  # The same for one that starts anywhere. 6: +38%. 40: +5%.
+CUT_US = 0.5  # Below this size, a shorter one beats columns of cut vectors, by up to 40%.
+SLICE_VECTORS = 2  # The shortest aligned period to slice. 10: +1%.
+UNALIGNED_SLICE_VECTORS = 32  # The shortest unaligned one. 13: +3%. 80: +12%.
+RUN_VECTORS = 64  # The longest inner axis to take whole. 38: +2%. 134: +4%.
+LEAST_DEPTH, LEAST_LOADS = 4, 256  # Of a window of columns, or rows are better. Half: +37%, +18%.
 
 # Which vectors.
-NARROWEST_BYTES = 8  # Narrow ones that are whole beat full ones that are cut, down to this.
-HALVING_US = 8  # Below this size, a thread keeps at most 4 sums, as it has to pass each one on.
+NARROWEST_BYTES = 8  # Narrow ones that are whole beat cut ones, down to this. 4: +4%. 16: +2%.
+HALVING_US = 8  # Below this size a thread keeps 4 sums, not 8, to pass on sooner. 3 or 20: +1%.
 
 # Which window of columns, in full vectors.
-PERIODS_VECTORS = 8  # Its tiles are contiguous, so a wide one only has more to add up.
-WINDOW_OVERHEAD = 2  # What short bursts cost a window.
-ENOUGH_BALANCE = 0.9  # The mean multiprocessor's work over the busiest one's.
-LEAST_BLOCKS = 0.05  # For each multiprocessor. With fewer, a window narrows to 4.
+PERIODS_VECTORS = 8  # Its tiles are contiguous, so a wide one only has more to add up. 20: +2%.
+WINDOW_OVERHEAD = 2  # What short bursts cost a window. 1: +1%. 5: +5%.
+ENOUGH_BALANCE = 0.9  # The mean multiprocessor's work over the busiest one's. 0.6: +4%. 0.97: +6%.
+LEAST_BLOCKS = 0.07  # For each multiprocessor. With fewer, a window narrows to 4. 0.02: +4%.
 
 
 def kind_of(problem: KernelProblem, us: float) -> Kind:
@@ -65,15 +66,11 @@ def best_window(problem: KernelProblem, kind: Kind, gpu: Gpu, us: float) -> Wind
     best = _balanced_window(problem, kind, gpu, us)
     if best.kernel == "rows":
         return best
-    depth, is_cut = most_terms(best.axes), not _is_aligned(problem, best)
-    loads = depth * best.vectors * best.width / problem.width * len(problem.big)
-    is_shallow = depth < LEAST_DEPTH or loads < (CUT_LOADS if is_cut else LEAST_LOADS)
+    depth, vectors = most_terms(best.axes), best.vectors * best.width / problem.width
+    is_shallow = depth < LEAST_DEPTH or depth * vectors * len(problem.big) < LEAST_LOADS
+    is_small_row = us < CUT_US and (problem.inner.period == 1 or problem.pass_index)
     # A window of a single vector can take twice as long as rows.
-    if (
-        is_shallow
-        or best.vectors == 1
-        or (is_cut and us < CUT_US and (problem.inner.period == 1 or problem.pass_index))
-    ):
+    if is_shallow or best.vectors == 1 or (is_small_row and not _is_aligned(problem, best)):
         is_vector = most_terms(problem.axes) <= 2 * SHORT_PERIOD_TERMS and keeps_vectors(problem)
         return window(problem, Kind.VECTOR if is_vector else Kind.ROW, us)
     return best
@@ -105,6 +102,8 @@ def _balanced_window(problem: KernelProblem, kind: Kind, gpu: Gpu, us: float) ->
         return window(problem, kind, us)
     outputs, merits = small_size(problem.axes), {}
     for vectors in (32, 16, 8) if kind is Kind.SLICE else (256, 64, 32, 16, 8):
+        if merits and kind is Kind.SLICE and problem.inner.period <= vectors * problem.width:
+            continue  # It would be the same window.
         own = window(problem, kind, us, vectors)
         balance = outputs / (round_up(own.count, gpu.multiprocessors) * own.outputs)
         burst = own.vectors * own.width / problem.width
