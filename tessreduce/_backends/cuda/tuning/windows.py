@@ -100,7 +100,7 @@ def _balanced_window(problem: KernelProblem, kind: Kind, gpu: Gpu, us: float) ->
     """Wide windows read long bursts, and narrow ones give every multiprocessor the same work."""
     if kind not in (Kind.SLICE, Kind.RUNS):
         return window(problem, kind, us)
-    outputs, merits = small_size(problem.axes), {}
+    outputs, merits = small_size(problem.axes), dict[Window, float]()
     for vectors in (32, 16, 8) if kind is Kind.SLICE else (256, 64, 32, 16, 8):
         if merits and kind is Kind.SLICE and problem.inner.period <= vectors * problem.width:
             continue  # It would be the same window.
