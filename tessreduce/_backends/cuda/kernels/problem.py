@@ -147,6 +147,10 @@ class KernelProblem(NamedTuple):
         whole = self.inner.stride == 1 and length % width == 0
         return whole and self.big[0].is_aligned(width, *[axis.stride for axis in self.axes[1:]])
 
+    def whole_width(self, length: int) -> int:
+        """The widest of `widths` for which that holds, or 0."""
+        return next((width for width in self.widths if self.has_vectors(length, width)), 0)
+
     def stored_bytes(self, array: int) -> int:
         """Of a big array, counting a broadcast element once."""
         extents = [axis.extent for axis in self.axes if axis.strides[array]]

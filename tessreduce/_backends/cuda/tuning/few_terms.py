@@ -66,7 +66,7 @@ def launch(problem: KernelProblem, gpu: Gpu) -> Launch:
 
 def _aligned_width(problem: KernelProblem) -> int:
     inner = problem.inner
-    width = next((n for n in problem.widths if problem.has_vectors(inner.period, n)), 1)
+    width = problem.whole_width(inner.period) or 1
     return width if inner.is_regular and inner.shift % width == 0 else 1
 
 

@@ -44,7 +44,7 @@ def kind_of(problem: KernelProblem, us: float) -> Kind:
         return Kind.VECTOR
     if is_small or us < TINY_US or small_size(problem.axes) > MOST_BLOCKS or _is_long_row(problem):
         return Kind.ROW
-    if inner.period >= SLICE_VECTORS * width and _whole_width(problem, inner.period):
+    if inner.period >= SLICE_VECTORS * width and _useful_width(problem, inner.period):
         return Kind.SLICE
     is_short = max(inner.extent, inner.period) <= RUN_VECTORS * width
     if is_short and outer and outer[0].continues(inner):
@@ -117,9 +117,11 @@ def _balanced_window(problem: KernelProblem, kind: Kind, gpu: Gpu, us: float) ->
 def _is_long_row(problem: KernelProblem) -> bool:
     """Whether the inner axis sums to one value, and is long enough to be read on its own."""
     inner, size = problem.inner, problem.big[0].dtype.size
-    if inner.period > 1 or inner.extent >= UNALIGNED_VECTORS * problem.width:
-        return inner.period == 1
-    return inner.extent * size * _whole_width(problem, inner.extent) >= ROW_BYTES * problem.width
+    if inner.period > 1:
+        return False
+    if inner.extent >= UNALIGNED_VECTORS * problem.width:
+        return True
+    return inner.extent * size * _useful_width(problem, inner.extent) >= ROW_BYTES * problem.width
 
 
 def _row_width(problem: KernelProblem) -> int:
@@ -128,14 +130,14 @@ def _row_width(problem: KernelProblem) -> int:
     if inner.period > 1 or problem.pass_index:
         return 1
     if inner.extent >= UNALIGNED_VECTORS * width:
-        return _whole_width(problem, inner.extent) or width
-    whole = next((n for n in problem.widths if problem.has_vectors(inner.extent, n)), 0)
+        return _useful_width(problem, inner.extent) or width
+    whole = problem.whole_width(inner.extent)
     return whole or (width if problem.can_peel and inner.extent >= width * width else 1)
 
 
-def _whole_width(problem: KernelProblem, length: int) -> int:
-    """Of the widest vectors that every `length` terms of the inner axis fill. 0 if too narrow."""
-    width = next((n for n in problem.widths if problem.has_vectors(length, n)), 0)
+def _useful_width(problem: KernelProblem, length: int) -> int:
+    """The problem's `whole_width`, or 0 if cut vectors of full width would be faster."""
+    width = problem.whole_width(length)
     return width * (width == problem.width or width * problem.big[0].dtype.size >= NARROWEST_BYTES)
 
 
