@@ -27,11 +27,15 @@ struct Mailbox {
     return __cvta_generic_to_shared(&mbarrier);
   }
 
+  static INLINE void open() {
+    asm volatile("mbarrier.init.shared.b64 [%0], 1; fence.mbarrier_init.release.cluster;"
+                 ::"r"(address()) : "memory");
+  }
+
+  // Bytes may arrive before this.
   static INLINE void expect(unsigned bytes) {
-    asm volatile(
-        "mbarrier.init.shared.b64 [%0], 1;"
-        "mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;"
-        "fence.mbarrier_init.release.cluster;" ::"r"(address()), "r"(bytes) : "memory");
+    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;"
+                 ::"r"(address()), "r"(bytes) : "memory");
   }
 
   // Writes `sum` to the leader's `*place`.
@@ -69,9 +73,12 @@ struct Cluster {
   // number of sums that its block will `gather`.
   INLINE void open(int outputs) const {
     if (!others) return;
-    if (threadIdx.x == 0 && blockIdx.y == 0) Mailbox::expect(outputs * others * sizeof(Sum));
+    const bool receives = threadIdx.x == 0 && blockIdx.y == 0;
+    if (receives) Mailbox::open();
+    __syncwarp();  // That may compile to an instruction of the whole warp, which racecheck sees.
     __cluster_barrier_arrive_relaxed();
     __cluster_barrier_wait();
+    if (receives) Mailbox::expect(outputs * others * sizeof(Sum));
   }
 
   // Adds the other blocks' parts of the `output`-th sum. False in those blocks, which are done.
