@@ -203,6 +203,27 @@ def kernel_steps(case):
     return tessreduce.plan(grad, case.src, backend="kernel")._steps
 
 
+class TestRules:
+    @pytest.mark.parametrize(("dtype", "kernel"), [("bfloat16", "rows"), ("float32", "columns")])
+    def test_rows_keep_cut_vectors_of_half_types_alone(self, dtype, kernel):
+        (launch,) = kernel_steps(Case("", (64, 48, 4097), (64, 1, 4097), dtype))
+        assert launch.variant.kernel == kernel
+
+    def test_a_period_that_leaves_a_vector_nearly_empty_is_not_kept_in_vectors(self):
+        (launch,) = kernel_steps(Case("", (49152, 17, 17), (49152, 1, 17), "bfloat16"))
+        assert dict(launch.variant.constants)["COLLAPSES"]
+
+    @pytest.mark.parametrize("outputs", range(10, 34))
+    def test_clusters_leave_a_fifth_of_the_multiprocessors_free_if_they_can(self, outputs):
+        (launch,) = kernel_steps(Case("", (outputs, 2**15), (outputs, 1)))
+        assert launch.clustered and math.prod(launch.grid) <= 0.8 * H200.multiprocessors
+
+    def test_only_pairs_are_clustered_on_large_inputs(self):
+        paired, other = (kernel_steps(Case("", (n, 2**19), (n, 1))) for n in (64, 70))
+        assert [(launch.grid, launch.clustered) for launch in paired] == [((64, 2), True)]
+        assert len(other) == 2
+
+
 class TestBudgets:
     @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
     @pytest.mark.parametrize(

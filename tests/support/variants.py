@@ -54,6 +54,8 @@ def kind_of(launch):
     constants = dict(launch.variant.constants)
     irregular = constants.get("IRREGULAR", 0)
     traits = *map(constants.get, _TRAITS), irregular & 1, bool(constants.get("MARGIN_ELEMENTS"))
+    if launch.variant.kernel == "rows" and not constants["COLLAPSES"]:  # Is its last store cut?
+        traits += (launch.params["reduce"]["out"][0]["period"] % constants["WIDTH"] > 0,)
     if (
         constants.get("SOURCES") == 2
     ):  # Each way to read one source beside each access of the other.
@@ -177,6 +179,7 @@ def _rare_problems(role, dtype):
     lengths = [(64, 64), (67, 67), (67, 32), (64, 67), (67, 72), (128, 64)]
     shapes = [((n, run), (period, 1)) for run, (n, period) in product(range(2, 10), lengths)]
     shapes += [((n,), (64,)) for n in (16382, 2**16)]
+    shapes += [((40, n), (40, period)) for n, period in [(115, 23), (116, 23), (113, 16)]]
     grains = (1, 2, 4, 8)
     shapes += [((3, n + grain), (3, 1)) for n, grain in product((64, 192, 1024, 8192), grains)]
     for grain, tiles, ragged in product(grains, (3, 7, 100), (0, 1)):

@@ -2,7 +2,7 @@
 //
 //   an item is                  the team is                 for example
 //   one output, if COLLAPSES    neighbours, up to a block   (4096, 1152) -> (4096, 1)
-//   a whole vector of outputs   spread out over a warp      (832, 13, 160) -> (832, 1, 160)
+//   a vector of outputs         spread out over a warp      (832, 13, 160) -> (832, 1, 160)
 //
 // To load one output's terms in vectors, `window.py` presents their row with a period of WIDTH.
 // With WIDTH 1 any problem fits.
@@ -56,6 +56,7 @@ extern "C" __global__ void __launch_bounds__(1024, 1) rows(const UsedArrays used
 
   const OutAxis& inner = reduce.out[0];
   Target target(arrays, reduce.out_row(position) + inner.offset(position.on[0]));
+  const Index room = COLLAPSES || WHOLE_VECTORS ? SUMS : inner.period - position.on[0];
   int stores = item < p.items && lane == 0;
   settle(target.out), settle(stores);
   const Warps warps(COLLAPSES ? (lanes - 1) / WARP + 1 : 1);
@@ -67,7 +68,7 @@ extern "C" __global__ void __launch_bounds__(1024, 1) rows(const UsedArrays used
   warp_reduce(sums.at, team);
   if (COLLAPSES) sums[0] = warps.total(sums[0]);
   if (stores && (!COLLAPSES || reduce.cluster.gather(sums[0], in_block))) {
-    target.store_all<OUT_ACCESS>(inner.stride, SUMS, sums);
+    target.store_all<OUT_ACCESS>(inner.stride, room, sums);
   }
   end_in_order();
 }

@@ -13,6 +13,7 @@ DIRECT_TERMS = 8  # And of so many, if they fill the GPU and are not in vectors.
 SCATTERED_TERMS = 24  # The same on three or more axes, where rows waste loads. 10: +33%. 60: +98%.
 DIRECT_SHARE = 1 / 24  # Of its threads, with a vector of outputs each, is enough. 1/60: +3%.
 STREAMING_US = 1.5  # Below this size rows take vectors of over 2 terms, and direct unrolls less.
+IDLE_SHARE = 0.15  # Of its threads. With fewer, each takes 2 items and not 4. 0: +7%. 0.5: +4%.
 
 # How direct takes its terms. These costs are the worst on `python -m bench padding`'s layers.
 RUN_TERMS = 8  # It takes outputs of so many short runs, as upsampling has. 0: +196%.
@@ -28,7 +29,7 @@ def suits(problem: KernelProblem, gpu: Gpu) -> bool:
     if terms <= FEW_TERMS:
         is_large = problem.microseconds(gpu) > STREAMING_US
         return terms <= 2 or is_large or not keeps_vectors(problem) or bool(padded_vectors(problem))
-    if small_size(axes) < DIRECT_SHARE * gpu.threads * problem.width:
+    if not fills(problem, gpu):
         return False
     if sum([axis.tiles > 1 for axis in axes]) >= 3 and terms <= SCATTERED_TERMS:
         return True
@@ -37,10 +38,15 @@ def suits(problem: KernelProblem, gpu: Gpu) -> bool:
     return terms <= RUN_TERMS * problem.inner.extent and bool(direct.runs_loader(problem))
 
 
+def fills(problem: KernelProblem, gpu: Gpu) -> bool:
+    """Whether a thread for each vector of outputs keeps the GPU busy."""
+    return small_size(problem.axes) >= DIRECT_SHARE * gpu.threads * problem.width
+
+
 def launch(problem: KernelProblem, gpu: Gpu) -> Launch:
     """For outputs of few terms, in the widest vectors that the period holds."""
     axes, width = problem.axes, problem.width
-    contiguous = _contiguous_axis(axes)
+    contiguous = contiguous_axis(axes)
     is_scattered = any(axis.period > 1 for axis in axes[:contiguous])
     transposed = contiguous if is_scattered and axes[contiguous].is_regular else None
     if transposed is None and (runs := direct.runs_loader(problem)):
@@ -59,9 +65,11 @@ def launch(problem: KernelProblem, gpu: Gpu) -> Launch:
     if loaded == width > 1:
         in_pairs = most_terms(axes) <= 2 and len(problem.big) == 1
         return direct.launch(loader, 2, 2) if in_pairs else direct.launch(loader, 1, 4)
-    streams = mean_terms <= FEW_TERMS and problem.microseconds(gpu) > STREAMING_US
-    items, terms_at_once = (8, 1) if streams else (4, 4 if loaded == 1 else 2)
-    return direct.launch(loader, items, terms_at_once, transposed)
+    if mean_terms <= SPARSE_TERMS and problem.microseconds(gpu) > STREAMING_US:
+        return direct.launch(loader, 8, 1, transposed)
+    if transposed is None and small_size(axes) < IDLE_SHARE * gpu.threads * 4 * loaded:
+        return direct.launch(loader, 2, 4)
+    return direct.launch(loader, 4, 4 if loaded == 1 else 2, transposed)
 
 
 def _aligned_width(problem: KernelProblem) -> int:
@@ -72,7 +80,7 @@ def _aligned_width(problem: KernelProblem) -> int:
 
 def keeps_vectors(problem: KernelProblem) -> bool:
     """Whether outputs can be loaded and stored in aligned vectors of some width."""
-    return _aligned_width(problem) > 1 and _contiguous_axis(problem.axes) == 0
+    return _aligned_width(problem) > 1 and contiguous_axis(problem.axes) == 0
 
 
 def padded_vectors(problem: KernelProblem) -> tuple[Padding, int] | None:
@@ -80,12 +88,12 @@ def padded_vectors(problem: KernelProblem) -> tuple[Padding, int] | None:
     axes, inner = problem.axes, problem.inner
     width = next((n for n in problem.widths if inner.period % n == 0), 1)
     is_sparse = big_size(axes) <= PADDED_TERMS * small_size(axes)
-    fits = is_sparse and inner.stride == 1 and not problem.src and _contiguous_axis(axes) == 0
+    fits = is_sparse and inner.stride == 1 and not problem.src and contiguous_axis(axes) == 0
     padding = padding_of(inner) if fits and width > _aligned_width(problem) else None
     return padding and (padding, width)
 
 
-def _contiguous_axis(axes: Axes) -> int:
+def contiguous_axis(axes: Axes) -> int:
     """That of `out`."""
     kept = [index for index, axis in enumerate(axes) if axis.period > 1] or [0]
     return min(kept, key=lambda index: abs(axes[index].small_stride))

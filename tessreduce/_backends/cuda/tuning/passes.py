@@ -23,7 +23,7 @@ def launches(problem: KernelProblem, gpu: Gpu, scratch_bytes: int) -> tuple[Laun
     if few_terms.suits(problem, gpu):
         return (few_terms.launch(problem, gpu),)
     us = problem.microseconds(gpu)
-    kind = windows.kind_of(problem, us)
+    kind = windows.kind_of(problem, gpu, us)
     loop = tile_loop(problem, windows.best_window(problem, kind, gpu, us))
     team = threads.for_one_launch(loop, gpu, us)
     if team and not _aligning_pays(loop, us):
@@ -51,7 +51,7 @@ def _aligning_pays(loop: TileLoop, us: float) -> bool:
 
 def _into_partials(problem: KernelProblem, gpu: Gpu, us: float, most: int) -> Launch:
     """A launch that fills the GPU, and writes at most so many arrays of partial sums."""
-    kind = windows.kind_of(problem, us)
+    kind = windows.kind_of(problem, gpu, us)
     kind = Kind.SLICE if kind is Kind.VECTOR else kind
     loop = tile_loop(problem, windows.window(problem, kind, us, PARTIALS_VECTORS))
     return threads.for_partials(loop, gpu, most).launch(loop)

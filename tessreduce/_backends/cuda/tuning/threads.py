@@ -1,5 +1,6 @@
 """How many threads and blocks share a window."""
 
+import math
 from typing import NamedTuple
 
 from ...._core.layout import ceil_div, next_power_of_two, power_of_two, round_up
@@ -15,21 +16,23 @@ THREADS = 256  # Of a block that leaves partial sums. 128 or 512: +1%.
 LEAST_THREADS = 128  # Of a window of columns, and of a block in a cluster. 64 or 256: +2%.
 SHARE = 1 / 2  # Of the GPU's threads, for a launch to fill: what registers allow. 0.2: +10%.
 WAVES = 8  # Of a launch that can't fit one, so the last counts little. 1: up to +20% on 2.7 GB.
-LANE_BYTES = 32  # Of a row for each lane, so that neighbours read together. 13: +21%. 80: +11%.
+LANE_BYTES = 64  # Of a row for each lane, so that neighbours read together. 32: +8%. 128: +14%.
 BURST_BYTES = 128  # What the lanes of a short period read together. 50: +19%.
 ROW_STEPS = 4  # A row takes up to a warp of lanes to end in so many steps.
 LONG_ROW_STEPS = 16  # And up to a block to end in so many. No limit: +14% on 2.7 GB.
 FULL_STEP = 0.6  # A row that fills its lanes this well takes one step. 0.97: +2%.
 
 # Whether blocks share their outputs.
-SATURATING = 0.75  # Blocks for each multiprocessor that keep memory busy. 0.5: +3%. 1: +6%.
-UNSPLIT_STEPS = 320  # One block does so many sooner than a cluster. 128 or 800: +4%.
-SECOND_LAUNCH_US = 0.9  # What one costs. 0.36: +14%. 2.25: +9%.
+SATURATING = 0.72  # Blocks for each multiprocessor that keep memory busy. 0.5: +5%. 1: +2%.
+UNSPLIT_STEPS = 420  # One block does so many sooner than a cluster. 200: +2%. 800: +3%.
+SECOND_LAUNCH_US = 1.1  # What one costs. 0.6: +4%. 2: +6%.
 CLUSTER_US = 14  # Past this size a cluster's uneven spread costs more than that. 4: +3%. 25: +2%.
+PAIRS_US = 60  # The same for clusters of two, which spread evenly. 14: +3%.
 CLUSTER_SHARE = 0.28  # As SHARE. With more, clusters wait for room. 0.2: +7%. 0.7: +3%.
-CLUSTER_BLOCKS = 2  # For each multiprocessor. 0.8 or 5: +1%.
+CLUSTER_ROOM = 0.8  # Of the multiprocessors, what clusters cover without sharing one. 0.86: +4%.
+CLUSTER_BLOCKS = 2  # For each multiprocessor, where those are too few. 1.5: +2%.
 WIDE_CLUSTERS = 0.055  # For each multiprocessor, the most to get 16 blocks. 0.02: +9%. 0.08: +6%.
-UNALIGNED_COST = 4  # Cut vectors and single elements need so many times the blocks. 10: +14%.
+UNALIGNED_COST = 2  # Cut vectors and scalars need so many times the blocks. 1: +7%. 4: +4%.
 
 # Limits.
 MOST_TERMS_PER_THREAD = 1024  # Keeps the error of a float32 running sum near 3e-7.
@@ -57,7 +60,7 @@ def for_one_launch(loop: TileLoop, gpu: Gpu, us: float) -> Team | None:
     needed = saturating * us / (us + SECOND_LAUNCH_US)
     is_deep = loop.steps * window.vectors > UNSPLIT_STEPS and window.kind is not Kind.VECTOR
     team = None
-    if is_deep and window.count < saturating and gpu.has_clusters and us <= CLUSTER_US:
+    if is_deep and window.count < saturating and gpu.has_clusters and us <= _cluster_us(loop, gpu):
         team = _cluster(loop, gpu, needed)
     if not team and (window.count >= needed or not is_deep):
         threads = max(SHARE * gpu.threads / window.count, _least_threads(loop))
@@ -78,6 +81,12 @@ def whole_block(loop: TileLoop) -> Team:
     return Team(_lanes(loop, MOST_THREADS))
 
 
+def _cluster_us(loop: TileLoop, gpu: Gpu) -> float:
+    """The largest size for clusters."""
+    pairs_fill = SATURATING <= 2 * loop.window.count / gpu.multiprocessors <= 1
+    return PAIRS_US if pairs_fill and len(loop.loader.problem.big) == 1 else CLUSTER_US
+
+
 def _cluster(loop: TileLoop, gpu: Gpu, needed: float) -> Team | None:
     """None unless the sums fit, and the launch has the `needed` blocks."""
     problem, window = loop.loader.problem, loop.window
@@ -89,7 +98,11 @@ def _cluster(loop: TileLoop, gpu: Gpu, needed: float) -> Team | None:
     needed *= UNALIGNED_COST if is_slow else 1
     if room < most or window.count * most < needed or problem.is_long:
         return None
-    blocks = max(int(min(CLUSTER_BLOCKS * gpu.multiprocessors / window.count, worthwhile, most)), 2)
+    apart, together = (
+        max(int(min(each * gpu.multiprocessors / window.count, worthwhile, most)), 2)
+        for each in (CLUSTER_ROOM, CLUSTER_BLOCKS)
+    )
+    blocks = apart if needed <= apart * window.count <= gpu.multiprocessors else together
     threads = max(CLUSTER_SHARE * gpu.threads / (window.count * blocks), LEAST_THREADS)
     own = loop._replace(steps=ceil_div(loop.steps, blocks))
     return Team(_lanes(own, int(threads)), Split(blocks, clustered=True))
@@ -107,7 +120,8 @@ def _least_threads(loop: TileLoop) -> float:
         return max(loop.steps / 2, 1)
     one_step, each = next_power_of_two(loop.steps), loop.unroll.loads * loop.window.width
     each = each if problem.src and kind is Kind.ROW else max(each, LANE_BYTES // size)
-    lanes = min(max(ceil_div(problem.inner.tiles, each), loop.steps / ROW_STEPS), WARP)
+    along_row = ceil_div(problem.inner.tiles, each) * math.sqrt(2)  # to the nearest power of two
+    lanes = min(max(along_row, loop.steps / ROW_STEPS), WARP)
     if kind is Kind.ROW and loop.steps >= FULL_STEP * one_step and WARP <= one_step <= THREADS:
         lanes = one_step
     lanes = max(lanes, min(loop.steps / LONG_ROW_STEPS, THREADS))

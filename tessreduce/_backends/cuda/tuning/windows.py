@@ -8,7 +8,7 @@ from ...._core.program import Gpu
 from ..kernels.problem import KernelProblem
 from ..kernels.reduce import MOST_BLOCKS
 from ..kernels.window import Kind, Window, window_of
-from .few_terms import keeps_vectors
+from .few_terms import contiguous_axis, fills, keeps_vectors
 
 # Which kind.
 TINY_US = 0.1  # Below this size, rows start soonest. 0.25: +27%.
@@ -16,13 +16,15 @@ VECTOR_TERMS = 56  # Rows keep a vector of outputs that have so few terms. 16: +
 SMALL_US, SMALL_TERMS = 0.6, 64  # Below this size they take so many, in vectors or not. 0.16: +2%.
 SHORT_PERIOD_BYTES = 64  # The tiles of so short a period are read together. 26: +6%. 160: +11%.
 SHORT_PERIOD_TERMS = 256  # Rows keep a vector of so many of those. 100: +2%. 640: +4%.
+CUT_FILL = 0.9  # Rows keep cut vectors of a half type that are so full. 0.6: +9%. Never: +12%.
 ROW_BYTES = 48  # The shortest inner axis to sum as a row, in full vectors. 19: +6%. 120: +6%.
 UNALIGNED_VECTORS = 16  # The same for one that starts anywhere. 6: +38%. 40: +5%.
 CUT_US = 0.5  # Below this size, a shorter one beats columns of cut vectors, by up to 40%.
-SLICE_VECTORS = 2  # The shortest aligned period to slice. 10: +1%.
-UNALIGNED_SLICE_VECTORS = 32  # The shortest unaligned one. 13: +3%. 80: +12%.
+SLICE_VECTORS = 4  # The shortest aligned period to slice. 2: +1%.
+UNALIGNED_SLICE_VECTORS = 24  # The shortest unaligned one. 12: +1%. 32: +7%.
 RUN_VECTORS = 64  # The longest inner axis to take whole. 38: +2%. 134: +4%.
-LEAST_DEPTH, LEAST_LOADS = 4, 256  # Of a window of columns, or rows are better. Half: +37%, +18%.
+LEAST_DEPTH = 4  # Of a window of columns, or rows are better. 2: +37%.
+LEAST_LOADS = 384  # The same. 256: +4%. 768: +5%.
 
 # Which vectors.
 NARROWEST_BYTES = 8  # Narrow ones that are whole beat cut ones, down to this. 4: +4%. 16: +2%.
@@ -35,12 +37,14 @@ ENOUGH_BALANCE = 0.9  # The mean multiprocessor's work over the busiest one's. 0
 LEAST_BLOCKS = 0.07  # For each multiprocessor. With fewer, a window narrows to 4. 0.02: +4%.
 
 
-def kind_of(problem: KernelProblem, us: float) -> Kind:
+def kind_of(problem: KernelProblem, gpu: Gpu, us: float) -> Kind:
     """`ROW` stands for `SCALARS` too."""
     (inner, *outer), width, terms = problem.axes, problem.width, most_terms(problem.axes)
     is_small = us < SMALL_US and terms <= SMALL_TERMS
     most = SHORT_PERIOD_TERMS if has_short_period(problem) else VECTOR_TERMS
     if (is_small or terms <= most) and keeps_vectors(problem):
+        return Kind.VECTOR
+    if terms <= SMALL_TERMS and fills(problem, gpu) and _suits_cut_vectors(problem):
         return Kind.VECTOR
     if is_small or us < TINY_US or small_size(problem.axes) > MOST_BLOCKS or _is_long_row(problem):
         return Kind.ROW
@@ -82,6 +86,8 @@ def window(problem: KernelProblem, kind: Kind, us: float, vectors: int = 0) -> W
     if kind is Kind.ROW:
         width = _row_width(problem)
         return window_of(problem, Kind.ROW if width > 1 else Kind.SCALARS, width)
+    if kind is Kind.VECTOR and not keeps_vectors(problem):
+        return window_of(problem, kind, problem.width)
     if widths[1:] and widths[0] > 4 and us < HALVING_US:
         widths = widths[1:]
     if kind is Kind.VECTOR:
@@ -112,6 +118,14 @@ def _balanced_window(problem: KernelProblem, kind: Kind, gpu: Gpu, us: float) ->
             break
     best = max(merits, key=merits.__getitem__)
     return window(problem, kind, us, 4) if best.count < LEAST_BLOCKS * gpu.multiprocessors else best
+
+
+def _suits_cut_vectors(problem: KernelProblem) -> bool:
+    """Whether outputs that have no aligned vectors are best kept in cut ones."""
+    inner, is_half = problem.inner, [each.dtype.size for each in problem.big] == [2]
+    is_contiguous = (inner.stride, inner.shift, contiguous_axis(problem.axes)) == (1, 0, 0)
+    is_full = inner.period >= CUT_FILL * round_up(inner.period, problem.width)
+    return is_half and is_contiguous and is_full and not keeps_vectors(problem)
 
 
 def _is_long_row(problem: KernelProblem) -> bool:
