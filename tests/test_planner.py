@@ -223,6 +223,18 @@ class TestRules:
         assert [(launch.grid, launch.clustered) for launch in paired] == [((64, 2), True)]
         assert len(other) == 2
 
+    def test_large_inputs_get_no_cluster_of_over_two(self):
+        for case, _ in random_cases(2500, 26, ["float16", "float32"]):
+            launch, *_ = kernel_steps(case)
+            assert not (launch.clustered and launch.grid[1] > 2 and case.grad_bytes > 70e6), case
+
+    @pytest.mark.parametrize("vectors", [4, 8, 16])
+    def test_a_row_unrolled_on_an_outer_axis_has_a_lane_for_each_vector(self, vectors):
+        shape = (2048, 8, 56, 8 * vectors)
+        (launch,) = kernel_steps(Case("", shape, (2048, 1, 56, 1), "float16"))
+        assert launch.params["reduce"]["unroll"]["axis"] > 0
+        assert 2 ** launch.params["lane_bits"] == vectors
+
 
 class TestBudgets:
     @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])

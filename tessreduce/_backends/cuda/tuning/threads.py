@@ -27,7 +27,7 @@ SATURATING = 0.72  # Blocks for each multiprocessor that keep memory busy. 0.5: 
 UNSPLIT_STEPS = 420  # One block does so many sooner than a cluster. 200: +2%. 800: +3%.
 SECOND_LAUNCH_US = 1.1  # What one costs. 0.6: +4%. 2: +6%.
 CLUSTER_US = 14  # Past this size a cluster's uneven spread costs more than that. 4: +3%. 25: +2%.
-PAIRS_US = 60  # The same for clusters of two, which spread evenly. 14: +3%.
+PAIRS_US = 60  # The same for clusters of two, which spread evenly. 14: +2%.
 CLUSTER_SHARE = 0.28  # As SHARE. With more, clusters wait for room. 0.2: +7%. 0.7: +3%.
 CLUSTER_ROOM = 0.8  # Of the multiprocessors, what clusters cover without sharing one. 0.86: +4%.
 CLUSTER_BLOCKS = 2  # For each multiprocessor, where those are too few. 1.5: +2%.
@@ -60,8 +60,8 @@ def for_one_launch(loop: TileLoop, gpu: Gpu, us: float) -> Team | None:
     needed = saturating * us / (us + SECOND_LAUNCH_US)
     is_deep = loop.steps * window.vectors > UNSPLIT_STEPS and window.kind is not Kind.VECTOR
     team = None
-    if is_deep and window.count < saturating and gpu.has_clusters and us <= _cluster_us(loop, gpu):
-        team = _cluster(loop, gpu, needed)
+    if is_deep and window.count < saturating and gpu.has_clusters:
+        team = _cluster(loop, gpu, us, needed)
     if not team and (window.count >= needed or not is_deep):
         threads = max(SHARE * gpu.threads / window.count, _least_threads(loop))
         team = Team(_lanes(loop, power_of_two(threads)))
@@ -81,14 +81,8 @@ def whole_block(loop: TileLoop) -> Team:
     return Team(_lanes(loop, MOST_THREADS))
 
 
-def _cluster_us(loop: TileLoop, gpu: Gpu) -> float:
-    """The largest size for clusters."""
-    pairs_fill = SATURATING <= 2 * loop.window.count / gpu.multiprocessors <= 1
-    return PAIRS_US if pairs_fill and len(loop.loader.problem.big) == 1 else CLUSTER_US
-
-
-def _cluster(loop: TileLoop, gpu: Gpu, needed: float) -> Team | None:
-    """None unless the sums fit, and the launch has the `needed` blocks."""
+def _cluster(loop: TileLoop, gpu: Gpu, us: float, needed: float) -> Team | None:
+    """None unless the sums fit, the launch has the `needed` blocks, and the input is small."""
     problem, window = loop.loader.problem, loop.window
     worthwhile = loop.steps * window.vectors / LEAST_THREADS
     room = MOST_CLUSTER_BYTES // (window.outputs * problem.sum_bytes)
@@ -103,6 +97,9 @@ def _cluster(loop: TileLoop, gpu: Gpu, needed: float) -> Team | None:
         for each in (CLUSTER_ROOM, CLUSTER_BLOCKS)
     )
     blocks = apart if needed <= apart * window.count <= gpu.multiprocessors else together
+    pairs_fill = blocks == 2 and SATURATING <= 2 * window.count / gpu.multiprocessors <= 1
+    if us > (PAIRS_US if pairs_fill and len(problem.big) == 1 else CLUSTER_US):
+        return None
     threads = max(CLUSTER_SHARE * gpu.threads / (window.count * blocks), LEAST_THREADS)
     own = loop._replace(steps=ceil_div(loop.steps, blocks))
     return Team(_lanes(own, int(threads)), Split(blocks, clustered=True))
@@ -120,6 +117,8 @@ def _least_threads(loop: TileLoop) -> float:
         return max(loop.steps / 2, 1)
     one_step, each = next_power_of_two(loop.steps), loop.unroll.loads * loop.window.width
     each = each if problem.src and kind is Kind.ROW else max(each, LANE_BYTES // size)
+    if kind is Kind.ROW and loop.unroll.axis:  # Lanes further apart can take 3 times as long.
+        each = problem.width
     along_row = ceil_div(problem.inner.tiles, each) * math.sqrt(2)  # to the nearest power of two
     lanes = min(max(along_row, loop.steps / ROW_STEPS), WARP)
     if kind is Kind.ROW and loop.steps >= FULL_STEP * one_step and WARP <= one_step <= THREADS:
