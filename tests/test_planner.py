@@ -205,7 +205,7 @@ def kernel_steps(case):
 
 class TestRules:
     @pytest.mark.parametrize(("dtype", "kernel"), [("bfloat16", "rows"), ("float32", "columns")])
-    def test_rows_keep_cut_vectors_of_half_types_alone(self, dtype, kernel):
+    def test_rows_keep_cut_vectors_of_2_byte_types_alone(self, dtype, kernel):
         (launch,) = kernel_steps(Case("", (64, 48, 4097), (64, 1, 4097), dtype))
         assert launch.variant.kernel == kernel
 

@@ -18,7 +18,7 @@ IDLE_SHARE = 0.15  # Of its threads. With fewer, each takes 2 items and not 4. 0
 # How direct takes its terms. These costs are the worst on `python -m bench padding`'s layers.
 RUN_TERMS = 8  # It takes outputs of so many short runs, as upsampling has. 0: +196%.
 PADDED_TERMS = 4  # Up to so many on average, a pad's middle is loaded in vectors. 0: +113%.
-SPARSE_TERMS = 2  # Below so many, a thread unrolls over outputs and not over terms. 0: +38%.
+SPARSE_TERMS = 2  # To about so many, a thread unrolls over outputs and not over terms. 0: +38%.
 OUTPUT_VECTORS, MOST_OUTPUTS = 4, 16  # Its full vectors, and its items. Half: +9%, +26%.
 
 SECTOR_BYTES = 32  # The least that memory reads or writes.

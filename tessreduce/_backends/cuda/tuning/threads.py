@@ -117,9 +117,10 @@ def _least_threads(loop: TileLoop) -> float:
         return max(loop.steps / 2, 1)
     one_step, each = next_power_of_two(loop.steps), loop.unroll.loads * loop.window.width
     each = each if problem.src and kind is Kind.ROW else max(each, LANE_BYTES // size)
-    if kind is Kind.ROW and loop.unroll.axis:  # Lanes further apart can take 3 times as long.
-        each = problem.width
-    along_row = ceil_div(problem.inner.tiles, each) * math.sqrt(2)  # to the nearest power of two
+    if kind is Kind.ROW and loop.unroll.axis:
+        each = problem.width  # A step then reads one vector of the row. With more: up to +200%.
+    # Lanes are later rounded down to a power of two. The root makes that the nearest one.
+    along_row = ceil_div(problem.inner.tiles, each) * math.sqrt(2)
     lanes = min(max(along_row, loop.steps / ROW_STEPS), WARP)
     if kind is Kind.ROW and loop.steps >= FULL_STEP * one_step and WARP <= one_step <= THREADS:
         lanes = one_step

@@ -16,7 +16,8 @@ VECTOR_TERMS = 56  # Rows keep a vector of outputs that have so few terms. 16: +
 SMALL_US, SMALL_TERMS = 0.6, 64  # Below this size they take so many, in vectors or not. 0.16: +2%.
 SHORT_PERIOD_BYTES = 64  # The tiles of so short a period are read together. 26: +6%. 160: +11%.
 SHORT_PERIOD_TERMS = 256  # Rows keep a vector of so many of those. 100: +2%. 640: +4%.
-CUT_FILL = 0.9  # Rows keep cut vectors of a half type that are so full. 0.6: +9%. Never: +12%.
+# At any size, rows also take SMALL_TERMS of a 2-byte type in cut vectors.
+CUT_FILL = 0.9  # How full those must be. 0.6: +9%. Never: +12%.
 ROW_BYTES = 48  # The shortest inner axis to sum as a row, in full vectors. 19: +6%. 120: +6%.
 UNALIGNED_VECTORS = 16  # The same for one that starts anywhere. 6: +38%. 40: +5%.
 CUT_US = 0.5  # Below this size, a shorter one beats columns of cut vectors, by up to 40%.
@@ -122,10 +123,10 @@ def _balanced_window(problem: KernelProblem, kind: Kind, gpu: Gpu, us: float) ->
 
 def _suits_cut_vectors(problem: KernelProblem) -> bool:
     """Whether outputs that have no aligned vectors are best kept in cut ones."""
-    inner, is_half = problem.inner, [each.dtype.size for each in problem.big] == [2]
+    inner, is_narrow = problem.inner, [each.dtype.size for each in problem.big] == [2]
     is_contiguous = (inner.stride, inner.shift, contiguous_axis(problem.axes)) == (1, 0, 0)
     is_full = inner.period >= CUT_FILL * round_up(inner.period, problem.width)
-    return is_half and is_contiguous and is_full and not keeps_vectors(problem)
+    return is_narrow and is_contiguous and is_full and not keeps_vectors(problem)
 
 
 def _is_long_row(problem: KernelProblem) -> bool:
