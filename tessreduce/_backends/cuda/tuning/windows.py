@@ -123,10 +123,10 @@ def _balanced_window(problem: KernelProblem, kind: Kind, gpu: Gpu, us: float) ->
 
 def _suits_cut_vectors(problem: KernelProblem) -> bool:
     """Whether outputs that have no aligned vectors are best kept in cut ones."""
-    inner, is_narrow = problem.inner, [each.dtype.size for each in problem.big] == [2]
+    inner, is_half = problem.inner, [each.dtype.size for each in problem.big] == [2]
     is_contiguous = (inner.stride, inner.shift, contiguous_axis(problem.axes)) == (1, 0, 0)
     is_full = inner.period >= CUT_FILL * round_up(inner.period, problem.width)
-    return is_narrow and is_contiguous and is_full and not keeps_vectors(problem)
+    return is_half and is_contiguous and is_full and not keeps_vectors(problem)
 
 
 def _is_long_row(problem: KernelProblem) -> bool:
