@@ -1,12 +1,12 @@
 """The public functions."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol, TypeAlias, TypeVar, overload
+from typing import Any, Literal, Protocol, TypeAlias, TypeVar, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ._core.arguments import Backends, Integers
+from ._core.arguments import ALL, Backends, Integers
 from ._core.checks import ADD, AFFINE, BACKWARD, FORWARD, MULTIPLY
 from ._core.resizing import PAD, REPEAT, TILE
 from ._frameworks import framework_of
@@ -21,6 +21,7 @@ class _Shaped(Protocol):
 ArrayT = TypeVar("ArrayT", bound=_Shaped)
 HostArray: TypeAlias = NDArray[Any] | np.generic | Sequence[Any] | complex
 """All that counts as a NumPy array, and gives one."""
+AxesOrAll: TypeAlias = Integers | Literal["all"]
 ModeNames: TypeAlias = str | Sequence[str]
 PadWidth: TypeAlias = Integers | Sequence[Integers] | Mapping[int, Integers] | NDArray[Any]
 
@@ -29,16 +30,16 @@ PadWidth: TypeAlias = Integers | Sequence[Integers] | Mapping[int, Integers] | N
 @overload
 def backward(
     grad: HostArray, src_dims: Integers, *, batch_dims: int = 0, offset: Integers | None = None,
-    mode: ModeNames = "wrap", stretch: Integers = 1, weight: HostArray | None = None,
-    dtype: Any = None, out: NDArray[Any] | None = None, accumulate: bool = False,
-    backend: Backends = "auto",
+    mode: ModeNames = "wrap", stretch: Integers = 1, tiled_axes: AxesOrAll = ALL,
+    weight: HostArray | None = None, dtype: Any = None, out: NDArray[Any] | None = None,
+    accumulate: bool = False, backend: Backends = "auto",
 ) -> NDArray[Any]: ...
 @overload
 def backward(
     grad: ArrayT, src_dims: Integers, *, batch_dims: int = 0, offset: Integers | None = None,
-    mode: ModeNames = "wrap", stretch: Integers = 1, weight: ArrayT | complex | None = None,
-    dtype: Any = None, out: ArrayT | None = None, accumulate: bool = False,
-    backend: Backends = "auto",
+    mode: ModeNames = "wrap", stretch: Integers = 1, tiled_axes: AxesOrAll = ALL,
+    weight: ArrayT | complex | None = None, dtype: Any = None, out: ArrayT | None = None,
+    accumulate: bool = False, backend: Backends = "auto",
 ) -> ArrayT: ...
 # fmt: on
 def backward(
@@ -49,6 +50,7 @@ def backward(
     offset: Integers | None = None,
     mode: ModeNames = "wrap",
     stretch: Integers = 1,
+    tiled_axes: AxesOrAll = ALL,
     weight: Any = None,
     dtype: Any = None,
     out: Any = None,
@@ -66,6 +68,8 @@ def backward(
         mode: What lies beyond the source's ends, by NumPy's names: "wrap", "reflect", "symmetric",
             "edge", or "constant" for zeros.
         stretch: How many neighbours copy each source element. The last block may be partial.
+        tiled_axes: The axes on which the source may tile, be padded or be cropped. On all others
+            the shapes must broadcast, so `()` is as strict as `sum_to_size`.
         weight: An array that broadcasts to `grad`, or a number. The sum is of `grad * weight`.
         dtype: The result's dtype. By default `out`'s, else `grad`'s, with integers widened.
         out: Where to write the result.
@@ -79,7 +83,7 @@ def backward(
     Raises:
         BackendError: No named backend accepts the problem.
     """
-    options = src_dims, batch_dims, offset, mode, stretch, dtype, accumulate, backend
+    options = src_dims, batch_dims, offset, mode, stretch, tiled_axes, dtype, accumulate, backend
     return framework_of("grad", grad).call(BACKWARD, (grad, weight, out), options)
 
 
@@ -87,12 +91,14 @@ def backward(
 @overload
 def forward(
     src: HostArray, dims: Integers, *, batch_dims: int = 0, offset: Integers | None = None,
-    mode: ModeNames = "wrap", stretch: Integers = 1, out: NDArray[Any] | None = None,
+    mode: ModeNames = "wrap", stretch: Integers = 1, tiled_axes: AxesOrAll = ALL,
+    out: NDArray[Any] | None = None,
 ) -> NDArray[Any]: ...
 @overload
 def forward(
     src: ArrayT, dims: Integers, *, batch_dims: int = 0, offset: Integers | None = None,
-    mode: ModeNames = "wrap", stretch: Integers = 1, out: ArrayT | None = None,
+    mode: ModeNames = "wrap", stretch: Integers = 1, tiled_axes: AxesOrAll = ALL,
+    out: ArrayT | None = None,
 ) -> ArrayT: ...
 # fmt: on
 def forward(
@@ -103,6 +109,7 @@ def forward(
     offset: Integers | None = None,
     mode: ModeNames = "wrap",
     stretch: Integers = 1,
+    tiled_axes: AxesOrAll = ALL,
     out: Any = None,
 ) -> Any:
     """Tessellates `src`: `result[i] = src[mode((i + offset) // stretch)]`.
@@ -110,7 +117,7 @@ def forward(
     `dims` holds final extents, not repeat counts: the result has shape
     `src.shape[:batch_dims] + dims`. The other arguments are as in `backward`.
     """
-    options = dims, batch_dims, offset, mode, stretch
+    options = dims, batch_dims, offset, mode, stretch, tiled_axes
     return framework_of("src", src).call(FORWARD, (None, src, out), options)
 
 
@@ -118,12 +125,12 @@ def forward(
 @overload
 def add(
     x: HostArray, src: HostArray, *, offset: Integers | None = None, stretch: Integers = 1,
-    tiled_axes: Integers | None = None, dtype: Any = None,
+    tiled_axes: Integers = (), dtype: Any = None,
 ) -> NDArray[Any]: ...
 @overload
 def add(
     x: ArrayT, src: ArrayT | complex, *, offset: Integers | None = None, stretch: Integers = 1,
-    tiled_axes: Integers | None = None, dtype: Any = None,
+    tiled_axes: Integers = (), dtype: Any = None,
 ) -> ArrayT: ...
 # fmt: on
 def add(
@@ -132,7 +139,7 @@ def add(
     *,
     offset: Integers | None = None,
     stretch: Integers = 1,
-    tiled_axes: Integers | None = None,
+    tiled_axes: Integers = (),
     dtype: Any = None,
 ) -> Any:
     """`x + src`, with `src` tessellated to `x`'s shape but never materialised.
@@ -146,7 +153,7 @@ def add(
         offset: As in `backward`.
         stretch: As in `backward`.
         tiled_axes: The result's axes on which `src` may tile or be cropped. On all others the
-            shapes must broadcast. None allows every axis, so a wrong shape may go unnoticed.
+            shapes must broadcast as in NumPy, or `src` must have one element for each block.
         dtype: The result's, of the kind that promotion gives. It is rounded to that once.
     """
     return framework_of("x", x).call(ADD, (x, src, None), (offset, stretch, tiled_axes, dtype))
@@ -156,12 +163,12 @@ def add(
 @overload
 def multiply(
     x: HostArray, src: HostArray, *, offset: Integers | None = None, stretch: Integers = 1,
-    tiled_axes: Integers | None = None, dtype: Any = None,
+    tiled_axes: Integers = (), dtype: Any = None,
 ) -> NDArray[Any]: ...
 @overload
 def multiply(
     x: ArrayT, src: ArrayT | complex, *, offset: Integers | None = None, stretch: Integers = 1,
-    tiled_axes: Integers | None = None, dtype: Any = None,
+    tiled_axes: Integers = (), dtype: Any = None,
 ) -> ArrayT: ...
 # fmt: on
 def multiply(
@@ -170,7 +177,7 @@ def multiply(
     *,
     offset: Integers | None = None,
     stretch: Integers = 1,
-    tiled_axes: Integers | None = None,
+    tiled_axes: Integers = (),
     dtype: Any = None,
 ) -> Any:
     """`x * src`, with `src` tessellated to `x`'s shape but never materialised. See `add`."""
@@ -180,25 +187,32 @@ def multiply(
 # fmt: off
 @overload
 def affine(
-    x: HostArray, scale: HostArray, shift: HostArray, *, tiled_axes: Integers | None = (),
-    dtype: Any = None,
+    x: HostArray, scale: HostArray, shift: HostArray, *, stretch: Integers = 1,
+    tiled_axes: Integers = (), dtype: Any = None,
 ) -> NDArray[Any]: ...
 @overload
 def affine(
-    x: ArrayT, scale: ArrayT | complex, shift: ArrayT | complex, *,
-    tiled_axes: Integers | None = (), dtype: Any = None,
+    x: ArrayT, scale: ArrayT | complex, shift: ArrayT | complex, *, stretch: Integers = 1,
+    tiled_axes: Integers = (), dtype: Any = None,
 ) -> ArrayT: ...
 # fmt: on
 def affine(
-    x: Any, scale: Any, shift: Any, *, tiled_axes: Integers | None = (), dtype: Any = None
+    x: Any,
+    scale: Any,
+    shift: Any,
+    *,
+    stretch: Integers = 1,
+    tiled_axes: Integers = (),
+    dtype: Any = None,
 ) -> Any:
     """`x * scale + shift` in one pass, rounded once.
 
     Each of `scale` and `shift` lines up with `x` on its own, as `src` does in `add`, and may be as
-    large: a gated residual is `affine(y, gate, x)`. By default they only broadcast. The result and
-    the gradients keep their operands' memory order.
+    large: a gated residual is `affine(y, gate, x)`. `stretch` applies to both, as for the scale and
+    the zero point of each block. The result and the gradients keep their operands' memory order.
     """
-    return framework_of("x", x).call(AFFINE, (x, scale, shift, None), (None, 1, tiled_axes, dtype))
+    options = None, stretch, tiled_axes, dtype
+    return framework_of("x", x).call(AFFINE, (x, scale, shift, None), options)
 
 
 @overload
@@ -249,6 +263,7 @@ def plan(
     offset: Integers | None = None,
     mode: ModeNames = "wrap",
     stretch: Integers = 1,
+    tiled_axes: AxesOrAll = ALL,
     weight: HostArray | _Shaped | None = None,
     dtype: Any = None,
     out: _Shaped | None = None,
@@ -260,5 +275,5 @@ def plan(
     An `ArraySpec` may stand for any array. With one for `grad`, no GPU or CUDA package is needed:
     the plan is then for an H200 that has cuTENSOR.
     """
-    options = src_dims, batch_dims, offset, mode, stretch, dtype, accumulate, backend
+    options = src_dims, batch_dims, offset, mode, stretch, tiled_axes, dtype, accumulate, backend
     return plan_backward((grad, weight, out), options)

@@ -18,7 +18,7 @@ from ._core.symbolic import has_symbols
 from ._frameworks import framework_of, numpy
 from ._frameworks.base import Framework
 
-_SYMBOLIC_ARGUMENTS = *BACKWARD.arrays, "src_dims", "batch_dims", "offset or stretch"
+_SYMBOLIC_ARGUMENTS = *BACKWARD.arrays, "src_dims", "batch_dims", "offset or stretch", "tiled_axes"
 
 
 @dataclass(frozen=True, repr=False)

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Sequence
-from typing import Any, NamedTuple, SupportsIndex, TypeAlias, cast
+from typing import Any, Final, Literal, NamedTuple, SupportsIndex, TypeAlias, cast
 
 from .axis import MODES, Mode
 from .dtypes import DTYPES, DType, dtype_name
@@ -13,6 +13,10 @@ from .symbolic import is_symbolic
 Integers: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 Modes: TypeAlias = Mode | tuple[Mode, ...]
 Backends: TypeAlias = str | tuple[str, ...]
+TiledAxes: TypeAlias = Shape | Literal["all"]
+
+ALL: Final = "all"
+"""The default `tiled_axes` of `backward` and `forward`."""
 
 AUTO = "auto"
 BACKENDS = ("cutensor", "kernel", "array-api")
@@ -47,6 +51,7 @@ def parse_backward(
     offset: Any,
     mode: Any,
     stretch: Any,
+    tiled_axes: Any,
     dtype: Any,
     accumulate: Any,
     backend: Any,
@@ -57,24 +62,43 @@ def parse_backward(
         as_integers("src_dims", src_dims),
         batch_dims if type(batch_dims) is int else as_integer("batch_dims", batch_dims),
         TILING if only_tiles else as_formula(offset, mode, stretch),
+        ALL if tiled_axes is ALL else _as_all_or_axes(tiled_axes),
         None if dtype is None else as_dtype("dtype", dtype),
         False if accumulate is False else as_flag("accumulate", accumulate),
         backend if backend is AUTO else as_backends(backend),
     )
 
 
-def parse_forward(dims: Any, batch_dims: Any, *formula: Any) -> tuple[Any, ...]:
-    batch_dims = batch_dims if type(batch_dims) is int else as_integer("batch_dims", batch_dims)
-    return as_integers("dims", dims), batch_dims, as_formula(*formula)
+def parse_forward(
+    dims: Any, batch_dims: Any, offset: Any, mode: Any, stretch: Any, tiled_axes: Any
+) -> tuple[Any, ...]:
+    return (
+        as_integers("dims", dims),
+        batch_dims if type(batch_dims) is int else as_integer("batch_dims", batch_dims),
+        as_formula(offset, mode, stretch),
+        ALL if tiled_axes is ALL else _as_all_or_axes(tiled_axes),
+    )
 
 
 def parse_layer(offset: Any, stretch: Any, tiled_axes: Any, dtype: Any) -> tuple[Any, ...]:
     only_tiles = offset is None and type(stretch) is int and stretch == 1
     return (
         TILING if only_tiles else as_formula(offset, WRAP, stretch),
-        None if tiled_axes is None else as_integers("tiled_axes", tiled_axes),
+        () if type(tiled_axes) is tuple and not tiled_axes else _as_axes(tiled_axes),
         None if dtype is None else as_dtype("dtype", dtype),
     )
+
+
+def _as_all_or_axes(tiled_axes: Any) -> TiledAxes:
+    return ALL if isinstance(tiled_axes, str) and tiled_axes == ALL else _as_axes(tiled_axes)
+
+
+def _as_axes(tiled_axes: Any) -> Shape:
+    if tiled_axes is None or isinstance(tiled_axes, str):
+        raise TypeError(
+            f"tiled_axes is {shown(tiled_axes)}; pass the axes that tile, or () for none"
+        )
+    return as_integers("tiled_axes", tiled_axes)
 
 
 def as_integer(name: str, value: Any) -> int:

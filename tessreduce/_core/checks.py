@@ -10,16 +10,11 @@ from functools import partial
 from operator import eq
 from typing import Any, Protocol, TypeAlias
 
-from .arguments import Backends, Formula, parse_backward, parse_forward, parse_layer
+from .arguments import Backends, Formula, TiledAxes, parse_backward, parse_forward, parse_layer
 from .dtypes import DType, mixes_half_and_float32
 from .index_map import IndexMap
 from .layout import Layout, Shape
-from .line_up import (
-    assumptions_of,
-    map_for_backward,
-    map_for_forward,
-    maps_for_layer,
-)
+from .line_up import map_for_backward, map_for_forward, maps_for_layer
 from .numbers import NUMBER_TYPES
 from .problem import Expand, Operation, Problem, Reduce, Source
 from .symbolic import deferred
@@ -64,12 +59,13 @@ def _check_backward(
     src_dims: Shape,
     batch_dims: int,
     formula: Formula,
+    tiled_axes: TiledAxes,
     dtype: DType | None,
     accumulate: bool,
     backends: Backends,
 ) -> Reduce:
     check_one_device(grad=grad, weight=weight, out=out)
-    index_map = map_for_backward(grad.shape, src_dims, batch_dims, formula)
+    index_map = map_for_backward(grad.shape, src_dims, batch_dims, formula, tiled_axes)
     if accumulate and out is None:
         raise ValueError("accumulate=True has nothing to add to; pass out as well")
     dtype = _dtype_of_sum(promotion, grad.dtype, dtype, out.dtype if out else None)
@@ -92,8 +88,9 @@ def _check_forward(
     dims: Shape,
     batch_dims: int,
     formula: Formula,
+    tiled_axes: TiledAxes,
 ) -> Expand:
-    index_map = map_for_forward(src.shape, dims, batch_dims, formula)
+    index_map = map_for_forward(src.shape, dims, batch_dims, formula, tiled_axes)
     check_one_device(src=src, out=out)
     problem = copy_problem(index_map, src)
     return problem._replace(out=_checked_out(out, problem.out))
@@ -114,10 +111,7 @@ def _check_layer(
             f"dtype is {dtype} but the operands promote to {promoted}; "
             f"use a {promoted.kind} type, or cast an operand"
         )
-    problem = layer_problem(operation, x, dtype or promoted, *map(Source, maps, layouts))
-    if tiled_axes is None and (assumptions := assumptions_of(dict(zip(names, maps)))):
-        return problem._replace(assumptions=assumptions)
-    return problem
+    return layer_problem(operation, x, dtype or promoted, *map(Source, maps, layouts))
 
 
 def promoted_dtype(promotion: Promotion, x: Operand, src: Operand, *bias: Operand) -> DType:

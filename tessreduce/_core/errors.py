@@ -27,6 +27,10 @@ def brief(error: Exception) -> str:
     return textwrap.shorten(next(lines, type(error).__name__), 120, placeholder=" ...")
 
 
+def count_axes(count: int) -> str:
+    return "1 axis" if count == 1 else f"{count} axes"
+
+
 def is_array(value: Any) -> bool:
     """Of any library. A proxy of `torch.fx` is not one, though it has every attribute."""
     return isinstance(getattr(value, "ndim", None), int) and hasattr(value, "dtype")

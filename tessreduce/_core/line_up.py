@@ -2,19 +2,20 @@
 
 import math
 from collections.abc import Mapping
-from itertools import dropwhile
 from operator import eq, ge
-from typing import Any, NamedTuple
+from typing import Any
 
-from .arguments import TILING, Formula
-from .axis import Axis
-from .errors import shown
+from .arguments import ALL, TILING, Formula, TiledAxes
+from .errors import count_axes, shown
 from .index_map import IndexMap, is_plainly
-from .layout import MAX_RANK, MAX_SIZE, Shape, ceil_div, known_size, pad_rank
-from .symbolic import Assumption, deferred
+from .layout import MAX_RANK, MAX_SIZE, Shape, known_size, pad_rank
+from .mistakes import Names, Pairing, refuse_crops, refuse_misfits, refuse_one_value_for_all
+from .symbolic import deferred
 
 
-def map_for_backward(grad: Shape, src_dims: Shape, batch_dims: int, formula: Formula) -> IndexMap:
+def map_for_backward(
+    grad: Shape, src_dims: Shape, batch_dims: int, formula: Formula, tiled_axes: TiledAxes
+) -> IndexMap:
     check_extents("src_dims", src_dims)
     _check_batch_dims(batch_dims, "grad", grad)
     if batch_dims + len(src_dims) > len(grad):
@@ -22,8 +23,8 @@ def map_for_backward(grad: Shape, src_dims: Shape, batch_dims: int, formula: For
             f"src_dims {shown(src_dims)} has {count_axes(len(src_dims))} but grad {grad} has "
             f"{len(grad) - batch_dims}{_after(batch_dims)}; drop an entry or reshape grad"
         )
-    names = _Names("grad", grad, "src_dims", src_dims)
-    return _line_up(grad, grad[:batch_dims] + src_dims, batch_dims, formula, names)
+    names = Names("grad", grad, "src_dims", src_dims, dims="src_dims")
+    return _line_up(grad, grad[:batch_dims] + src_dims, batch_dims, formula, tiled_axes, names)
 
 
 def map_for_forward(
@@ -31,6 +32,7 @@ def map_for_forward(
     dims: Shape,
     batch_dims: int,
     formula: Formula,
+    tiled_axes: TiledAxes,
     called: tuple[str, str] = ("dims", "src"),
 ) -> IndexMap:
     """`called` is what the caller knows `dims` and `src` as."""
@@ -41,44 +43,34 @@ def map_for_forward(
             f"src {src} has {count_axes(len(src) - batch_dims)}{_after(batch_dims)} but "
             f"dims {shown(dims)} has {len(dims)}; give dims an entry for each axis, or reshape src"
         )
-    names = _Names(called[0], dims, called[1], src)
-    return _line_up(src[:batch_dims] + dims, src, batch_dims, formula, names)
+    names = Names(called[0], dims, called[1], src, dims=called[0])
+    return _line_up(src[:batch_dims] + dims, src, batch_dims, formula, tiled_axes, names)
 
 
 def map_for_operator(big: Shape, source: Shape, formula: Formula) -> IndexMap:
     """Any map that can be run. Whether it is a likely mistake was for its public call to say."""
     check_extents("shape", big + source)
-    names = _Names("the big tensor", big, "the source", source)
+    names = Names("the big tensor", big, "the source", source)
     if len(source) > len(big):
         raise ValueError(f"{names.both()} has more axes; give the big tensor as many")
-    return _index_map(big, source, _in_tuples(formula, len(source), names), names)
+    return _index_map(Pairing(big, source, _in_tuples(formula, len(big), names), names))
 
 
 def maps_for_layer(
-    x: Shape, sources: Mapping[str, Shape], formula: Formula, tiled_axes: Shape | None
+    x: Shape, sources: Mapping[str, Shape], formula: Formula, tiled_axes: Shape
 ) -> list[IndexMap]:
     """For `add`, `multiply` and `affine`: each source lines up with `x` on its own."""
-    rank = max(len(x), *map(len, sources.values()))
-    declared = tiled_axes and tuple(distinct_axes("tiled_axes", tiled_axes, "the result", rank))
-    extents = x
-    lined_up: list[tuple[Shape, tuple[Any, ...], _Names]] = []
-    for name, source in sources.items():
-        names = _Names("x", x, name, source)
-        parts = _in_tuples(formula, len(source), names)
-        own = _layer_extents(pad_rank(parts[2], rank), declared, names, takes_stretch=name == "src")
-        extents = _in_common(extents, own, sources) if lined_up else own
-        lined_up.append((source, parts, names))
-    return [_index_map(extents, *each, refuses_crops=tiled_axes is None) for each in lined_up]
-
-
-def assumptions_of(maps: Mapping[str, IndexMap]) -> tuple[Assumption, ...]:
-    """What `maps_for_layer` took for granted in making these maps with no `tiled_axes`."""
-    return tuple(
-        Assumption(index, name, axis.extent * axis.stretch, axis.period)
-        for name, index_map in maps.items()
-        for index, axis in enumerate(index_map.axes())
-        if not (type(axis.extent) is type(axis.stretch) is int or is_plainly(axis.period, 1))
-    )
+    all_names = [Names("x", x, *source) for source in sources.items()]
+    longest = max(all_names, key=lambda names: len(names.source_shape))
+    parts = _in_tuples(formula, len(longest.source_shape), longest)
+    rank = max(len(x), len(longest.source_shape))
+    tiled = distinct_axes("tiled_axes", tiled_axes, "the result", rank)
+    pairings = [_pair_with_x(names, parts, tiled, rank) for names in all_names]
+    for pairing in pairings:
+        refuse_one_value_for_all(pairing, formula)
+    refuse_misfits(pairings, tiled)
+    extents = _in_common(pairings[0].extents, pairings[-1].extents, sources)
+    return [_index_map(pairing._replace(extents=extents)) for pairing in pairings]
 
 
 def distinct_axes(name: str, axes: Shape, of: str, rank: int) -> list[int]:
@@ -97,79 +89,22 @@ def distinct_axes(name: str, axes: Shape, of: str, rank: int) -> list[int]:
     return found
 
 
-class _Names(NamedTuple):
-    """The two shapes as the caller wrote them, for messages."""
-
-    big: str
-    big_shape: Shape
-    source: str
-    source_shape: Shape
-
-    def both(self) -> str:
-        return (
-            f"{self.source} {shown(self.source_shape)} against {self.big} {shown(self.big_shape)}"
-        )
-
-
-def _layer_extents(
-    stretches: Shape, tiled_axes: Shape | None, names: _Names, takes_stretch: bool
-) -> Shape:
-    """The result's, for one source. A 1 in `x` broadcasts, unless declared or stretched."""
-    _, x, name, source = names
-    rank, extents, misfits = len(stretches), [], {}
-    for axis, (extent, period, stretch) in enumerate(
-        zip(pad_rank(x, rank), pad_rank(source, rank), stretches)
-    ):
-        is_declared = tiled_axes is not None and axis in tiled_axes
-        if extent == 1 and stretch == 1 and not is_declared:
+def _pair_with_x(names: Names, parts: tuple[Any, ...], tiled: list[int], rank: int) -> Pairing:
+    """An extent of 1 in `x` broadcasts, unless its axis is named or stretched."""
+    x, source, extents = names.big_shape, names.source_shape, []
+    axes = zip(pad_rank(x, rank), pad_rank(source, rank), pad_rank(parts[2], rank))
+    for axis, (extent, period, stretch) in enumerate(axes):
+        if extent == 1 and stretch == 1 and axis not in tiled:
             extent = period
         elif axis < rank - len(x) and period != 1:
-            verb = "tiled_axes names" if is_declared else f"stretch {shown(stretch)} stretches"
-            remedy = "leave it out" if is_declared else "pass a tuple for the last axes alone"
+            verb = "tiled_axes names" if axis in tiled else f"stretch {shown(stretch)} stretches"
+            remedy = "leave it out" if axis in tiled else "pass a tuple for the last axes alone"
             raise ValueError(
-                f"{verb} axis {axis} of {name} {source}, which x {x} lacks; "
+                f"{verb} axis {axis} of {names.source} {source}, which x {x} lacks; "
                 f"give x that axis, or {remedy}"
             )
-        elif not (tiled_axes is None or is_declared or period in (1, ceil_div(extent, stretch))):
-            axis_map = Axis(extent, period, 0, stretch=stretch)
-            if not deferred(eq, period, axis_map.blocks):
-                misfits[axis] = axis_map
         extents.append(extent)
-    if misfits:
-        raise _undeclared(misfits, tiled_axes or (), names, takes_stretch)
-    return (*extents,)
-
-
-def _undeclared(
-    misfits: Mapping[int, Axis], tiled_axes: Shape, names: _Names, takes_stretch: bool
-) -> ValueError:
-    """It describes the first axis that does not fit. The likeliest remedy comes first."""
-    index, axis = next(iter(misfits.items()))
-    name, wanted, declared = names.source, axis.blocks, (*sorted([*tiled_axes, *misfits]),)
-    found = f"{axis.extent} in blocks of {shown(axis.stretch)}" if axis.stretch > 1 else axis.extent
-    remedies = [f"give {name} 1 or {wanted} there" if wanted != 1 else f"give {name} 1 there"]
-    if reshaped := _matched_elsewhere(names.big_shape, names.source_shape):
-        remedies = [f"reshape {name} to {reshaped}"]
-    elif axis.stretch == 1 and takes_stretch and axis.period and wanted % axis.period == 0:
-        remedies.append(f"stretch it by {wanted // axis.period} for blocks")
-    if axis.period > wanted:
-        swapped = " (or swap the operands too, to tile x)" if axis.stretch == 1 else ""
-        remedies.append(f"pass tiled_axes={declared} to crop it{swapped}")
-    elif axis.period:
-        remedies.append(f"pass tiled_axes={declared} to tile it")
-    return ValueError(
-        f"{names.both()} has {axis.period} for {found} on axis {index}; {', or '.join(remedies)}"
-    )
-
-
-def _matched_elsewhere(x: Shape, source: Shape) -> Shape | None:
-    """A source of fewer axes, with 1s put in so that its extents meet equal ones of `x`."""
-    if len(source) >= len(x) or any(type(each) is not int for each in x + source):
-        return None
-    left, shape = [extent for extent in source if extent != 1], []
-    for extent in x:
-        shape.append(left.pop(0) if left[:1] == [extent] else 1)
-    return None if left else (*dropwhile(lambda extent: extent == 1, shape),)
+    return Pairing((*extents,), source, parts, names)
 
 
 def _in_common(first: Shape, second: Shape, sources: Mapping[str, Shape]) -> Shape:
@@ -185,7 +120,7 @@ def _in_common(first: Shape, second: Shape, sources: Mapping[str, Shape]) -> Sha
 
 
 def _line_up(
-    extents: Shape, source: Shape, batch: int, formula: Formula, names: _Names
+    extents: Shape, source: Shape, batch: int, formula: Formula, tiled_axes: TiledAxes, names: Names
 ) -> IndexMap:
     if (missing := len(extents) - len(source)) and batch:
         raise ValueError(
@@ -193,34 +128,31 @@ def _line_up(
             f"batch_dims={batch}; write a 1 in {names.source} for each axis left out"
         )
     parts = _in_tuples(formula, len(source) - batch, names)
-    return _index_map(extents, source, parts, names, refuses_crops=True)
+    pairing = Pairing(extents, source, parts, names, batch)
+    index_map = _index_map(pairing)
+    refuse_one_value_for_all(pairing, formula)
+    if tiled_axes != ALL:
+        refuse_misfits([pairing], distinct_axes("tiled_axes", tiled_axes, names.big, len(extents)))
+    elif missing:
+        refuse_crops(pairing)
+    return index_map
 
 
-def _index_map(
-    extents: Shape,
-    source: Shape,
-    parts: tuple[Any, ...],
-    names: _Names,
-    refuses_crops: bool = False,
-) -> IndexMap:
-    rank, (offsets, modes, stretches) = len(extents), parts
-    if rank > MAX_RANK:
+def _index_map(pairing: Pairing) -> IndexMap:
+    extents, source, (offsets, modes, stretches), names, _ = pairing
+    if len(extents) > MAX_RANK:
         raise ValueError(
-            f"{names.both()} makes {rank} axes but the most is {MAX_RANK}; "
+            f"{names.both()} makes {len(extents)} axes but the most is {MAX_RANK}; "
             "merge some axes, or drop those of extent 1"
         )
     if max(known_size(extents), known_size(source)) > MAX_SIZE:
         raise too_large(names.both())
     if 0 in source:
-        _check_empty_axes(extents, pad_rank(source, rank), modes, names)
-    if refuses_crops and len(source) < rank:
-        _check_no_crop(extents, source, offsets, stretches, names)
+        _check_empty_axes(extents, pad_rank(source, len(extents)), modes, names)
     return IndexMap.of(extents, source, offsets, modes, stretches)
 
 
-def _check_empty_axes(
-    extents: Shape, periods: Shape, modes: tuple[str, ...], names: _Names
-) -> None:
+def _check_empty_axes(extents: Shape, periods: Shape, modes: tuple[str, ...], names: Names) -> None:
     modes = ("wrap",) * (len(extents) - len(modes)) + modes
     for axis, (extent, period, mode) in enumerate(zip(extents, periods, modes)):
         if period == 0 and extent != 0 and mode != "constant":
@@ -230,30 +162,7 @@ def _check_empty_axes(
             )
 
 
-def _check_no_crop(
-    extents: Shape, source: Shape, offsets: Shape, stretches: Shape, names: _Names
-) -> None:
-    """With a source of fewer axes, a crop is more likely a mistake."""
-    first, count = len(extents) - len(source), len(source)
-    axes = zip(extents[first:], source, pad_rank(offsets, count, 0), pad_rank(stretches, count))
-    for axis, (extent, period, offset, stretch) in enumerate(axes, first):
-        if _crops(extent, period, offset, stretch):
-            raise ValueError(
-                f"{names.both()} has fewer axes and crops axis {axis} from "
-                f"{shown(period * stretch)} to {extent}; "
-                f"if you mean to crop, write the leading 1s: {(1,) * first + source}"
-            )
-
-
-def _crops(extent: int, period: int, offset: int, stretch: int) -> bool:
-    """What a tracer can't prove to be a crop is let pass, as is any stretch of symbolic extents."""
-    if is_plainly(stretch, 1):
-        return period >= 2 and period - 1 >= extent >= 1
-    is_known = all(type(each) is int for each in (extent, period, offset, stretch))
-    return is_known and extent > 0 and Axis(extent, period, offset, stretch=stretch).blocks < period
-
-
-def _in_tuples(formula: Formula, count: int, names: _Names) -> tuple[Any, ...]:
+def _in_tuples(formula: Formula, count: int, names: Names) -> tuple[Any, ...]:
     """Each part of the formula for the last of `count` axes, and empty if it is the default."""
     if formula is TILING:
         return (), (), ()
@@ -266,7 +175,7 @@ def _in_tuples(formula: Formula, count: int, names: _Names) -> tuple[Any, ...]:
     )
 
 
-def _for_each(name: str, value: Any, default: Any, count: int, names: _Names) -> Any:
+def _for_each(name: str, value: Any, default: Any, count: int, names: Names) -> Any:
     if not isinstance(value, tuple):
         return () if is_plainly(value, default) else (value,) * count
     if len(value) > count:
@@ -298,10 +207,6 @@ def _check_batch_dims(batch_dims: int, name: str, shape: Shape) -> None:
             f"batch_dims is {shown(batch_dims)} but {name} {shape} has {count_axes(len(shape))}; "
             f"pass a count from 0 to {len(shape)}"
         )
-
-
-def count_axes(count: int) -> str:
-    return "1 axis" if count == 1 else f"{count} axes"
 
 
 def _after(batch_dims: int) -> str:

@@ -11,7 +11,6 @@ from .axes import Axes, axes_of, simplify
 from .dtypes import DType, accumulator
 from .index_map import IndexMap
 from .layout import Layout, Shape
-from .symbolic import Assumption
 
 Operation = Literal["copy", "add", "multiply", "affine"]
 
@@ -63,7 +62,7 @@ class Reduce(NamedTuple):
 class Expand(NamedTuple):
     """`out = operation(x, tessellated src)`. A copy has no `x`.
 
-    "affine" is `x * tessellated src + tessellated bias`, and both of its maps only tile.
+    "affine" is `x * tessellated src + tessellated bias`, and both of its maps only wrap.
     """
 
     index_map: IndexMap
@@ -74,7 +73,6 @@ class Expand(NamedTuple):
     order: Shape = ()
     """Of a copy's `out` and of its gradient, as `order_to_keep` gives it."""
     bias: Source | None = None
-    assumptions: tuple[Assumption, ...] = ()
 
     @property
     def backends(self) -> Backends:

@@ -4,12 +4,21 @@ from collections.abc import Callable, Sequence
 from operator import ge
 from typing import Any
 
-from .arguments import TILING, Formula, Modes, as_integers, as_modes, as_one_or_each, as_pad_width
+from .arguments import (
+    ALL,
+    TILING,
+    Formula,
+    Modes,
+    as_integers,
+    as_modes,
+    as_one_or_each,
+    as_pad_width,
+)
 from .checks import Function, Promotion, copy_problem
-from .errors import shown
+from .errors import count_axes, shown
 from .index_map import IndexMap, is_plainly
 from .layout import Layout, Shape, order_to_keep, pad_rank
-from .line_up import count_axes, distinct_axes, map_for_forward
+from .line_up import distinct_axes, map_for_forward
 from .problem import Expand
 from .symbolic import at_least, deferred
 
@@ -110,7 +119,7 @@ def _keeping_order(x: Layout, dims: Shape, formula: Formula, cause: str) -> Expa
 
 def _map(x: Layout, dims: Shape, formula: Formula, cause: str) -> IndexMap:
     """`cause` is the argument that gives `dims`."""
-    return map_for_forward(x.shape, dims, 0, formula, (f"the result of {cause}", "x"))
+    return map_for_forward(x.shape, dims, 0, formula, ALL, (f"the result of {cause}", "x"))
 
 
 def _check_not_negative(name: str, noun: str, *values: int) -> None:

@@ -6,12 +6,15 @@ comparison, where a tracer's own integer would raise an error.
 
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias, TypeVar, cast
 
 T = TypeVar("T")
 Relation: TypeAlias = Callable[[Any, Any], Any]
 """Such as `operator.le`."""
+Condition: TypeAlias = Callable[..., Any]
+"""A predicate of integers. It uses only arithmetic, `==`, `<=`, `>=`, `&` and `|`, so that it also
+takes symbols, and arrays with no axes."""
 
 TYPICAL_EXTENT = 2**13
 
@@ -48,6 +51,11 @@ class Symbol(ABC):
     @abstractmethod
     def defer(relation: Relation, a: Any, b: Any) -> bool:
         """Has the traced program check it when it runs. False if the tracer needs a proof."""
+
+    @classmethod
+    @abstractmethod
+    def forbid(cls, condition: Condition, values: Sequence[Any], message: str) -> bool:
+        """Whether it is known to hold. If not, the traced program refuses sizes where it does."""
 
     @staticmethod
     @abstractmethod
@@ -113,29 +121,6 @@ class Symbol(ABC):
         return str(self.value)
 
 
-class Assumption(NamedTuple):
-    """That a symbolic extent of `x` is not 1, at which a layer would broadcast `x` and not tile.
-
-    A traced result has one shape for all extents, so the traced program must check this as it runs.
-    """
-
-    axis: int
-    source: str
-    extent: int
-    """Times the stretch, as a stretched axis never broadcasts."""
-    period: int
-
-    def holds(self, as_array: Callable[[int], Any]) -> Any:
-        return (as_array(self.extent) != 1) | (as_array(self.period) == 1)
-
-    @property
-    def message(self) -> str:
-        return (
-            f"x has an extent of 1 on axis {self.axis} and would broadcast against {self.source}, "
-            "but was traced for tiling; name the axis in tiled_axes, or trace this shape on its own"
-        )
-
-
 def symbols_in(tree: Any) -> Iterator[Any]:
     """The symbolic integers, wrapped or not, in tuples and lists at any depth."""
     if isinstance(tree, tuple | list):
@@ -160,6 +145,14 @@ def deferred(relation: Relation, a: int, b: int) -> bool:
     if symbol is None or symbol.decide(relation, *unwrap((a, b))) is not None:
         return False
     return symbol.defer(relation, *unwrap((a, b)))
+
+
+def is_refused(condition: Condition, numbers: Sequence[int], message: str) -> bool:
+    """Whether the condition holds now. A traced program raises `message` if it holds later."""
+    symbol = next((each for each in numbers if isinstance(each, Symbol)), None)
+    if symbol is None:
+        return bool(condition(*numbers))
+    return symbol.forbid(condition, unwrap(numbers), message)
 
 
 def at_least(least: int, value: int) -> int:

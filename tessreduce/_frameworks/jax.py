@@ -14,8 +14,13 @@ from .._core.dtypes import DType
 from .._core.layout import Layout
 from .._core.numbers import fitted
 from .._core.program import Array
+from .._core.symbolic import has_symbols
 from . import stands_for_jax_array
 from .base import Call, Entry, Framework, Signature
+
+
+class _Symbolic(Exception):
+    """Keeps a call with symbolic extents out of the cache: its checks add to the traced program."""
 
 
 class Jax(Framework):
@@ -64,8 +69,16 @@ class Jax(Framework):
         native, is_weak = jax.dtypes.result_type(*types, return_weak_type_flag=True)
         return as_dtype("the promoted dtype", native), is_weak
 
+    def entry(self, function: Function, options: tuple[Any, ...], arrays: Sequence[Array]) -> Entry:
+        try:
+            return super().entry(function, options, arrays)
+        except _Symbolic as call:
+            return Entry(self, function, Dimension.wrap(options), call.args)
+
     def new_entry(self, function: Function, options: tuple[Any, ...], signatures: Any) -> Entry:
-        return super().new_entry(function, Dimension.wrap(options), signatures)
+        if has_symbols((options, signatures)):
+            raise _Symbolic(*signatures)
+        return super().new_entry(function, options, signatures)
 
     def signature(self, array: Array) -> Signature:
         # Dtypes widen and promote differently under `jax_enable_x64`.

@@ -46,8 +46,6 @@ def lower_expand(problem: Expand) -> Runner:
     combine = jnp.add if problem.operation == "add" else jnp.multiply
 
     def expand(x: Array | None, *sources: Array) -> Array:
-        for assumption in problem.assumptions:
-            symbolic.check_when_run(assumption)
         pairs = zip(sources, problem.sources)
         result, *bias = (_copies(_cast(array, wide), each.index_map) for array, each in pairs)
         if x is not None:

@@ -5,7 +5,7 @@ comparison of extents, which JAX could not make.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -18,7 +18,7 @@ from ..._core.axis import Axis
 from ..._core.index_map import IndexMap
 from ..._core.layout import ceil_div
 from ..._core.program import Array
-from ..._core.symbolic import TYPICAL_EXTENT, Assumption, Relation, Symbol, has_symbols
+from ..._core.symbolic import TYPICAL_EXTENT, Condition, Relation, Symbol, has_symbols
 
 
 class Dimension(Symbol):
@@ -35,6 +35,13 @@ class Dimension(Symbol):
     def defer(relation: Relation, a: Any, b: Any) -> bool:
         return False
 
+    @classmethod
+    def forbid(cls, condition: Condition, values: Sequence[Any], message: str) -> bool:
+        if condition(*cls.wrap(values)):
+            return True
+        _assert(~condition(*map(jnp.asarray, values)), message)
+        return False
+
     @staticmethod
     def maximum(a: Any, b: Any) -> Any:
         return jax.core.max_dim(a, b)
@@ -43,11 +50,6 @@ class Dimension(Symbol):
     def typical(value: Any) -> int:
         """Roughly, as XLA chooses the layouts."""
         return value if isinstance(value, int) else TYPICAL_EXTENT
-
-
-def check_when_run(assumption: Assumption) -> None:
-    if not (assumption.extent == assumption.period or Dimension.wrap(assumption.extent) >= 2):
-        _assert(assumption.holds(jnp.asarray), assumption.message)
 
 
 def on_known_axes(

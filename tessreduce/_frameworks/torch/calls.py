@@ -17,7 +17,7 @@ from . import autograd, compat, fx, tensors
 from .decompositions import suits_compiler
 from .operators import Request
 from .recorded import record
-from .symbolic import Size, check_when_run
+from .symbolic import Size
 from .tensors import is_recorded, is_sharded, is_transformed, plain_signatures
 
 _MOST_STOCK_BYTES = 2**22
@@ -49,7 +49,7 @@ class Torch(tensors.Tensors):
             return self._convert_and_call(function, arrays, options)
         except TypeError:
             if tracer := fx.tracer_of(arrays, options):
-                return fx.record(tracer, function, arrays, options)
+                return fx.record(tracer, function.name, arrays, options)
             raise
 
     def _convert_and_call(
@@ -100,8 +100,6 @@ class Torch(tensors.Tensors):
         request = request._replace(decomposes=may_decompose and suits_compiler(problem))
         if isinstance(problem, Expand):
             operands = self.cast_operands(problem, operands)
-            for assumption in problem.assumptions:
-                check_when_run(assumption)
         if any(map(is_sharded, operands)):
             from . import dtensor
 

@@ -63,6 +63,11 @@ def guard_or_none(condition: Any) -> bool | None:
     return True if shapes.guard_or_false(condition) else shapes.guard_or_true(condition) and None
 
 
+def holds_in_example(condition: Any) -> bool:
+    """Whether it holds for the example being compiled, as far as that is known. No guard."""
+    return bool(condition.node.hint if isinstance(condition, torch.SymBool) else condition)
+
+
 def has_hint(size: Any) -> bool:
     return size.node.hint is not None
 

@@ -1,12 +1,12 @@
 """Extents that PyTorch traces: dynamic ones, on which it guards, and ones that depend on data."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
 import torch
 
-from ..._core.symbolic import TYPICAL_EXTENT, Assumption, Relation, Symbol, symbols_in
+from ..._core.symbolic import TYPICAL_EXTENT, Condition, Relation, Symbol, symbols_in
 from . import compat
 
 T = TypeVar("T")
@@ -24,6 +24,18 @@ class Size(Symbol):
         compat.check(relation(a, b))
         return True
 
+    @classmethod
+    def forbid(cls, condition: Condition, values: Sequence[Any], message: str) -> bool:
+        """A compiler guards on the condition. An export has no guards, and reasons as if no extent
+        were 0 or 1, so it would drop a check of sizes. It keeps a check of tensors."""
+        holds = condition(*values)
+        if compat.holds_in_example(holds):
+            return True
+        if torch.compiler.is_exporting() or compat.guard_or_none(holds) is None:
+            as_tensor = partial(torch.scalar_tensor, dtype=torch.int64, device="cpu")
+            compat.assert_async(~condition(*map(as_tensor, values)), message)
+        return False
+
     @staticmethod
     def maximum(a: Any, b: Any) -> Any:
         return torch.sym_max(a, b)  # type: ignore[no-untyped-call]
@@ -40,13 +52,3 @@ def with_sizes(function: Callable[..., T], *arguments: Any) -> T:
 
 def depends_on_data(tree: Any) -> bool:
     return not all(map(compat.has_hint, symbols_in(tree)))
-
-
-def check_when_run(assumption: Assumption) -> None:
-    """A compiler guards on an extent of 1. An export has no guards, and reasons as if there were
-    no such extent, so it would drop a check of sizes. It keeps one of tensors."""
-    extent, period = assumption.extent, assumption.period
-    is_guarded = not torch.compiler.is_exporting() and compat.guard_or_none(extent == 1) is False
-    if not (is_guarded or compat.is_known(extent == period)):
-        as_tensor = partial(torch.scalar_tensor, dtype=torch.int64, device="cpu")
-        compat.assert_async(assumption.holds(as_tensor), assumption.message)
