@@ -158,6 +158,8 @@ def _parser() -> argparse.ArgumentParser:
     padding = suite("padding", summary, workloads=False, dtypes=_TRAINING_DTYPES)
     padding.add_argument("layers", nargs="*", help="from bench/padding.json (default: all of it)")
     add_peers(padding, RESIZING_PEERS)
+    summary = "int8 and float8 weights by their block scales"
+    add_peers(suite("quantised", summary, workloads=False), ("torch", "torch-compile"))
     models = suite("models", "whole training steps, stock against ours", workloads=False)
     models.add_argument("models", nargs="*", help="from bench/models/catalogue.py (default: all)")
 

@@ -9,6 +9,7 @@ from bench.cases import Case, Shape
 
 DEVICE = "cuda"
 DEVIATION = 0.5  # small enough that no float16 sum overflows
+_CODE_DEVIATION = 16  # of int8 and float8 codes
 _ALIGNMENT = 512  # that of torch's allocator
 _SMALLEST_POOL = 2**31
 
@@ -23,9 +24,12 @@ class _Pool:
     def take(self, nbytes: int, dtype: torch.dtype) -> torch.UntypedStorage:
         if 2 * nbytes > self._storage.nbytes():
             capacity = max(_SMALLEST_POOL, 2 ** (2 * nbytes).bit_length())
-            buffer = torch.empty(capacity // dtype.itemsize, dtype=dtype, device=DEVICE)
-            buffer.normal_(0, DEVIATION, generator=torch.Generator(DEVICE).manual_seed(0))
-            self._storage = buffer.untyped_storage()
+            drawn, deviation = (
+                (dtype, DEVIATION) if dtype.itemsize > 1 else (torch.half, _CODE_DEVIATION)
+            )
+            buffer = torch.empty(capacity // dtype.itemsize, dtype=drawn, device=DEVICE)
+            buffer.normal_(0, deviation, generator=torch.Generator(DEVICE).manual_seed(0))
+            self._storage = buffer.to(dtype).untyped_storage()
         start = self._cursor if self._cursor + nbytes <= self._storage.nbytes() else 0
         self._cursor = start + math.ceil(nbytes / _ALIGNMENT) * _ALIGNMENT
         return self._storage[start : start + nbytes]

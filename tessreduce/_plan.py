@@ -136,7 +136,9 @@ def _without_stand_ins(arrays: Sequence[Any], options: Any) -> dict[str, Any]:
     grad, weight, out = arrays
     if not isinstance(grad, ArraySpec):
         real = [None if isinstance(each, ArraySpec) else each for each in arrays]
-        (grad, converted, _), _ = framework_of("grad", grad).convert(BACKWARD, real, options)
+        framework = framework_of("grad", grad)
+        framework = numpy.FRAMEWORK.or_jax(real) if framework is numpy.FRAMEWORK else framework
+        (grad, converted, _), _ = framework.convert(BACKWARD, real, options)
         weight = weight if converted is None else converted
     elif type(weight) in NUMBER_TYPES:
         dtype = dtype_of_weight(type(weight), DTYPES[grad.dtype])

@@ -9,6 +9,7 @@ from .._core.errors import BackendError, Declined
 from .._core.problem import Expand, Reduce
 from .._core.program import H200, Gpu, Program, Runner
 from . import blocked, cuda, cutensor, xla
+from .budget import BUDGET, STEP_BYTES
 
 
 class Backend(Protocol):
@@ -82,6 +83,7 @@ def lower(problem: Reduce | Expand, memory: Any) -> Runner:
     choice = choose(problem, memory)
     if problem.out.on_cuda and problem.backends == "auto" and choice.backend is blocked:
         _warn_once_of_fallback(choice.reasons["kernel"])
+    BUDGET.spend(choice.program.count_steps() * STEP_BYTES, len(problem.index_map.extents))
     return choice.backend.load(choice.program, memory)
 
 

@@ -4,6 +4,8 @@ import operator
 from collections.abc import Sequence
 from typing import Any, Final, Literal, NamedTuple, SupportsIndex, TypeAlias, cast
 
+import numpy as np
+
 from .axis import MODES, Mode
 from .dtypes import DTYPES, DType, dtype_name
 from .errors import is_array, shown
@@ -189,10 +191,25 @@ def as_dtype(name: str, dtype: Any) -> DType:
     """Any framework's dtype, or its name. `name` is what the caller knows it as."""
     found = dtype_name(dtype)
     if found not in DTYPES:
-        raise TypeError(
-            f"{name} is {found}, which is not supported; use one of {', '.join(DTYPES)}"
-        )
+        raise unsupported(name, found)
     return DTYPES[found]
+
+
+def dtype_of_array(name: str, native: Any) -> DType:
+    """A numeric type that we can't compute in is opaque. `name` is the array's."""
+    if (found := dtype_name(native)) in DTYPES:
+        return DTYPES[found]
+    if isinstance(native, np.dtype):
+        is_numeric = native.kind in "fc" or native.type.__module__ == "ml_dtypes"
+    else:  # A quantized tensor has a scale as well as its elements.
+        is_numeric = type(native).__module__ == "torch" and not found.startswith("q")
+    if not is_numeric:
+        raise unsupported(f"{name}'s dtype", found)
+    return DType(found, "opaque", native.itemsize)
+
+
+def unsupported(name: str, found: str) -> TypeError:
+    return TypeError(f"{name} is {found}, which is not supported; use one of {', '.join(DTYPES)}")
 
 
 def as_backends(backend: Any) -> Backends:

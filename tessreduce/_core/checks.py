@@ -8,15 +8,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from operator import eq
-from typing import Any, Protocol, TypeAlias
+from typing import Any
 
 from .arguments import Backends, Formula, TiledAxes, parse_backward, parse_forward, parse_layer
-from .dtypes import DType, mixes_half_and_float32
+from .dtypes import DType
 from .index_map import IndexMap
 from .layout import Layout, Shape
 from .line_up import map_for_backward, map_for_forward, maps_for_layer
-from .numbers import NUMBER_TYPES
 from .problem import Expand, Operation, Problem, Reduce, Source
+from .promotion import Promotion, dtype_of_sum, dtypes_of_layer
 from .symbolic import deferred
 
 
@@ -37,20 +37,6 @@ class Function:
     """The arrays that a Python number may stand for."""
 
 
-Operand: TypeAlias = Layout | type
-"""An array, or the type of a Python number."""
-
-
-class Promotion(Protocol):
-    """A framework's own rules for dtypes."""
-
-    def sum_dtype(self, dtype: DType) -> DType:
-        """What its `sum` widens an integer type to."""
-
-    def promote(self, x: Operand, src: Operand) -> DType:
-        """The dtype of `x * src`."""
-
-
 def _check_backward(
     promotion: Promotion,
     grad: Layout,
@@ -68,13 +54,8 @@ def _check_backward(
     index_map = map_for_backward(grad.shape, src_dims, batch_dims, formula, tiled_axes)
     if accumulate and out is None:
         raise ValueError("accumulate=True has nothing to add to; pass out as well")
-    dtype = _dtype_of_sum(promotion, grad.dtype, dtype, out.dtype if out else None)
+    dtype = dtype_of_sum(promotion, grad, weight, dtype, out)
     if weight:
-        if weight.dtype != grad.dtype and not mixes_half_and_float32(weight.dtype, grad.dtype):
-            raise TypeError(
-                f"weight has dtype {weight.dtype} but grad has {grad.dtype}; cast one to the other "
-                "(only a half type and float32 may mix)"
-            )
         weight = broadcast("weight", weight, "grad", grad.shape)
     out = _checked_out(out, Layout.dense(index_map.src_shape, dtype, grad.device))
     return Reduce(index_map, grad, weight, out, accumulate, backends)
@@ -105,24 +86,8 @@ def _check_layer(
     check_one_device(x=x, **sources)
     shapes = {name: layout.shape for name, layout in sources.items()}
     maps = maps_for_layer(x.shape, shapes, formula, tiled_axes)
-    promoted = promoted_dtype(promotion, x, *layouts)
-    if dtype and dtype.kind != promoted.kind:
-        raise TypeError(
-            f"dtype is {dtype} but the operands promote to {promoted}; "
-            f"use a {promoted.kind} type, or cast an operand"
-        )
-    return layer_problem(operation, x, dtype or promoted, *map(Source, maps, layouts))
-
-
-def promoted_dtype(promotion: Promotion, x: Operand, src: Operand, *bias: Operand) -> DType:
-    """That of `x * src`, or of `x * src + bias`."""
-    product = promotion.promote(x, src)
-    if not bias:
-        return product
-    shapes = [each.shape for each in (x, src) if isinstance(each, Layout)]
-    if not shapes:  # A product of numbers is a number, of the higher kind.
-        return promotion.promote(max(x, src, key=NUMBER_TYPES.index), *bias)
-    return promotion.promote(Layout.dense((1,) * max(map(len, shapes)), product, "cpu"), *bias)
+    dtype, _ = dtypes_of_layer(promotion, {"x": x, **sources}, dtype)
+    return layer_problem(operation, x, dtype, *map(Source, maps, layouts))
 
 
 def _layer(operation: Operation, *sources: str) -> Function:
@@ -174,22 +139,6 @@ def check_one_device(**layouts: Layout | None) -> None:
             raise ValueError(
                 f"{name} is on {other} but {first} is on {device}; move them to one device"
             )
-
-
-def _dtype_of_sum(
-    promotion: Promotion, grad: DType, dtype: DType | None, out: DType | None
-) -> DType:
-    if grad.kind == "bool":
-        raise TypeError("grad has dtype bool, which can't be summed; cast it to an integer type")
-    if dtype and out and dtype != out:
-        raise TypeError(f"dtype is {dtype} but out has dtype {out}; leave dtype out")
-    result = dtype or out or (promotion.sum_dtype(grad) if grad.kind == "integer" else grad)
-    if result.kind != grad.kind:
-        raise TypeError(
-            f"{'dtype is' if dtype else 'out has dtype'} {result} but grad has dtype {grad}; "
-            f"use a {grad.kind} type, or cast grad"
-        )
-    return result
 
 
 def _checked_out(out: Layout | None, fresh: Layout) -> Layout:

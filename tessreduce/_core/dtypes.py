@@ -11,7 +11,8 @@ class DType(NamedTuple):
     """An element type, under the name that NumPy, CuPy, PyTorch and JAX all give it."""
 
     name: str
-    kind: Literal["bool", "integer", "float", "complex"]
+    kind: Literal["bool", "integer", "float", "complex", "opaque"]
+    """An opaque type, such as complex32 or a packed float4, can only be copied."""
     size: int
 
     def __str__(self) -> str:
@@ -20,6 +21,16 @@ class DType(NamedTuple):
     @property
     def is_half(self) -> bool:
         return self.kind == "float" and self.size == 2
+
+    @property
+    def is_float8(self) -> bool:
+        """Such a type is read and copied, but no arithmetic gives it."""
+        return self.kind == "float" and self.size == 1
+
+    @property
+    def can_be_summed(self) -> bool:
+        """An e8m0 has no zero, which the terms past the end of a sum must be."""
+        return self.kind not in ("bool", "opaque") and self.name != "float8_e8m0fnu"
 
 
 BOOL = DType("bool", "bool", 1)
@@ -35,6 +46,7 @@ DTYPES = {
     for dtype in (
         BOOL,
         *(DType(f"{u}int{8 * size}", "integer", size) for u in ("", "u") for size in (1, 2, 4, 8)),
+        *(DType(f"float8_{name}", "float", 1) for name in ("e4m3fn", "e5m2", "e8m0fnu")),
         DType("float16", "float", 2),
         DType("bfloat16", "float", 2),
         FLOAT32,
@@ -66,8 +78,29 @@ def accumulator(*dtypes: DType) -> DType:
     return INT64
 
 
-def mixes_half_and_float32(a: DType, b: DType) -> bool:
-    return (a.is_half and b == FLOAT32) or (b.is_half and a == FLOAT32)
+def needs_cast(operand: DType, result: DType) -> bool:
+    """Arithmetic reads every other operand as it is.
+
+    Kernels hold an int64 as unsigned. Autograd must see a float become complex, to give it a real
+    gradient.
+    """
+    if operand == INT64:
+        return result.kind != "integer"
+    return operand.kind == "float" and result.kind == "complex"
+
+
+def can_weigh(weight: DType, grad: DType) -> bool:
+    """Whether a sum of `grad` takes this weight."""
+    if grad.is_float8:
+        return weight.size == 1 or weight.kind == "float"
+    if weight.size == 1:
+        return not weight.is_float8 or grad.kind == "float"
+    return weight == grad or (FLOAT32 in (weight, grad) and (weight.is_half or grad.is_half))
+
+
+def unsigned(size: int) -> DType:
+    """A type that carries the bits of any other of this size."""
+    return COMPLEX128 if size == 16 else DTYPES[f"uint{8 * size}"]
 
 
 def round_to_odd(bits: Any) -> Any:

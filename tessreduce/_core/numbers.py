@@ -19,11 +19,16 @@ def holds(dtype: DType, number_type: type) -> bool:
     return NUMBER_TYPES.index(number_type) <= _KINDS.index(dtype.kind)
 
 
+def number_type_of(dtype: DType) -> type:
+    number_type: type = NUMBER_TYPES[_KINDS.index(dtype.kind)]
+    return number_type
+
+
 def dtype_to_hold(promoted: DType, result: DType) -> DType:
     """For a layer's number: that of the arithmetic, so that it is never rounded to a half type."""
     if promoted.kind in ("bool", "integer"):
         return promoted
-    return accumulator(promoted, result if result.kind == promoted.kind else promoted)
+    return accumulator(promoted, result)
 
 
 def dtype_of_weight(number_type: type, grad: DType) -> DType:

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from .arguments import Backends
 from .axes import Axes, axes_of, simplify
-from .dtypes import DType, accumulator
+from .dtypes import DType, accumulator, needs_cast
 from .index_map import IndexMap
 from .layout import Layout, Shape
 
@@ -54,6 +54,10 @@ class Reduce(NamedTuple):
         bias = self.grad_bias.layout if self.grad_bias else None
         return accumulator(*[a.dtype for a in (self.grad, self.out, self.weight, bias) if a])
 
+    @property
+    def is_regular(self) -> bool:
+        return self.index_map.is_regular
+
     def axes(self) -> Axes:
         """Simplified as far as `grad` and `out` allow."""
         return simplify(axes_of(self.index_map, self.out, self.grad))
@@ -92,6 +96,10 @@ class Expand(NamedTuple):
         return (src, self.bias) if self.bias else (src,)
 
     @property
+    def is_regular(self) -> bool:
+        return all(source.index_map.is_regular for source in self.sources)
+
+    @property
     def dtypes(self) -> list[DType]:
         """Of the operands that it has."""
         bias = self.bias.layout if self.bias else None
@@ -103,17 +111,11 @@ class Expand(NamedTuple):
 
     @property
     def casts(self) -> list[DType | None]:
-        """What each operand must be cast to before a backend reads it, if anything.
-
-        Arithmetic reads any dtype of the result's kind. Every float holds a byte exactly.
-        """
+        """What each operand must be cast to before a backend reads it, if anything."""
         result = self.out.dtype
         if self.x is None:
             return [None, None if self.src.dtype == result else result]
-        return [
-            None if dtype.kind == result.kind else (result if dtype.size == 1 else self.accumulator)
-            for dtype in self.dtypes
-        ]
+        return [self.accumulator if needs_cast(each, result) else None for each in self.dtypes]
 
 
 class Unbroadcast(NamedTuple):

@@ -53,3 +53,7 @@ class Program(NamedTuple):
     """Such as launches. Each backend has its own kinds, which give a `summary()` for `plan`."""
     scratch: Mapping[str, int]
     """The name and the size in bytes of each temporary that the steps pass on to each other."""
+
+    def count_steps(self) -> int:
+        """A step that is made of others says how many, as its `parts`."""
+        return sum(getattr(step, "parts", 1) for step in self.steps)

@@ -14,12 +14,13 @@ from .arguments import (
     as_one_or_each,
     as_pad_width,
 )
-from .checks import Function, Promotion, copy_problem
+from .checks import Function, copy_problem
 from .errors import count_axes, shown
 from .index_map import IndexMap, is_plainly
 from .layout import Layout, Shape, order_to_keep, pad_rank
 from .line_up import distinct_axes, map_for_forward
 from .problem import Expand
+from .promotion import Promotion
 from .symbolic import at_least, deferred
 
 

@@ -34,18 +34,23 @@ def _identify(name: str, array: Any) -> "Framework":
     from .numpy import FRAMEWORK, HOST_TYPES
 
     if stands_for_jax_array(array):
-        return _load("jax")
+        return framework_named("jax")
     if isinstance(array, HOST_TYPES):  # early, as Dynamo can fail on a growing `sys.modules`
         return FRAMEWORK
     for module, array_class in _ARRAY_CLASSES.items():
         if isinstance(array, getattr(sys.modules.get(module), array_class, ())):
-            return _load(module.partition(".")[0])
+            return framework_named(module.partition(".")[0])
     raise not_an_array(name, array)
 
 
-def _load(library: str) -> "Framework":
+def framework_named(library: str) -> "Framework":
     found: Framework = importlib.import_module(f".{library}", __name__).FRAMEWORK
     return found
+
+
+def is_jax_array(value: Any) -> bool:
+    jax_array = getattr(sys.modules.get("jax"), "Array", ())
+    return isinstance(value, jax_array) or stands_for_jax_array(value)
 
 
 def stands_for_jax_array(value: Any) -> bool:

@@ -7,17 +7,18 @@ call -> signature -> cache -> run
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
-from functools import lru_cache
 from typing import Any, TypeAlias
 
 from .. import _backends
+from .._backends.budget import BUDGET, ENTRY_BYTES
 from .._core.arguments import as_dtype
-from .._core.checks import ADD, LAYERS, Function, Operand, promoted_dtype
+from .._core.checks import ADD, LAYERS, Function
 from .._core.dtypes import INT64, UINT64, DType
 from .._core.layout import Layout
 from .._core.numbers import NUMBER_TYPES, dtype_of_weight, dtype_to_hold, fitted
 from .._core.problem import Expand, Problem, Unbroadcast
 from .._core.program import Array, Runner
+from .._core.promotion import Operand, check_arithmetic, dtypes_of_layer
 from . import framework_of, not_an_array
 
 Signature: TypeAlias = tuple[Any, ...]
@@ -25,9 +26,6 @@ Signature: TypeAlias = tuple[Any, ...]
 
 Call: TypeAlias = tuple[Sequence[Array], Sequence[Any]]
 """Its arrays and its options."""
-
-CACHED_CALLS = 2**14
-"""For each framework, and for PyTorch's operators. An entry holds 5 to 13 kB of host memory."""
 
 
 class Entry:
@@ -42,6 +40,7 @@ class Entry:
                 raise not_an_array(name, None)
             self.layouts.append(signature and framework.layout(name, signature))
         self.problem = problem = function.check(framework, *self.layouts, *options)
+        BUDGET.spend(ENTRY_BYTES, len(problem.index_map.extents))
         self.needs_casts = isinstance(problem, Expand) and any(problem.casts)
         self.is_product = function is not ADD and all(self.layouts[:2])
         """Whether each operand's gradient depends on the other operand."""
@@ -77,7 +76,7 @@ class Framework(ABC):
     name: str
 
     def __init__(self) -> None:
-        self.cached_entry = lru_cache(CACHED_CALLS)(self.new_entry)
+        self.cached_entry = BUDGET.cached(self.new_entry)
 
     def new_entry(self, function: Function, options: tuple[Any, ...], signatures: Any) -> Entry:
         return Entry(self, function, options, signatures)
@@ -114,19 +113,22 @@ class Framework(ABC):
         if not types:
             return arrays, options
         if function in LAYERS:
-            promoted = self.promote_operands({name: named[name] for name in function.required})
-            result = promoted if options[-1] is None else as_dtype("dtype", options[-1])
+            asked = None if options[-1] is None else as_dtype("dtype", options[-1])
+            result, promoted = self.layer_dtypes({n: named[n] for n in function.required}, asked)
             dtype, options = dtype_to_hold(promoted, result), (*options[:-1], result)
         else:
-            dtype = dtype_of_weight(types["weight"], self.describe("grad", arrays[0]).dtype)
+            check_arithmetic(grad=(grad := self.describe("grad", arrays[0])))
+            dtype = dtype_of_weight(types["weight"], grad.dtype)
         for name in types:
             named[name] = self.scalar(fitted(name, named[name], dtype), dtype, like=arrays[0])
         return [*named.values()], options
 
-    def promote_operands(self, operands: Mapping[str, Array]) -> DType:
-        """Those of a layer, among which are numbers."""
-        described = [self.number_type(a) or self.describe(name, a) for name, a in operands.items()]
-        return promoted_dtype(self, *described)
+    def layer_dtypes(self, operands: Mapping[str, Any], asked: DType | None) -> tuple[DType, DType]:
+        """The result's dtype and the promoted one, for operands that include Python numbers."""
+        return dtypes_of_layer(self, self.describe_operands(operands), asked)
+
+    def describe_operands(self, operands: Mapping[str, Any]) -> dict[str, Operand]:
+        return {n: self.number_type(a) or self.describe(n, a) for n, a in operands.items()}
 
     def check_kinds(self, function: Function, arrays: Sequence[Array]) -> None:
         for name, array in zip(function.arrays, arrays):

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._backends.cuda import context_pushed, why_no_gpu
 from .._backends.memory import CudaMemory
-from .._core.arguments import as_dtype
+from .._core.arguments import as_dtype, dtype_of_array
 from .._core.checks import Function
 from .._core.dtypes import DType
 from .._core.layout import VECTOR_BYTES, Layout, dense_strides, memory_order, reach
@@ -59,7 +59,7 @@ class CuPy(NumPyLike, CudaMemory):
 
     def layout(self, name: str, signature: Signature) -> Layout:
         shape, byte_strides, native, device, misalignment = signature
-        dtype = as_dtype(f"{name}'s dtype", native)
+        dtype = dtype_of_array(name, native)
         if any(step % dtype.size for step in (misalignment, *byte_strides)):
             raise ValueError(
                 f"{name} {shape} has {dtype} elements at addresses that are not multiples of "

@@ -8,14 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._backends.xla.symbolic import Dimension
-from .._core.arguments import as_dtype
-from .._core.checks import LAYERS, Function, Operand
+from .._core.arguments import as_dtype, dtype_of_array
+from .._core.checks import LAYERS, Function
 from .._core.dtypes import DType
 from .._core.layout import Layout
 from .._core.numbers import fitted
 from .._core.program import Array
+from .._core.promotion import Operand, result_of_layer, without_float8
 from .._core.symbolic import has_symbols
-from . import stands_for_jax_array
+from . import numpy, stands_for_jax_array
 from .base import Call, Entry, Framework, Signature
 
 
@@ -32,19 +33,19 @@ class Jax(Framework):
 
     def check_kind(self, name: str, array: Array, first: str) -> None:
         super().check_kind(name, array, first)
-        as_dtype(f"{name}'s dtype", array.dtype)  # A random key has not even a `weak_type`.
+        dtype_of_array(name, array.dtype)  # A random key has not even a `weak_type`.
 
     def convert(self, function: Function, arrays: Sequence[Array], options: Sequence[Any]) -> Call:
         """A weakly typed array counts as a number, which is what `jit` makes it of."""
-        arrays = [jnp.asarray(a.__jax_array__()) if stands_for_jax_array(a) else a for a in arrays]
+        arrays = [*map(_as_jax_array, function.arrays, arrays[:-1]), arrays[-1]]
         if _share_a_dtype([a for a in arrays if a is not None]):
             return arrays, options
-        arrays = [jnp.asarray(a) if isinstance(a, np.number | np.bool) else a for a in arrays]
         if function not in LAYERS:
             return super().convert(function, arrays, options)
         self.check_kinds(function, arrays)
         operands = dict(zip(function.required, arrays))
-        dtype, is_weak = self._result_type(operands)
+        asked = None if options[-1] is None else as_dtype("dtype", options[-1])
+        dtype, is_weak = self._result_type(operands, asked)
         if not is_weak:
             return super().convert(function, arrays, options)
         # So that the result is weak too. A plain cast would make each operand strong.
@@ -60,12 +61,13 @@ class Jax(Framework):
     def scalar(self, number: Any, dtype: DType, like: Array) -> Array:
         return jnp.asarray(number, dtype.name)
 
-    def promote_operands(self, operands: Mapping[str, Array]) -> DType:
-        return self._result_type(operands)[0]
+    def layer_dtypes(self, operands: Mapping[str, Any], asked: DType | None) -> tuple[DType, DType]:
+        promoted, _ = self._result_type(operands, asked)
+        return result_of_layer(promoted, asked), promoted
 
-    def _result_type(self, operands: Mapping[str, Array]) -> tuple[DType, bool]:
-        """A layer's, and whether it is weak."""
-        types = [self.number_type(a) or self.describe(n, a).dtype.name for n, a in operands.items()]
+    def _result_type(self, operands: Mapping[str, Any], asked: DType | None) -> tuple[DType, bool]:
+        """The dtype that a layer's operands promote to, and whether it is weak."""
+        types = map(_promotes_as, without_float8(self.describe_operands(operands), asked))
         native, is_weak = jax.dtypes.result_type(*types, return_weak_type_flag=True)
         return as_dtype("the promoted dtype", native), is_weak
 
@@ -85,7 +87,7 @@ class Jax(Framework):
         return array.shape, array.dtype, array.weak_type, jax.dtypes.canonicalize_dtype(int)
 
     def layout(self, name: str, signature: Signature) -> Layout:
-        shape, dtype = Dimension.wrap(signature[0]), as_dtype(f"{name}'s dtype", signature[1])
+        shape, dtype = Dimension.wrap(signature[0]), dtype_of_array(name, signature[1])
         return Layout.dense(shape, dtype, "xla")
 
     def native_dtype(self, dtype: DType) -> Any:
@@ -95,12 +97,25 @@ class Jax(Framework):
         return as_dtype("dtype", jax.dtypes.canonicalize_dtype(super().sum_dtype(dtype).name))
 
     def promote(self, x: Operand, src: Operand) -> DType:
-        types = [each.dtype.name if isinstance(each, Layout) else each for each in (x, src)]
         with jax.numpy_dtype_promotion("standard"):  # A number beside a half type is a float32.
-            return as_dtype("the promoted dtype", jnp.result_type(*types))
+            return as_dtype("the promoted dtype", jnp.result_type(*map(_promotes_as, (x, src))))
 
     def check_writable(self, out: Array) -> None:
         raise TypeError("out is a JAX array, which can't be written; use the returned array")
+
+
+def _as_jax_array(name: str, value: Any) -> Any:
+    """As in JAX's own arithmetic, a NumPy array or scalar is a constant."""
+    if stands_for_jax_array(value):
+        return jnp.asarray(value.__jax_array__())
+    if isinstance(value, np.ndarray | np.generic):
+        value = numpy.FRAMEWORK.adopt(name, value)
+        return jnp.asarray(value.astype(dtype_of_array(name, value.dtype).name, copy=False))
+    return value
+
+
+def _promotes_as(operand: Operand) -> Any:
+    return operand.dtype.name if isinstance(operand, Layout) else operand
 
 
 def _share_a_dtype(arrays: Sequence[Any]) -> bool:

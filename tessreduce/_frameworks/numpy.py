@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from .._backends.memory import Memory
-from .._core.arguments import as_dtype
-from .._core.checks import LAYERS, Function, Operand
+from .._core.arguments import as_dtype, dtype_of_array
+from .._core.checks import LAYERS, Function
 from .._core.dtypes import DTYPES, DType
 from .._core.layout import Layout, dense_strides
 from .._core.program import Array
-from . import framework_of
+from .._core.promotion import Operand
+from . import framework_named, framework_of, is_jax_array
 from .base import Framework, Signature
 
 HOST_TYPES = (np.ndarray, np.generic, list, tuple, int, float, complex)
@@ -24,25 +25,27 @@ class NumPyLike(Framework, Memory):
 
     def __init__(self) -> None:
         super().__init__()
-        self._promoted: dict[Hashable, DType] = {}
+        self._promoted: dict[Hashable, tuple[DType, DType]] = {}
 
     def native_dtype(self, dtype: DType) -> Any:
-        if dtype.name != "bfloat16":
-            return np.dtype(dtype.name)
-        try:
-            return np.dtype(importlib.import_module("ml_dtypes").bfloat16)
-        except ImportError:
-            raise TypeError(
-                f"dtype bfloat16 needs ml_dtypes for {self.name} arrays; run pip install ml_dtypes"
-            ) from None
+        if dtype.name == "bfloat16":  # It alone can be asked for with no array that has it.
+            try:
+                importlib.import_module("ml_dtypes")
+            except ImportError:
+                raise TypeError(
+                    f"dtype bfloat16 needs ml_dtypes for {self.name} arrays; "
+                    "run pip install ml_dtypes"
+                ) from None
+        return np.dtype(dtype.name)
 
-    def promote_operands(self, operands: Mapping[str, Array]) -> DType:
+    def layer_dtypes(self, operands: Mapping[str, Any], asked: DType | None) -> tuple[DType, DType]:
         """NumPy's promotion depends on nothing but the dtypes, so it is cached."""
-        key = tuple(
-            [self.number_type(a) or self.adopt(n, a).dtype.num for n, a in operands.items()]
+        key = (
+            asked,
+            *[self.number_type(a) or self.adopt(n, a).dtype.num for n, a in operands.items()],
         )
         if key not in self._promoted:
-            self._promoted[key] = super().promote_operands(operands)
+            self._promoted[key] = super().layer_dtypes(operands, asked)
         return self._promoted[key]
 
     def promote(self, x: Operand, src: Operand) -> DType:
@@ -72,6 +75,20 @@ class NumPy(NumPyLike):
                 f"{name} holds arrays that NumPy can't read; pass them stacked by their own library"
             ) from None
 
+    def call(self, function: Function, arrays: Sequence[Array], options: Sequence[Any]) -> Any:
+        if all(map(self.is_ready, arrays)):
+            return self.run(function, arrays, options)
+        if (framework := self.or_jax(arrays)) is not self:
+            return framework.call(function, arrays, options)
+        return super().call(function, arrays, options)
+
+    def or_jax(self, arrays: Sequence[Array]) -> Framework:
+        """Beside a JAX array, a NumPy array is a constant of a JAX call."""
+        is_constant = isinstance(arrays[0], np.ndarray | np.generic)
+        return (
+            framework_named("jax") if is_constant and any(map(is_jax_array, arrays[1:-1])) else self
+        )
+
     def check_kinds(self, function: Function, arrays: Sequence[Array]) -> None:
         if function in LAYERS and self.number_type(arrays[0]):
             for name, array in zip(function.required, arrays):
@@ -93,7 +110,7 @@ class NumPy(NumPyLike):
 
     def layout(self, name: str, signature: Signature) -> Layout:
         shape, byte_strides, native = signature
-        dtype = as_dtype(f"{name}'s dtype", native)
+        dtype = dtype_of_array(name, native)
         # A field of a record array may step by part of an element. Its strides are then in a
         # smaller unit: on a CPU only their ratios matter, to sort and merge axes.
         unit = math.gcd(dtype.size, *byte_strides)

@@ -29,7 +29,9 @@ def plan_expand(problem: Expand) -> ExpandStep:
     if problem.bias:
         index_map, bias = problem.bias
         if not index_map.only_broadcasts:
-            bias_copy = Expand(index_map, "copy", None, bias, problem.out.dense_like(bias.dtype))
+            out = problem.out
+            copy = out if bias.dtype == out.dtype else out.dense_like(bias.dtype)
+            bias_copy = Expand(index_map, "copy", None, bias, copy)
         big.append(bias_copy.out if bias_copy else bias.broadcast_to(index_map.extents))
     blocking = cut_into_blocks(problem.index_map, problem.src, big)
     pattern = [1 if axis.period == 1 else axis.length for axis in blocking.axes]
@@ -51,9 +53,9 @@ class Expander:
         if wide.kind == "integer" or (not problem.bias and set(problem.dtypes) == {result}):
             wide = result
         self._dtype = library.arithmetic_dtype(wide)
-        self._is_integer = result.kind == "integer"
         self._works_in_out = wide == result and not step.bias_copy
         self._bias_copy = copy = step.bias_copy
+        self._copies_into_out = copy and copy.out == problem.out
         self._copy_bias = copy and Expander(copy, plan_expand(copy), library)
         self._blocking = blocking = step.blocking
         self._extents, self._periods = blocking.extents, blocking.periods
@@ -64,12 +66,11 @@ class Expander:
     def __call__(self, x: Array | None, src: Array, *rest: Array) -> None:
         library, blocking, (*bias, out) = self._library, self._blocking, rest
         if self._bias_copy and self._copy_bias:
-            copy = out if bias[0].dtype == out.dtype else library.allocator(self._bias_copy.out)()
+            copy = out if self._copies_into_out else library.allocator(self._bias_copy.out)()
             self._copy_bias(None, bias[0], copy)
             bias = [copy]
         big = [self._merged(each) for each in (x, *bias) if each is not None]
-        out = library.merged(out, blocking, self._extents)
-        out = out.view(self._dtype) if self._is_integer and out.dtype != self._dtype else out
+        out = library.as_signed(library.merged(out, blocking, self._extents))
         src = library.merged(src.reshape(self._index_map.periods), blocking, self._periods)
         for window, blocks in blocking.windows():
             pattern = self._pattern(library.cast(src[window], self._dtype))

@@ -56,6 +56,15 @@ class Library:
             dtype = DTYPES[dtype.name.removeprefix("u")]
         return self.native_dtype(dtype)
 
+    def as_signed(self, array: Array) -> Array:
+        """A view in its `arithmetic_dtype`."""
+        is_unsigned = self._is_torch and dtype_name(array.dtype).startswith("uint")
+        return (
+            array.view(self.arithmetic_dtype(DTYPES[dtype_name(array.dtype)]))
+            if is_unsigned
+            else array
+        )
+
     def sum_pairwise(self, array: Array, axis: int) -> Array:
         """Along the innermost axis, the only one that NumPy sums pairwise."""
         return array.sum(axis)
@@ -96,8 +105,7 @@ class Library:
         """PyTorch's copies, and takes the wider uints only as signed ones."""
         if not (axes and self._is_torch):
             return self.xp.flip(array, axis=axes) if axes else array
-        signed = self.arithmetic_dtype(DTYPES[dtype_name(array.dtype)])
-        return array.view(signed).flip(axes).view(array.dtype)
+        return self.as_signed(array).flip(axes).view(array.dtype)
 
     def merged(self, array: Array, blocking: Blocking, shape: Shape) -> Array:
         """A view of an array of the index map's rank, with the blocking's axes."""

@@ -36,7 +36,4 @@ def probe(program: Program) -> None:
 def load(program: Program, memory: object) -> Runner:
     from . import lowering
 
-    problem = unwrap(program.problem)
-    if isinstance(problem, Expand):
-        return lowering.lower_expand(problem)
-    return lowering.lower_reduce(problem)
+    return lowering.runner(unwrap(program.problem))

@@ -5,8 +5,8 @@ them, so that the sums in those derivatives are of float32.
 """
 
 import operator
-from collections.abc import Callable, Sequence
-from functools import reduce
+from collections.abc import Callable
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -24,35 +24,47 @@ from . import symbolic
 from .stages import Stage, split_for_cpu, stages_of, tiling_of
 
 
-def lower_reduce(problem: Reduce) -> Runner:
+def runner(problem: Reduce | Expand) -> Runner:
+    """JAX compiles the problem, so that an eager call is fused too, and caches the result."""
+    _dtypes(problem)
+    return lambda *arrays: tessreduce(problem, *arrays[:-1])
+
+
+@partial(jax.jit, static_argnums=0)
+def tessreduce(problem: Reduce | Expand, *operands: Array | None) -> Array:
+    function: Any = _expand if isinstance(problem, Expand) else _reduce
+    function = partial(function, problem)
+    if all(operand is not None for operand in operands):
+        # The gradient of a product keeps the operands as they are, and not widened or tessellated.
+        function = jax.checkpoint(function, prevent_cse=False)
+    if sharding := _explicit_sharding(problem.out.shape, *operands):
+        # Explicit sharding has no rule for most splits and slices of a sharded axis.
+        function = jax.sharding.auto_axes(function, out_sharding=sharding)
+    return function(*operands)
+
+
+def _reduce(problem: Reduce, grad: Array, weight: Array | None) -> Array:
     index_map, (dtype, wide) = problem.index_map, _dtypes(problem)
-
-    def sum_copies(grad: Array, weight: Array | None) -> Array:
-        terms = grad.astype(wide)
-        if weight is not None:
-            terms = terms * _with_rank(weight.astype(wide), grad.ndim)
-        symbolic.check_periods_when_run(index_map)
-        if 0 in terms.shape or 0 in index_map.periods:
-            return jnp.zeros_like(terms, dtype, shape=index_map.src_shape)
-        terms = symbolic.untessellate(terms, index_map)
-        sums = symbolic.on_known_axes(_untessellate, terms, index_map)
-        return _rounded(sums.reshape(index_map.src_shape), dtype).astype(dtype)
-
-    return _runner(sum_copies, index_map.src_shape)
+    terms = grad.astype(wide)
+    if weight is not None:
+        terms = terms * _with_rank(weight.astype(wide), grad.ndim)
+    symbolic.check_periods_when_run(index_map)
+    if 0 in terms.shape or 0 in index_map.periods:
+        return jnp.zeros_like(terms, dtype, shape=index_map.src_shape)
+    terms = symbolic.untessellate(terms, index_map)
+    sums = symbolic.on_known_axes(_untessellate, terms, index_map)
+    return _rounded(sums.reshape(index_map.src_shape), dtype).astype(dtype)
 
 
-def lower_expand(problem: Expand) -> Runner:
-    extents, (dtype, wide) = problem.index_map.extents, _dtypes(problem)
-    combine = jnp.add if problem.operation == "add" else jnp.multiply
-
-    def expand(x: Array | None, *sources: Array) -> Array:
-        pairs = zip(sources, problem.sources)
-        result, *bias = (_copies(_cast(array, wide), each.index_map) for array, each in pairs)
-        if x is not None:
-            result = combine(_with_rank(_cast(x, wide), result.ndim), result)
-        return _rounded(reduce(jnp.add, bias, result), dtype)
-
-    return _runner(expand, extents)
+def _expand(problem: Expand, x: Array | None, *sources: Array) -> Array:
+    (dtype, wide), pairs = _dtypes(problem), zip(sources, problem.sources)
+    if x is None and dtype.name == "float8_e8m0fnu":  # It has no zero, and XLA flushes 2^-127.
+        return _copies(sources[0].view(jnp.uint8), problem.index_map).view(dtype)
+    result, *bias = (_copies(_cast(array, wide), each.index_map) for array, each in pairs)
+    if x is not None:
+        combine = jnp.add if problem.operation == "add" else jnp.multiply
+        result = combine(_with_rank(_cast(x, wide), result.ndim), result)
+    return _rounded(reduce(jnp.add, bias, result), dtype)
 
 
 def _dtypes(problem: Reduce | Expand) -> tuple[Any, Any]:
@@ -60,23 +72,11 @@ def _dtypes(problem: Reduce | Expand) -> tuple[Any, Any]:
     dtype = jnp.dtype(problem.out.dtype.name)
     if jax.dtypes.canonicalize_dtype(dtype) != dtype:
         raise TypeError(f"dtype is {dtype}, which JAX would narrow; turn on jax_enable_x64")
+    if problem.out.dtype.kind == "opaque":
+        return dtype, jnp.dtype("float32") if jnp.issubdtype(dtype, jnp.floating) else dtype
     # Integers that wrap need no more bits than their result has, and JAX may be without int64.
     wraps = problem.accumulator.kind == "integer"
     return dtype, dtype if wraps else jnp.dtype(problem.accumulator.name)
-
-
-def _runner(function: Callable[..., Array], shape: Shape) -> Runner:
-    """Compiles `function`, so that an eager call is fused too. Its result has `shape`."""
-
-    @jax.jit
-    def tessreduce(*operands: Array | None) -> Array:
-        sharding = _explicit_sharding(shape, *operands)
-        if sharding is None:
-            return function(*operands)
-        # Explicit sharding has no rule for most splits and slices of a sharded axis.
-        return jax.sharding.auto_axes(function, out_sharding=sharding)(*operands)
-
-    return lambda *arrays: tessreduce(*arrays[:-1])
 
 
 def _explicit_sharding(shape: Shape, *operands: Array | None) -> Any:
@@ -149,10 +149,11 @@ def _copies(src: Array, index_map: IndexMap) -> Array:
 
 def _tessellate(array: Array, index_map: IndexMap) -> Array:
     tiling = tiling_of(index_map)
-    for index, axis in enumerate(index_map.axes()):
-        array = array if axis.is_regular else _join_regions(array, index, axis)
-    array = _roll(array, [-shift for shift in tiling.shifts])
-    array = _crop_to(array, tuple(map(min, tiling.extents, tiling.periods)))
+    for index, axis in _by_growth(index_map):
+        if axis.is_regular:
+            array = _crop_to(_roll(array, index, -axis.shift), _with_axis(array, index, axis.span))
+        else:
+            array = _join_regions(array, index, axis)
     for stage in reversed(stages_of(tiling)):
         array = _expand_stage(array, stage)
     return array
@@ -163,10 +164,17 @@ def _untessellate(terms: Array, index_map: IndexMap) -> Array:
     tiling = tiling_of(index_map)
     for stage in stages_of(tiling):
         terms = _reduce_stage(terms, stage)
-    terms = _roll(_pad_to(terms, tiling.periods), tiling.shifts)
-    for index, axis in enumerate(index_map.axes()):
-        terms = terms if axis.is_regular else _add_regions(terms, index, axis)
+    for index, axis in reversed(_by_growth(index_map)):
+        if axis.is_regular:
+            terms = _roll(_pad_axis(terms, index, 0, axis.period), index, axis.shift)
+        else:
+            terms = _add_regions(terms, index, axis)
     return terms
+
+
+def _by_growth(index_map: IndexMap) -> list[tuple[int, Axis]]:
+    """The axes that shrink come first, so that no step is larger than both ends of the map."""
+    return sorted(enumerate(index_map.axes()), key=lambda each: each[1].span / each[1].period)
 
 
 def _join_regions(array: Array, index: int, axis: Axis) -> Array:
@@ -240,11 +248,8 @@ def _with_rank(array: Array, rank: int) -> Array:
     return array.reshape(pad_rank(array.shape, rank))
 
 
-def _roll(array: Array, shifts: Sequence[int]) -> Array:
-    for axis, shift in enumerate(shifts):
-        if shift:
-            array = jnp.roll(array, shift, axis)
-    return array
+def _roll(array: Array, index: int, shift: int) -> Array:
+    return jnp.roll(array, shift, index) if shift else array
 
 
 def _pad_to(array: Array, shape: Shape) -> Array:

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from ..._core.arguments import TILING
 from ..._core.layout import pad_rank
@@ -16,14 +15,13 @@ from . import compat, operators
 from .gradients import GradientCall, fused, gradient_calls, is_product
 from .operators import AFFINE, EXPAND, EXPAND_ADD, Request
 from .symbolic import with_sizes
-from .tensors import is_memory, is_recorded, is_sharded, is_transformed, layout_of
+from .tensors import has_tangent, is_memory, is_recorded, is_sharded, layout_of
 
 
 def call(request: Request, *tensors: Tensor | None) -> Any:
     """Runs an operator, in view of whatever is watching."""
-    if compat.is_functorch_active():
-        return Differentiable.apply(request, *tensors)  # type: ignore[no-untyped-call]
-    if request.decomposes or all(map(is_memory, tensors)) or any(map(is_sharded, tensors)):
+    is_direct = request.decomposes or all(map(is_memory, tensors)) or any(map(is_sharded, tensors))
+    if is_direct and not compat.is_functorch_active():
         return _record(request, *tensors)
     return request.dispatch(*tensors)  # whose autograd kernel is `_record`
 
@@ -38,9 +36,9 @@ def gradients(
     """For each operand. `a` and `b` are the first two, or None unless they were saved."""
     if grad.layout is not torch.strided:  # as a sparse embedding sends
         grad = grad.to_dense()
-    is_final = not (torch.is_grad_enabled() or is_transformed() or is_sharded(grad))
-    request = fused(calls, grad) if is_final else None
-    done = list(request.run(grad, a, b) if request else ())
+    is_final = not (torch.is_grad_enabled() or compat.is_functorch_active() or is_sharded(grad))
+    request = fused(calls, grad, a, b) if is_final else None
+    done = list(request.run(grad, a, b) if request and not has_tangent(grad, a, b) else ())
     tensors = (None, None, grad) if done else (_conj(a), _conj(b), grad)
 
     def gradient(each: GradientCall, placed: Any) -> Any:
@@ -61,17 +59,15 @@ def save_factors(ctx: Any, a: Tensor | None, b: Tensor | None) -> tuple[Any, Any
 
 
 class Differentiable(torch.autograd.Function):
-    @staticmethod
-    def forward(request: Request, *tensors: Tensor | None) -> Any:
-        if any(map(is_sharded, tensors)):
-            from . import dtensor
+    """Gives an operator's result its derivatives. It comes in a tuple, as it is no input."""
 
-            return dtensor.run(request, *tensors)
-        return request.run(*tensors)
+    @staticmethod
+    def forward(call: tuple[Request, Tensor], *tensors: Tensor | None) -> Any:
+        return call[1]
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        request, *tensors = inputs
+        (request, _), *tensors = inputs
         ctx.set_materialize_grads(False)
         ctx.request = request
         layouts = list(map(layout_of, request.operator.operands, tensors))
@@ -96,7 +92,7 @@ class Differentiable(torch.autograd.Function):
         with compat.set_forward_mode_enabled(True):
             if not ctx.is_product:
                 return _tangent_of_linear(request, *tangents)
-            factors = [forward_ad.unpack_dual(each).primal for each in ctx.saved_tensors]  # type: ignore[no-untyped-call]
+            factors = [compat.unpack_dual(each)[0] for each in ctx.saved_tensors]
             if request.operator is not AFFINE:
                 return _tangent_of_product(request, *factors, *tangents)
             product = _tangent_of_product(
@@ -106,27 +102,45 @@ class Differentiable(torch.autograd.Function):
                 return product
             return _tangent_of_linear(request._replace(operator=EXPAND_ADD), product, tangents[2])
 
-    @staticmethod
-    def vmap(info: Any, in_dims: Any, request: Request, *tensors: Any) -> tuple[Tensor, int]:
-        """The batch becomes a leading axis that is not tiled."""
-        a_is_big = request.operator.operands[0] == "big"
-        rank = tensors[0].ndim - (in_dims[1] is not None) if a_is_big else len(request.shape)
-        a, *rest = (_batch_first(*each, rank) for each in zip(tensors, in_dims[1:]))
-        if a_is_big:
-            a = a.expand(info.batch_size, *a.shape[1:])
-        batched = request._replace(shape=(info.batch_size, *pad_rank(request.shape, rank)))
-        return call(batched, a, *rest).view(info.batch_size, *request.shape), 0
-
 
 _apply = compat.direct_apply(Differentiable)
 
 
 def _record(request: Request, *tensors: Tensor | None) -> Any:
-    listening = is_recorded(*tensors) or compat.is_forward_mode_active()
-    return (_apply if listening else Differentiable.forward)(request, *tensors)
+    """The operators' autograd kernel. Under `torch.func` it runs once for each derivative."""
+    if compat.is_functorch_active():
+        result = request.redispatch(*tensors)
+        with compat.single_level_functions():
+            return _apply((request, result), *tensors)
+    if not (is_recorded(*tensors) or compat.is_forward_mode_active() or compat.is_traced()):
+        return _run(request, *tensors)
+    with torch.no_grad(), compat.set_forward_mode_enabled(False):
+        result = _run(request, *tensors)
+    return _apply((request, result), *tensors)
 
 
-operators.register(_record)  # Exported programs call the bare operators, and differentiate them.
+def _run(request: Request, *tensors: Tensor | None) -> Any:
+    if any(map(is_sharded, tensors)):
+        from . import dtensor
+
+        return dtensor.run(request, *tensors)
+    return request.run(*tensors)
+
+
+def _batch(
+    size: int, in_dims: Sequence[Any], request: Request, *tensors: Any
+) -> tuple[Tensor, int]:
+    """The operators' batching rule. The batch becomes a leading axis that is not tiled."""
+    a_is_big = request.operator.operands[0] == "big"
+    rank = tensors[0].ndim - (in_dims[0] is not None) if a_is_big else len(request.shape)
+    a, *rest = (_batch_first(*each, rank) for each in zip(tensors, in_dims))
+    if a_is_big:
+        a = a.expand(size, *a.shape[1:])
+    batched = request._replace(shape=(size, *pad_rank(request.shape, rank)))
+    return call(batched, a, *rest).view(size, *request.shape), 0
+
+
+operators.register(_record, _batch)
 
 
 def _tangent_of_product(request: Request, *tensors: Any) -> Any:

@@ -18,7 +18,7 @@ from .decompositions import suits_compiler
 from .operators import Request
 from .recorded import record
 from .symbolic import Size
-from .tensors import is_recorded, is_sharded, is_transformed, plain_signatures
+from .tensors import has_tangent, is_recorded, is_sharded, plain_signatures
 
 _MOST_STOCK_BYTES = 2**22
 """Up to here our kernels save a sum less time than recording it in Python takes."""
@@ -41,10 +41,9 @@ class Torch(tensors.Tensors):
                     if not entry.needs_casts:
                         return record(entry, *arrays)
         if is_dynamo_compiling():
-            from .compiled import read_arrays, tessreduce_call
+            from .compiled import call_in_graph
 
-            self.check_kinds(function, arrays)
-            return tessreduce_call(function.name, arrays, read_arrays(options))
+            return call_in_graph(function, arrays, options)
         try:
             return self._convert_and_call(function, arrays, options)
         except TypeError:
@@ -77,12 +76,16 @@ class Torch(tensors.Tensors):
         function: Function,
         arrays: Sequence[Any],
         options: Sequence[Any],
-        may_decompose: bool = False,
+        in_graph: bool = False,
     ) -> Any:
-        """Serves any tensors. With `may_decompose`, a compiler will fuse what it traces."""
-        if all(map(tensors.is_memory, arrays)) and not (is_recorded(*arrays) or is_transformed()):
+        """Serves any tensors. `in_graph` is whether the call is a node of Dynamo's graph."""
+        is_plain = all(map(tensors.is_memory, arrays)) and not compat.is_functorch_active()
+        may_be_dual = in_graph or compat.is_forward_mode_active()
+        if is_plain and not (is_recorded(*arrays) or (may_be_dual and has_tangent(*arrays))):
             return self.run(function, arrays, options)
-        return self._call_operator(function, arrays, options, may_decompose)
+        # Nothing fuses a call on real tensors, and an exported program may be run as it is.
+        will_fuse = in_graph and compat.is_traced() and not torch.compiler.is_exporting()
+        return self._call_operator(function, arrays, options, will_fuse)
 
     def _call_operator(
         self, function: Function, arrays: Sequence[Any], options: Sequence[Any], may_decompose: bool
@@ -91,7 +94,8 @@ class Torch(tensors.Tensors):
         *operands, out = arrays
         if compat.is_jit_tracing():
             raise RuntimeError(
-                "torch.jit.trace can't record tessreduce; use torch.compile or torch.export"
+                "torch.jit.trace can't record tessreduce; use torch.compile, torch.export, "
+                "or torch.onnx.export with dynamo=True"
             )
         if out is not None:
             self._check_traced_out(dict(zip(function.arrays, arrays)))
@@ -132,7 +136,7 @@ class Torch(tensors.Tensors):
                 raise TypeError(
                     f"out can't be used with DTensors, and {name} is one; leave out out"
                 )
-        if is_transformed():
+        if not compat.only_functionalizes() or has_tangent(*named.values()):
             raise ValueError(
                 "out can't be used in forward mode or under a torch.func transform; "
                 "use the returned tensor"

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import _compile, _prims_common
+from torch._functorch import utils as functorch_utils
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
@@ -17,6 +18,8 @@ is_functorch_active: Callable[[], bool] = _C._are_functorch_transforms_active
 _count_dispatch_modes: Callable[[], int] = _C._len_torch_dispatch_stack
 below_autograd: Callable[[], Any] = _C._AutoDispatchBelowAutograd
 set_forward_mode_enabled: Callable[[bool], Any] = forward_ad._set_fwd_grad_enabled
+single_level_functions: Callable[[], Any] = functorch_utils.enable_single_level_autograd_function
+"""Lets an autograd function serve one level of a `torch.func` transform, as a built-in one does."""
 disable_dynamo: Callable[[Any], Any] = _compile._disable_dynamo
 """Unlike `torch.compiler.disable`, it imports Dynamo only once the function is called."""
 check: Callable[[Any], None] = torch._check
@@ -42,7 +45,19 @@ def is_eager() -> bool:
 
 
 def is_forward_mode_active() -> bool:
+    """In any thread. A compiler enters forward mode without saying so here."""
     return forward_ad._current_level >= 0
+
+
+def unpack_dual(tensor: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor | None]:
+    """The primal and the tangent, whoever entered forward mode. It has only one level."""
+    return torch._unpack_dual(tensor, 0)
+
+
+def only_functionalizes() -> bool:
+    """Whether every `torch.func` transform under way, if any, is `functionalize`."""
+    transforms = _C._functorch.get_interpreter_stack() or ()
+    return all(each.key() == _C._functorch.TransformType.Functionalize for each in transforms)
 
 
 def size_hint(size: Any) -> int:

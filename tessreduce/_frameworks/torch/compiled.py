@@ -12,18 +12,26 @@ import numpy as np
 import torch
 
 from ..._core.arguments import MOST_ENTRIES
+from ..._core.checks import Function
 from ..._core.functions import FUNCTIONS
 from . import compat
 from .calls import FRAMEWORK
+from .tensors import TracedNumber, is_numpy_scalar
+
+
+def call_in_graph(function: Function, arrays: Sequence[Any], options: Sequence[Any]) -> Any:
+    """Dynamo traces this. A node's arguments are plain, so a list marks each NumPy scalar."""
+    FRAMEWORK.check_kinds(function, [0 if is_numpy_scalar(each) else each for each in arrays])
+    arrays = [[torch.as_tensor(each)] if is_numpy_scalar(each) else each for each in arrays]
+    return tessreduce_call(function.name, arrays, read_arrays(options))
 
 
 @compat.disable_dynamo  # After a graph break, Dynamo would go on to compile it.
 def _call(name: str, arrays: Sequence[Any], options: Sequence[Any]) -> Any:
-    # Nothing fuses a call on real tensors, and an exported program may be run as it is.
-    will_fuse = compat.is_traced() and not torch.compiler.is_exporting()
     function = FUNCTIONS[name]
+    arrays = [TracedNumber(*each) if isinstance(each, list) else each for each in arrays]
     arrays, options = FRAMEWORK.convert(function, arrays, options)
-    return FRAMEWORK.call_any(function, arrays, options, may_decompose=will_fuse)
+    return FRAMEWORK.call_any(function, arrays, options, in_graph=True)
 
 
 def tessreduce_call(name: str, arrays: Sequence[Any], options: Sequence[Any]) -> Any:

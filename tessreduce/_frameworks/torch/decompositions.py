@@ -16,7 +16,7 @@ from ..._core.dtypes import FLOAT32, FLOAT64, DType, accumulator
 from ..._core.index_map import IndexMap, is_plainly
 from ..._core.layout import Layout, Shape, memory_order
 from ..._core.problem import Expand, Problem, Reduce, Unbroadcast
-from . import compat
+from . import compat, indexing
 from .symbolic import depends_on_data
 from .tensors import Tensors, empty
 
@@ -45,6 +45,8 @@ def suits_compiler(problem: Problem) -> bool:
     # of a sum by timing.
     if wide.kind != "float" or (wide == FLOAT64 and any(dtype.is_half for dtype in dtypes)):
         return False
+    if any(dtype.is_float8 for dtype in dtypes):  # Whether it can read one depends on the GPU.
+        return False
     is_named = isinstance(problem, Reduce) and problem.backends != "auto"
     if is_named or torch.are_deterministic_algorithms_enabled():
         return False
@@ -59,6 +61,8 @@ def run(problem: Problem, first: Any, second: Any, bias: Any = None) -> Tensor:
     widened gradient in memory for its several uses."""
     (big, maps, dtypes), out = _parts(problem), problem.out
     wide = Tensors.native_dtype(accumulator(*dtypes))
+    if first is not None and (first.element_size() == 1 or not first.is_floating_point()):
+        first = first.to(wide)  # PyTorch promotes neither float8 nor its wider unsigned types.
     if isinstance(problem, Reduce):
         terms = first if second is None else first * second.to(wide).expand(big.shape)
         result = _sum_copies(terms, problem.index_map, big, out.dtype, wide)
@@ -128,6 +132,8 @@ def _inner_run(splits: Iterable[Split], big: Layout) -> tuple[float, bool]:
 
 
 def _tessellate(src: Tensor, index_map: IndexMap) -> Tensor:
+    if not _has_whole_views(index_map):
+        return indexing.gather(src, index_map)
     splits = [*_splits(index_map)]
     if all(map(_broadcasts, splits)):
         return src.expand(index_map.extents)
@@ -136,6 +142,8 @@ def _tessellate(src: Tensor, index_map: IndexMap) -> Tensor:
 
 
 def _sum_copies(terms: Tensor, index_map: IndexMap, big: Layout, dtype: DType, wide: Any) -> Tensor:
+    if not _has_whole_views(index_map):
+        return indexing.scatter_add(terms, index_map)
     splits = [*_splits(index_map)]
     modes = [
         mode for split in splits for mode in zip(split, _IS_SUMMED) if not is_plainly(mode[0], 1)

@@ -6,6 +6,7 @@ summed where it lies. Every choice here depends only on facts that all ranks sha
 
 import math
 from collections.abc import Mapping
+from operator import floordiv, mod
 from typing import Any, NamedTuple, cast
 
 import torch
@@ -13,12 +14,12 @@ from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 
-from ..._core.arguments import TILING, Formula, as_dtype
-from ..._core.dtypes import FLOAT32
+from ..._core.arguments import Formula, dtype_of_array
+from ..._core.dtypes import DType, accumulator
 from ..._core.index_map import IndexMap
 from ..._core.layout import Shape, pad_rank
 from .operators import AFFINE, EXPAND, EXPAND_ADD, REDUCE, Request, Role
-from .tensors import Tensors
+from .tensors import Tensors, rounded
 
 Placements = tuple[Placement, ...]
 
@@ -54,7 +55,7 @@ class _Division:
             "source": IndexMap.of(self.extents, self.shapes["source"], *formula)
         }
         if "bias" in self.shapes:
-            self.maps["bias"] = IndexMap.of(self.extents, self.shapes["bias"], ())
+            self.maps["bias"] = IndexMap.of(self.extents, self.shapes["bias"], *formula)
         self.mesh: DeviceMesh = next(each for each in operands if each is not None).device_mesh
         self.splits = [self._split(mesh_axis) for mesh_axis in range(self.mesh.ndim)]
 
@@ -179,13 +180,7 @@ def run(request: Request, *operands: Any) -> Tensor:
     division = _Division(request, *operands)
     mesh, roles, role = division.mesh, request.operator.operands, request.operator.result
     placements = division.placements(role)
-    # Partial sums in a half type would each be rounded, so they are sent as float32.
-    widen = (
-        request.dtype.is_half
-        and any(placement.is_partial() for placement in placements)
-        and (role == "source" or not division.is_large(role))
-    )
-    dtype = FLOAT32 if widen else request.dtype
+    dtype = _dtype_of_terms(division, request, placements, operands)
     if (coordinate := mesh.get_coordinate()) is None:
         local = torch.empty(0, dtype=Tensors.native_dtype(dtype), device=mesh.device_type)
     else:
@@ -195,8 +190,7 @@ def run(request: Request, *operands: Any) -> Tensor:
             shards[-1] = torch.zeros_like(shards[-1])  # The sum must hold it only once.
         formula = division.local_formula("source")
         if request.operator is AFFINE:
-            shards[1:] = map(_rolled, shards[1:], (formula, division.local_formula("bias")))
-            formula = TILING
+            shards[1:], formula = _with_one_formula(division, request.formula, shards[1:])
         _, shape = _shard_bounds(request.shape, placements, mesh)
         padded = pad_rank(shape, len(division.extents))
         shard = request._replace(shape=padded, dtype=dtype, formula=formula, placements=None)
@@ -205,10 +199,29 @@ def run(request: Request, *operands: Any) -> Tensor:
     result = DTensor.from_local(
         local, mesh, placements, shape=torch.Size(request.shape), stride=strides
     )
-    if not widen:
+    if dtype == request.dtype:
         return result
     summed = [Replicate() if placement.is_partial() else placement for placement in placements]
-    return result.redistribute(mesh, summed).to(Tensors.native_dtype(request.dtype))
+    total = rounded(result.redistribute(mesh, summed).to_local(), request.dtype)
+    return DTensor.from_local(total, mesh, summed, shape=result.shape, stride=strides)
+
+
+def _dtype_of_terms(
+    division: _Division, request: Request, placements: Placements, operands: Any
+) -> DType:
+    """The dtype of each rank's result. If it is not the request's, the ranks add theirs up at once.
+
+    Terms may be far larger than their sum, so rounding each one could lose all of it. Only a result
+    of the big tensor's size stays in terms that are as precise as those it was made of.
+    """
+    dtype, role = request.dtype, request.operator.result
+    if dtype.kind not in ("float", "complex") or not any(each.is_partial() for each in placements):
+        return dtype
+    given = [(dtype_of_array("", each.dtype), each) for each in operands if each is not None]
+    wide = accumulator(dtype, *[own for own, _ in given])
+    held = {own for own, each in given if any(p.is_partial() for p in each.placements)}
+    is_large = role != "source" and division.is_large(role)
+    return dtype if is_large and held <= {dtype} else wide
 
 
 def _local(division: _Division, role: Role, tensor: DTensor | None) -> Any:
@@ -230,12 +243,24 @@ def _local(division: _Division, role: Role, tensor: DTensor | None) -> Any:
     return local.view(pad_rank(shape, len(division.extents)))
 
 
-def _rolled(source: Tensor, formula: Formula) -> Any:
-    """`affine` takes no offsets, so a source is rolled to start where this rank's shard does."""
-    shape, offsets = tuple(source.shape), cast(Shape, formula.offset)
+def _with_one_formula(
+    division: _Division, formula: Formula, sources: list[Tensor]
+) -> tuple[list[Any], Formula]:
+    """`affine` has one offset for both sources, so each is rolled by its own whole blocks."""
+    stretches = pad_rank(cast(Shape, formula.stretch), len(division.extents))
+    starts, _ = _shard_bounds(division.extents, division.placements("big"), division.mesh)
+    rolled = []
+    for role, source in zip(("source", "bias"), sources):
+        offsets = cast(Shape, division.local_formula(cast(Role, role)).offset)
+        rolled.append(_rolled(source, tuple(map(floordiv, offsets, stretches))))
+    return rolled, Formula(tuple(map(mod, starts, stretches)), (), formula.stretch)
+
+
+def _rolled(source: Tensor, offsets: Shape) -> Any:
+    shape, dtype = tuple(source.shape), dtype_of_array("", source.dtype)
     if not any(period and offset % period for offset, period in zip(offsets, shape)):
         return source
-    return Request(EXPAND, shape, as_dtype("dtype", source.dtype), formula).run(None, source)
+    return Request(EXPAND, shape, dtype, Formula(offsets)).run(None, source)
 
 
 def _shard_bounds(shape: Shape, placements: Placements, mesh: DeviceMesh) -> tuple[Shape, Shape]:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..._backends.cuda import why_no_kernels
 from ..._core.arguments import TILING
+from ..._core.dtypes import FLOAT32
 from ..._core.layout import order_of, same_shape
 from .compat import is_known
 from .operators import (
@@ -50,12 +51,15 @@ def gradient_calls(
 
     def call_for(role: Any, layout: Any) -> GradientCall:
         shape, dtype = layout.shape, layout.dtype
+        if dtype.is_float8:  # Autograd rounds it.
+            dtype = FLOAT32
         keeps_order = request.operator is AFFINE or (role, result) == ("weight", "big")
         order = request.order if not has_factors else order_of(layout) if keeps_order else ()
         if role == "bias" or (role == "weight" and request.operator is EXPAND_ADD):
-            if same_shape(shape, big):
+            formula = request.formula if role == "bias" else TILING
+            if same_shape(shape, big) and not any(formula):
                 return GradientCall(None)
-            operator, formula, operands = REDUCE, TILING, _GRAD_ALONE
+            operator, operands = REDUCE, _GRAD_ALONE
         else:
             operator, formula = _GIVING[role], request.formula
             operands = tuple(map((*roles[:2], result).index, operator.operands))
@@ -65,7 +69,7 @@ def gradient_calls(
     return [call_for(*each) if wanted else None for *each, wanted in zip(roles, layouts, needed)]
 
 
-def fused(calls: Sequence[GradientCall | None], grad: Tensor) -> Request | None:
+def fused(calls: Sequence[GradientCall | None], grad: Tensor, *factors: Any) -> Request | None:
     """One call on `grad`, `x` and `src` in place of the first two or three, if there is one."""
     for_x, for_src, for_bias, *_ = *[call and call.request for call in calls], None
     if not (for_x and for_src and (for_x.operator, for_src.operator) == (UNBROADCAST, REDUCE)):
@@ -74,11 +78,12 @@ def fused(calls: Sequence[GradientCall | None], grad: Tensor) -> Request | None:
     if (
         for_src.formula.mode
         or for_src.decomposes
+        or any(factor.element_size() == 1 for factor in factors)
         or not _runs_on_kernels(grad)
         or not is_known(grad.numel() > 0)
     ):
         return None
-    if for_bias:
+    if for_bias and not any(for_bias.formula):
         return for_bias._replace(operator=AFFINE_GRADIENTS, backends=("kernel",))
     return for_src._replace(operator=MULTIPLY_GRADIENTS, backends=("kernel",))
 

@@ -18,15 +18,17 @@ change one, except to add an argument that has a default.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..._core.arguments import TILING, Backends, Formula, as_dtype, as_modes
+from ..._core.arguments import TILING, Backends, Formula, as_modes, dtype_of_array
 from ..._core.checks import Function, broadcast, check_one_device, copy_problem, layer_problem
-from ..._core.dtypes import DType, accumulator
+from ..._core.dtypes import DType, accumulator, needs_cast
 from ..._core.errors import BackendError
+from ..._core.index_map import is_plainly
 from ..._core.layout import Layout, Shape, same_shape
 from ..._core.line_up import map_for_operator
 from ..._core.problem import Expand, Operation, Problem, Reduce, Source, Unbroadcast
@@ -55,6 +57,9 @@ AFFINE = Operator("affine", ("weight", "source", "bias"), "big")
 MULTIPLY_GRADIENTS = Operator("multiply_gradients", ("big", "weight", "source"), "source")
 AFFINE_GRADIENTS = Operator("affine_gradients", ("big", "weight", "source"), "bias")
 
+_FUSIBLE = "fusible"
+"""In place of "auto", it carries `Request.decomposes` through the dispatcher."""
+
 _OPERATIONS: dict[Operator, Operation] = {EXPAND_ADD: "add", AFFINE: "affine"}
 _EXPANDING = {operation: operator for operator, operation in _OPERATIONS.items()}
 
@@ -66,7 +71,7 @@ class Request(NamedTuple):
     shape: Shape
     dtype: DType
     formula: Formula
-    """In tuples, for the source's last axes."""
+    """In tuples, for the last axes. It holds for a bias too."""
     order: Shape = ()
     """Of the result's last axes in memory, counted from the end. Empty for the operator's own."""
     backends: Backends = "auto"
@@ -83,14 +88,25 @@ class Request(NamedTuple):
             return cls(REDUCE, out.shape, out.dtype, formula, (), problem.backends)
         assert isinstance(problem, Expand)
         operator = _EXPANDING.get(problem.operation, EXPAND)
+        if problem.bias and not problem.is_regular:  # A source of extent 1 shows no stretch.
+            pairs = zip(*[source.index_map.axes() for source in problem.sources])
+            stretches = [b.stretch if is_plainly(a.stretch, 1) else a.stretch for a, b in pairs]
+            formula = Formula(stretch=(*stretches,))
         return cls(operator, out.shape, out.dtype, formula, problem.order)
 
     def run(self, *tensors: Any) -> Any:
         """Records no derivative. Plain memory skips the dispatcher, which is slow."""
-        if self.decomposes and decompositions.suits_compiler(problem := self.problem(*tensors)):
-            return decompositions.run(problem, *tensors)
-        if all(map(is_memory, tensors)):
+        if compat.is_traced():
+            # ONNX has no operator of ours, so its exporter gets PyTorch's own for every call.
+            must = torch.onnx.is_in_onnx_export()
+            problem = (must or self.decomposes) and self.problem(*tensors)
+            if problem and (must or decompositions.suits_compiler(problem)):
+                return decompositions.run(problem, *tensors)
+        elif all(map(is_memory, tensors)):
             return self.compute(*tensors)
+        return self._replace(decomposes=False).redispatch(*tensors)
+
+    def redispatch(self, *tensors: Any) -> Any:
         with compat.below_autograd():
             return self.dispatch(*tensors)
 
@@ -100,6 +116,7 @@ class Request(NamedTuple):
         if self.operator is MULTIPLY_GRADIENTS:
             return op(*tensors, shifts, stretches, self.order)
         backends = self.backends if isinstance(self.backends, str) else ",".join(self.backends)
+        backends = _FUSIBLE if self.decomposes else backends
         released = self.shape, Tensors.native_dtype(self.dtype), shifts, backends
         return op(*tensors, *released, ",".join(modes), stretches, self.order)
 
@@ -126,8 +143,10 @@ def _check(promotion: Any, *arguments: Any) -> Problem:
     _check_kinds(request, *filter(None, layouts))
     if order and sorted(order) != [*range(-min(len(order), len(shape)), 0)]:
         raise ValueError(f"order {order} does not permute the last axes of shape {shape}")
-    if operator in (AFFINE, AFFINE_GRADIENTS) and any(formula):
-        raise ValueError(f"{operator.registered_name} takes no shifts, modes or stretches")
+    if operator is AFFINE_GRADIENTS and any(formula):
+        raise ValueError("affine_gradients takes no shifts, modes or stretches")
+    if operator is AFFINE and formula.mode:
+        raise ValueError("affine takes no modes")
     extents = big.shape if big else shape
     index_map = map_for_operator(extents, source.shape if source else shape, formula)
 
@@ -152,22 +171,23 @@ def _check(promotion: Any, *arguments: Any) -> Problem:
         return Unbroadcast(index_map, big, source, out)
     if (x := big or weight) is None:
         return copy_problem(index_map, source, order, dtype)
-    added = bias and Source(map_for_operator(extents, bias.shape, TILING), bias)
+    added = bias and Source(map_for_operator(extents, bias.shape, formula), bias)
     operation = _OPERATIONS.get(operator, "multiply")
     layer = layer_problem(operation, x, dtype, Source(index_map, source), added)
     return layer._replace(out=result(layer.out))
 
 
 def _check_kinds(request: Request, *operands: Layout) -> None:
-    """Only an operator that expands may cast its operands, and only to a higher kind."""
+    """A factor may be of a lower kind than the result, but the terms of a sum may not."""
     dtype, dtypes = request.dtype, [each.dtype for each in operands]
-    if dtypes.count(dtype) == len(dtypes) and dtype.kind != "bool":
+    expands, wide = request.operator.result == "big", accumulator(dtype)
+    if expands and dtypes == [dtype]:
         return
-    if request.operator.result == "big":
-        fits = accumulator(dtype, *dtypes).kind == accumulator(dtype).kind
-    else:
-        fits = all(each.kind == dtype.kind != "bool" for each in dtypes)
-    if not fits:
+    fits = accumulator(dtype, *dtypes).kind == wide.kind and not dtype.is_float8
+    if not expands:
+        fits &= dtypes[0].kind == dtype.kind and dtypes[0].can_be_summed
+        fits &= all(each.kind == dtype.kind or not needs_cast(each, dtype) for each in dtypes)
+    if not fits or any(each.kind == "opaque" for each in (dtype, *dtypes)):
         raise TypeError(f"dtype is {dtype} but the operands have {', '.join(map(str, dtypes))}")
 
 
@@ -189,8 +209,9 @@ _OPERATOR = Function("operator", ("an operand",) * 4, (), tuple, _check)
 _LIBRARY: Any = torch.library.Library("tessreduce", "DEF")  # type: ignore[no-untyped-call]
 
 
-def register(record: Callable[..., Tensor]) -> None:
-    """`record` is the operators' autograd kernel. It takes a request and its tensors."""
+def register(record: Callable[..., Tensor], batch: Callable[..., Any]) -> None:
+    """`record` is the operators' autograd kernel, and takes a request and its tensors. `batch` is
+    their batching rule, and takes the batch's size and its axis in each tensor before those."""
     rest = "SymInt[] shape, ScalarType dtype, SymInt[] shifts, str backends, "
     rest += "str modes='', SymInt[] stretches=[], int[] order=[]"
     for operator in REDUCE, EXPAND, UNBROADCAST, EXPAND_ADD, AFFINE:
@@ -199,6 +220,8 @@ def register(record: Callable[..., Tensor]) -> None:
             f"Tensor{'?' * (role == optional)} {role}" for role in operator.operands
         )
         _define(operator, f"({tensors}, {rest}) -> Tensor", Autograd=record)
+        rule = partial(_vmap, batch, operator)
+        torch.library.register_vmap(f"tessreduce::{operator.registered_name}", rule, lib=_LIBRARY)
     tensors = "Tensor grad, Tensor x, Tensor source"
     _define(AFFINE_GRADIENTS, f"({tensors}, {rest}) -> (Tensor, Tensor, Tensor)")
     rest = "SymInt[] shifts, SymInt[] stretches=[], int[] order=[]"
@@ -225,6 +248,13 @@ def _define(operator: Operator, schema: str, **kernels: Callable[..., Any]) -> N
     torch.library.register_fake(f"tessreduce::{name}", from_schema(_fake), lib=_LIBRARY)
 
 
+def _vmap(batch: Any, operator: Operator, info: Any, in_dims: Any, *arguments: Any) -> Any:
+    count = len(operator.operands)
+    return batch(
+        info.batch_size, in_dims, _request(operator, *arguments[count:]), *arguments[:count]
+    )
+
+
 def _request(
     operator: Operator,
     shape: Any,
@@ -237,8 +267,9 @@ def _request(
 ) -> Request:
     """From a schema's arguments. The dispatcher leaves out the last ones if they are defaults."""
     formula = Formula((*shifts,), as_modes(modes.split(",")) if modes else (), (*stretches,))
-    names = backends if backends == "auto" else tuple(backends.split(","))
-    return Request(operator, (*shape,), as_dtype("dtype", dtype), formula, (*order,), names)
+    names = "auto" if backends in ("auto", _FUSIBLE) else tuple(backends.split(","))
+    result, decomposes = dtype_of_array("the result", dtype), backends == _FUSIBLE
+    return Request(operator, (*shape,), result, formula, (*order,), names, decomposes=decomposes)
 
 
 def _fake(request: Request, *tensors: Any) -> Any:

@@ -13,7 +13,7 @@ from ..base import Entry
 from . import autograd, compat
 from .autograd import save_factors
 from .gradients import GradientCall, fused, gradient_calls
-from .operators import Request
+from .operators import AFFINE_GRADIENTS, Request
 from .tensors import plain_signatures
 
 _MOST_BACKWARD_RUNNERS = 8
@@ -74,10 +74,11 @@ def _lower(calls: Sequence[GradientCall | None], a: Any, b: Any, grad: Tensor) -
     Autograd ignores any Nones past the last input's.
     """
     calls = [*calls, None][:3]
-    if request := fused(calls, grad):
+    if request := fused(calls, grad, a, b):
         run = request.entry(grad, a, b).lower()
-        if calls[2] and not calls[2].request:
-            return lambda a, b, grad: (None, *run(grad, a, b, None), grad, None)
+        if calls[2] and request.operator is not AFFINE_GRADIENTS:
+            for_bias = _lower_one(calls[2], a, b, grad)
+            return lambda *t: (None, *run(t[2], t[0], t[1], None), for_bias(t), None)
         return lambda a, b, grad: (None, *run(grad, a, b, None), None, None)
     if grad.is_complex():  # Conjugating an operand makes a copy, with a signature of its own.
         return partial(_unlowered, calls)

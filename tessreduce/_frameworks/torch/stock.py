@@ -43,7 +43,12 @@ def lower(problem: Problem) -> Runner | None:
             return None
     else:
         return None
-    if big.device != "cpu" or big.dtype != small.dtype or big.dtype.kind != "float":
+    if (
+        big.device != "cpu"
+        or big.dtype != small.dtype
+        or big.dtype.kind != "float"
+        or big.dtype.is_float8
+    ):
         return None
     index_map, order = problem.index_map, memory_order(big.shape, big.strides)
     if index_map.is_regular or small.shape != index_map.periods or not big.size * small.size:

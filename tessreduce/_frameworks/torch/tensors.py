@@ -4,26 +4,34 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from ..._backends.memory import CudaMemory
-from ..._core.arguments import as_dtype
-from ..._core.checks import Function, Operand
+from ..._core.arguments import as_dtype, dtype_of_array
+from ..._core.checks import Function
 from ..._core.dtypes import INT64, DType, round_to_odd
 from ..._core.layout import VECTOR_BYTES, Layout, reach
-from ..._core.numbers import holds
+from ..._core.numbers import holds, number_type_of
 from ..._core.problem import Problem
 from ..._core.program import Runner
+from ..._core.promotion import Operand
 from .. import not_an_array
 from ..base import Call, Framework, Signature
-from . import compat, stock
+from . import compat, shutdown, stock
 
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _SYMBOLIC_NUMBERS = {torch.SymBool: bool, torch.SymInt: int, torch.SymFloat: float}
+
+
+class TracedNumber(NamedTuple):
+    """A NumPy scalar, which Dynamo holds as a tensor with no axes. It promotes as a number."""
+
+    value: Tensor
 
 
 def plain_signatures(tensors: Sequence[Any]) -> tuple[tuple[Signature | None, ...] | None, bool]:
@@ -66,9 +74,10 @@ def is_sharded(tensor: Tensor | None) -> bool:
     return module is not None and isinstance(tensor, module.DTensor)
 
 
-def is_transformed() -> bool:
-    """Whether a `torch.func` transform or forward mode is under way."""
-    return compat.is_functorch_active() or compat.is_forward_mode_active()
+def has_tangent(*tensors: Tensor | None) -> bool:
+    """An export has none, and would record the question."""
+    duals = (compat.unpack_dual(each) for each in tensors if each is not None)
+    return not torch.compiler.is_exporting() and any(tangent is not None for _, tangent in duals)
 
 
 def is_recorded(*tensors: Tensor | None) -> bool:
@@ -95,6 +104,10 @@ def rounded(tensor: Tensor, dtype: DType) -> Tensor:
     if tensor.dtype == torch.float64 and dtype.is_half:
         tensor = round_to_odd(tensor.view(torch.int64)).view(torch.float64)
     return tensor.to(Tensors.native_dtype(dtype))
+
+
+def is_numpy_scalar(value: Any) -> bool:
+    return isinstance(value, (np.ndarray, np.number, np.bool)) and value.ndim == 0
 
 
 def _is_host_scalar(tensor: Tensor) -> bool:
@@ -126,6 +139,7 @@ class Tensors(Framework, CudaMemory):
     is_rocm = torch.version.hip is not None
 
     def lower(self, problem: Problem) -> Runner:
+        shutdown.wait_for_autograd_at_exit(problem.out.device)
         return stock.lower(problem) or super().lower(problem)
 
     def is_ready(self, array: Any) -> bool:
@@ -135,7 +149,7 @@ class Tensors(Framework, CudaMemory):
 
     def convert(self, function: Function, arrays: Sequence[Any], options: Sequence[Any]) -> Call:
         """A tensor with no axes may go with DTensors, and from the CPU with any device."""
-        arrays = [a.item() if isinstance(a, np.number | np.bool) else a for a in arrays]
+        arrays = [a.item() if is_numpy_scalar(a) else a for a in arrays]
         arrays, options = super().convert(function, arrays, options)
         named = dict(zip(function.arrays, arrays))
         like = next((t for t in arrays if t is not None and not _is_host_scalar(t)), None)
@@ -145,12 +159,18 @@ class Tensors(Framework, CudaMemory):
         return [*named.values()], options
 
     def number_type(self, value: Any) -> type | None:
+        if type(value) is TracedNumber:
+            return number_type_of(dtype_of_array("a NumPy scalar", value.value.dtype))
         return _SYMBOLIC_NUMBERS.get(type(value)) or super().number_type(value)
 
     def scalar(self, number: Any, dtype: DType, like: Tensor) -> Tensor:
-        local: Any = like.to_local() if is_sharded(like) else like  # type: ignore[attr-defined]
-        scalar: Tensor = local.new_full((), number, dtype=self.native_dtype(dtype))
-        return scalar
+        native = self.native_dtype(dtype)
+        if type(number) is TracedNumber:
+            return number.value.to(native)
+        local: Tensor = like.to_local() if is_sharded(like) else like  # type: ignore[attr-defined]
+        if type(number) is torch.SymFloat:  # Only in arithmetic does a compiler leave it variable.
+            return local.new_ones((), dtype=native) * cast(float, number)
+        return local.new_full((), number, dtype=native)
 
     def describe(self, name: str, array: Tensor) -> Layout:
         if is_memory(array):
@@ -164,14 +184,15 @@ class Tensors(Framework, CudaMemory):
     @staticmethod
     def layout(name: str, signature: Signature) -> Layout:
         shape, strides, native, device, misalignment = signature
-        dtype = as_dtype(f"{name}'s dtype", native)
+        dtype = dtype_of_array(name, native)
         return Layout(tuple(shape), strides, dtype, str(device), misalignment)
 
     def check_kind(self, name: str, array: Tensor, first: str) -> None:
         super().check_kind(name, array, first)
         if not isinstance(array, Tensor):
             raise not_an_array(name, array)
-        if array.layout is not torch.strided or array.is_nested:
+        # Dynamo forbids asking a gradient for its layout. The graph's own call asks later.
+        if not is_dynamo_compiling() and (array.layout is not torch.strided or array.is_nested):
             raise TypeError(f"{name} is a sparse or nested tensor; pass a dense one")
 
     def adopt(self, name: str, array: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from ...._core.axes import Axes, axes_of, big_size, simplify, unit_axis
 from ...._core.axis import Axis
-from ...._core.dtypes import DTYPES
+from ...._core.dtypes import unsigned
 from ...._core.layout import VECTOR_BYTES, ceil_div, power_of_two, round_up
 from ...._core.problem import Expand
 from ...._core.program import Gpu
@@ -79,12 +79,13 @@ def launch(problem: Expand, gpu: Gpu) -> Launch:
     dtypes = {"Src": problem.src.dtype, "Bias": sources[-1].layout.dtype, "XType": x.dtype}
     dtypes |= {"Value": problem.accumulator, "Out": out.dtype}
     if not problem.x:  # A copy needs only the size, so dtypes share kernels.
-        dtypes = dict.fromkeys(dtypes, DTYPES.get(f"uint{8 * out.dtype.size}", out.dtype))
+        dtypes = dict.fromkeys(dtypes, unsigned(out.dtype.size))
+    map_constants = index_map_constants(*padded)
     constants = dtypes | {
         "OPERATION": f"Operation::{problem.operation}",
         "BIG_ARRAYS": len(layouts),
         "SOURCES": len(sources),
-        **index_map_constants(padded[0]),
+        **map_constants,
         "HAS_ZEROS": any(axis.mode == "constant" for axis in axes),
         "WIDTH": width,
         "WHOLE_VECTORS": size % width == 0,
@@ -98,7 +99,7 @@ def launch(problem: Expand, gpu: Gpu) -> Launch:
         (size + _UNROLL * slab) // 2,
         *[span(axes, index) for index in range(len(layouts))],
         *map(small_span, each_axes),
-        map_span(axes),
+        *map(map_span, each_axes),
         size,
     )
     constants["BLOCKS"] = _resident_blocks(constants, bits, widest)
@@ -113,7 +114,7 @@ def launch(problem: Expand, gpu: Gpu) -> Launch:
             "bias": "bias" if problem.bias else None,
         },
         params=Struct(
-            sources=[*map(_source_struct, padded, layers)],
+            sources=[_source_struct(*each, map_constants["MAPS"]) for each in zip(padded, layers)],
             strides=[axis.strides for axis in padded[0]],
             x_stride=axes[0].strides[-1],
             x_end=end_of(axes, -1),
@@ -126,9 +127,9 @@ def launch(problem: Expand, gpu: Gpu) -> Launch:
     )
 
 
-def _source_struct(axes: Axes, layers: int) -> Struct:
+def _source_struct(axes: Axes, layers: int, maps: int) -> Struct:
     phase_step = layers % axes[-1].period if axes[-1].is_regular else layers
-    return Struct(index_map=index_map_struct(axes), phase_step=phase_step)
+    return Struct(index_map=index_map_struct(axes, maps), phase_step=phase_step)
 
 
 def _resident_blocks(constants: dict[str, Any], bits: int, widest: int) -> int:

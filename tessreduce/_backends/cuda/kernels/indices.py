@@ -1,5 +1,9 @@
 """The ranks and index types that kernels are compiled for, and `index_map.cuh`'s struct."""
 
+from functools import reduce
+from itertools import chain
+from operator import or_
+
 from ...._core.axes import Axes
 from ...._core.axis import Axis
 from ..params import Struct
@@ -45,30 +49,34 @@ def irregular_mask(axes: Axes) -> int:
     return sum([1 << index for index, axis in enumerate(axes) if not axis.is_regular])
 
 
-def index_map_constants(axes: Axes, others: Axes = ()) -> dict[str, int]:
-    """`others` are those of any further `AxisMap`s in the kernel."""
-    mask = irregular_mask(axes)
+def index_map_constants(*each_axes: Axes, others: Axes = ()) -> dict[str, int]:
+    """For `IndexMap`s of one rank. `others` are the axes of any further `AxisMap`s in the kernel.
+
+    An axis that is irregular in one map is taken so in all, which serves a regular one as well.
+    """
+    mask = reduce(or_, map(irregular_mask, each_axes))
     return {
-        "MAP_RANK": len(axes),
+        "MAP_RANK": len(each_axes[0]),
         "MAP_IRREGULAR": mask,
         "MAPS": mask.bit_length() or 1,
-        "STRETCHES": any(axis.stretch > 1 for axis in axes + others),
+        "STRETCHES": any(axis.stretch > 1 for axis in chain(*each_axes, others)),
     }
 
 
-def index_map_struct(axes: Axes) -> Struct:
+def index_map_struct(axes: Axes, maps: int = 0) -> Struct:
     return Struct(
         axes=[
             Struct(extent=a.extent, period=a.period, shift=a.shift, src_stride=a.small_stride)
             for a in axes
         ],
-        maps=axis_map_structs(axes),
+        maps=axis_map_structs(axes, maps),
     )
 
 
-def axis_map_structs(axes: Axes) -> list[Struct]:
+def axis_map_structs(axes: Axes, least: int = 0) -> list[Struct]:
     """As far as the last irregular axis. C++ has no empty arrays, so there is always one."""
-    return [*map(_axis_map_struct, axes[: irregular_mask(axes).bit_length()])] or [_UNUSED]
+    count = max(irregular_mask(axes).bit_length(), least)
+    return [*map(_axis_map_struct, axes[:count])] or [_UNUSED]
 
 
 def _axis_map_struct(axis: Axis) -> Struct:

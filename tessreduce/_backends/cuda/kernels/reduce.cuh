@@ -23,8 +23,8 @@ struct Arrays {
   Out* out;
   const Weight* weight;
   const Src* src;
-  Weight* grad_x;  // In the gradient of `multiply`, the weight is x.
-  Plain* plain;    // If PAIRED, the sum of `grad` alone, at the same offsets as in `out`.
+  GradX* grad_x;  // In the gradient of `multiply`, the weight is x.
+  Plain* plain;   // If PAIRED, the sum of `grad` alone, at the same offsets as in `out`.
 };
 
 // A kernel takes only as much of `Arrays` as it uses.
@@ -34,7 +34,7 @@ struct UsedArrays {
 
   INLINE Arrays all() const {
     const auto at = [&](int i) { return i < COUNT ? pointers[i] : nullptr; };
-    return {(Grad*)at(0), (Out*)at(1), (Weight*)at(2), (Src*)at(3), (Weight*)at(4), (Plain*)at(5)};
+    return {(Grad*)at(0), (Out*)at(1), (Weight*)at(2), (Src*)at(3), (GradX*)at(4), (Plain*)at(5)};
   }
 };
 

@@ -34,7 +34,7 @@ struct Ends {
     UNROLLED for (int i = 0; i < COUNT; ++i) {
       const Value grad = at[i].grad.get<Value>(0);
       sums.add(i % WIDTH, grad, WEIGHTED ? at[i].weight.get<Value>(0) : Value{});
-      if (WRITES_GRAD_X && at[i].exists) arrays.grad_x[at[i].offset] = Weight(grad * sums.src[0]);
+      if (WRITES_GRAD_X && at[i].exists) arrays.grad_x[at[i].offset] = GradX(grad * sums.src[0]);
     }
   }
 };

@@ -89,7 +89,7 @@ struct Term {
         sums.add(e, value,
                  WEIGHTED && exists ? Value(read(arrays.weight + element.of[WEIGHT])) : Value{});
         if (WRITES_GRAD_X && exists) {
-          arrays.grad_x[element.of[GRAD_X]] = Weight(value * sums.src[e]);
+          arrays.grad_x[element.of[GRAD_X]] = GradX(value * sums.src[e]);
         }
       }
     }

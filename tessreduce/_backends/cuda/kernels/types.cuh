@@ -78,6 +78,38 @@ struct bfloat16 {
   }
 };
 
+// The float8 types are only read. A float holds each of their values exactly.
+struct float8_e5m2 {
+  unsigned char bits;
+
+  // It is the upper byte of a float16.
+  INLINE operator float() const {
+    float16 wide;
+    wide.bits = bits << 8;
+    return wide;
+  }
+};
+
+struct float8_e4m3fn {
+  unsigned char bits;
+
+  // Its bits in a float16's places make a number 256 times smaller, even if it is subnormal.
+  INLINE operator float() const {
+    float16 scaled;
+    scaled.bits = (signed char)bits * 128 & 0xbf80;
+    return (bits & 0x7f) == 0x7f ? __uint_as_float(0x7fffffff) : scaled * 256.0f;
+  }
+};
+
+struct float8_e8m0fnu {
+  unsigned char bits;
+
+  // It is a float's exponent, except that 0 stands for 2^-127 and 255 for NaN.
+  INLINE operator float() const {
+    return __uint_as_float(unsigned(bits) << 23 | (bits == 0 || bits == 255) << 22);
+  }
+};
+
 template <class T> constexpr bool IS_BFLOAT16 = false;
 template <> constexpr bool IS_BFLOAT16<bfloat16> = true;
 
@@ -87,6 +119,8 @@ struct alignas(2 * sizeof(T)) Complex {
 
   Complex() = default;
   INLINE Complex(T re, T im) : re(re), im(im) {}
+  template <class Real>
+  INLINE explicit Complex(Real x) : re(x), im(0) {}
   template <class Other>
   INLINE explicit Complex(Complex<Other> z) : re(z.re), im(z.im) {}
 

@@ -9,20 +9,21 @@ import math
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 from typing import Any, Literal
 
 from torch import Tensor, are_deterministic_algorithms_enabled
 
+from ...._backends.budget import BUDGET, ENTRY_BYTES
 from ...._backends.cuda import why_no_kernels
 from ...._core.axis import Mode
 from ...._core.checks import Function
 from ...._core.problem import Reduce
-from ...base import CACHED_CALLS, Entry
+from ...base import Entry
 from .. import compat
 from ..calls import FRAMEWORK
 from ..recorded import record
-from ..tensors import is_recorded, plain_signatures
+from ..tensors import has_tangent, is_recorded, plain_signatures
 from . import rules
 
 LEAST_ELEMENTS = 2**20
@@ -83,7 +84,8 @@ class Override:
                         wake()
                     records = level == "autograd" and is_recorded(x)
                     lags = self.lags_if_scattered and not (records or must) and _is_scattered(x)
-                    if not lags and (entry := self._find(x, *rest, **named)):
+                    is_dual = not at_backend and has_tangent(x)  # as in a graph of Dynamo's
+                    if not (lags or is_dual) and (entry := self._find(x, *rest, **named)):
                         self.ours += 1
                         return self._run(entry, x, rest, records)
             self.stock += not comes_again
@@ -128,14 +130,17 @@ _RULED = Function("a PyTorch operator", ("", "x", "out"), (), tuple, lambda *giv
 """Its one option is its problem."""
 
 
-@lru_cache(CACHED_CALLS)
+@BUDGET.cached
 def _entry(override: Override, x: _Signature, *rest: Any, **named: Any) -> Entry | None:
     try:
         arguments = [FRAMEWORK.layout("", a) if type(a) is _Signature else a for a in (x, *rest)]
         problem = override.rule(*arguments, **named)
     except (TypeError, ValueError):  # a dtype that we lack, or too many axes or elements
         return None
-    if problem is None or (problem.out.on_cuda and not _has_kernels(problem.out.device_index)):
+    BUDGET.spend(ENTRY_BYTES, len(x[0]))
+    if problem is None or problem.out.dtype.is_float8 or problem.out.dtype.kind == "opaque":
+        return None
+    if problem.out.on_cuda and not _has_kernels(problem.out.device_index):
         return None
     return Entry(FRAMEWORK, _RULED, (problem,), (None, x, None))
 

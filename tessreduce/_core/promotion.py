@@ -1,0 +1,117 @@
+"""The dtype of a call's result, by its framework's own rules."""
+
+from collections.abc import Mapping
+from typing import Protocol, TypeAlias
+
+from .dtypes import FLOAT32, DType, can_weigh
+from .layout import Layout
+from .numbers import NUMBER_TYPES
+
+Operand: TypeAlias = Layout | type
+"""An array, or the type of a Python number."""
+
+
+class Promotion(Protocol):
+    """A framework's own rules for dtypes."""
+
+    def sum_dtype(self, dtype: DType) -> DType:
+        """What its `sum` widens an integer type to."""
+
+    def promote(self, x: Operand, src: Operand) -> DType:
+        """The dtype of `x * src`."""
+
+
+def dtypes_of_layer(
+    promotion: Promotion, operands: Mapping[str, Operand], asked: DType | None
+) -> tuple[DType, DType]:
+    """The result's dtype, and the one that the operands promote to."""
+    promoted = _promoted(promotion, *without_float8(operands, asked))
+    return result_of_layer(promoted, asked), promoted
+
+
+def result_of_layer(promoted: DType, asked: DType | None) -> DType:
+    if asked and (asked.kind != promoted.kind or asked.is_float8):
+        raise TypeError(
+            f"dtype is {asked} but the operands promote to {promoted}; "
+            f"use a {_kind(promoted)}, or cast an operand"
+        )
+    return asked or promoted
+
+
+def without_float8(operands: Mapping[str, Operand], asked: DType | None) -> list[Operand]:
+    """No library promotes a float8 type. Here it defers to a wider array, or else to `asked`."""
+    arrays = {name: each for name, each in operands.items() if isinstance(each, Layout)}
+    check_arithmetic(**arrays)
+    narrow = {name: each for name, each in arrays.items() if each.dtype.is_float8}
+    partners = [each.dtype for each in arrays.values() if _is_wide_float(each.dtype)]
+    for name, each in narrow.items():
+        if not (partners or asked):
+            raise _needs_dtype(name, each.dtype)
+    stand_in = min(partners, key=lambda dtype: dtype.size, default=FLOAT32)
+    stand_ins = {name: each._replace(dtype=stand_in) for name, each in narrow.items()}
+    return [*{**operands, **stand_ins}.values()]
+
+
+def _promoted(promotion: Promotion, x: Operand, src: Operand, *bias: Operand) -> DType:
+    """That of `x * src`, or of `x * src + bias`."""
+    product = promotion.promote(x, src)
+    if not bias:
+        return product
+    shapes = [each.shape for each in (x, src) if isinstance(each, Layout)]
+    if not shapes:  # A product of numbers is a number, of the higher kind.
+        return promotion.promote(max(x, src, key=NUMBER_TYPES.index), *bias)
+    return promotion.promote(Layout.dense((1,) * max(map(len, shapes)), product, "cpu"), *bias)
+
+
+def dtype_of_sum(
+    promotion: Promotion,
+    grad: Layout,
+    weight: Layout | None,
+    asked: DType | None,
+    out: Layout | None,
+) -> DType:
+    check_arithmetic(grad=grad, weight=weight, out=out)
+    terms = grad.dtype
+    if not terms.can_be_summed:
+        raise TypeError(f"grad has dtype {terms}, which can't be summed; cast it to a wider type")
+    if asked and out and asked != out.dtype:
+        raise TypeError(f"dtype is {asked} but out has dtype {out.dtype}; leave dtype out")
+    if weight and not can_weigh(weight.dtype, terms):
+        raise TypeError(
+            f"weight has dtype {weight.dtype} but grad has {terms}; cast the narrower to the other "
+            "(a half type may go with float32, and a weight of one byte with any float)"
+        )
+    result = asked or (out.dtype if out else None)
+    if result is None:
+        if terms.is_float8:
+            raise _needs_dtype("grad", terms)
+        return promotion.sum_dtype(terms) if terms.kind == "integer" else terms
+    if result.kind != terms.kind or result.is_float8:
+        raise TypeError(
+            f"{'dtype is' if asked else 'out has dtype'} {result} but grad has dtype {terms}; "
+            f"use a {_kind(terms)}, or cast grad"
+        )
+    return result
+
+
+def check_arithmetic(**arrays: Layout | None) -> None:
+    for name, layout in arrays.items():
+        if layout and layout.dtype.kind == "opaque":
+            raise TypeError(
+                f"{name} has dtype {layout.dtype}, which can only be copied; "
+                "cast it to a standard float, complex or integer type"
+            )
+
+
+def _is_wide_float(dtype: DType) -> bool:
+    return dtype.kind in ("float", "complex") and not dtype.is_float8
+
+
+def _kind(dtype: DType) -> str:
+    return f"{dtype.kind} type" + " of 16 bits or more" * (dtype.kind == "float")
+
+
+def _needs_dtype(name: str, dtype: DType) -> TypeError:
+    return TypeError(
+        f"{name} has dtype {dtype}, which no result can have; pass dtype, such as 'bfloat16'"
+    )
