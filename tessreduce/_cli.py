@@ -11,7 +11,7 @@ from . import ArraySpec, BackendError, __version__, plan
 from ._core.axis import MODES
 from ._core.errors import shown
 from ._demo import run_demo
-from ._run import run_patched
+from ._run import has_module, has_script, run_patched
 
 
 class _Parser(argparse.ArgumentParser):
@@ -24,7 +24,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser, arguments = _parser(), [*(sys.argv[1:] if arguments is None else arguments)]
     if arguments[:1] == ["run"]:  # All after the program's name is the program's own.
         own = 3 if arguments[1:2] in (["-m"], ["--"]) else 2
-        return _run(parser, parser.parse_args(arguments[:own]), arguments[own:])
+        _run(parser, parser.parse_args(arguments[:own]), arguments[own:])
     given = parser.parse_args(_join_negative_values(arguments))
     if given.command is None:
         return run_demo()
@@ -41,14 +41,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _run(parser: _Parser, given: argparse.Namespace, arguments: Sequence[str]) -> int:
+def _run(parser: _Parser, given: argparse.Namespace, arguments: Sequence[str]) -> NoReturn:
     if not find_spec("torch"):
         parser.error("run patches PyTorch, which is not installed; run pip install torch")
-    if run_patched(given.program, arguments, given.is_module):
-        return 0
-    if given.is_module:
+    if given.is_module and not has_module(given.program):
         parser.error(f"there is no module named {given.program!r} to run")
-    parser.error(f"there is no script {given.program!r}; for a module, write run -m MODULE")
+    if not given.is_module and not has_script(given.program):
+        parser.error(f"there is no script {given.program!r}; for a module, write run -m MODULE")
+    run_patched(given.program, arguments, given.is_module)
 
 
 def _join_negative_values(arguments: Sequence[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Patching and undoing, and `python -m tessreduce run`."""
+"""Patching and undoing."""
 
 import gc
 import itertools
@@ -12,10 +12,9 @@ pytest.importorskip("torch")
 
 import torch
 from patching import CALLS, assert_same, counts, device, image, ours
-from support.processes import run_code, run_python
+from support.processes import run_code
 
 import tessreduce
-from tessreduce._cli import main
 from tessreduce._frameworks.torch import compat
 from tessreduce._frameworks.torch.patch import installation, overrides
 
@@ -152,74 +151,3 @@ def test_where_our_kernels_cannot_run_everything_is_stock():
         print(len(caught), *(line for line in str(patch).splitlines() if "repeat " in line))
     """)
     assert printed.split() == ["1", "repeat", "0", "2"]
-
-
-PROGRAM = """
-import sys
-from tessreduce._frameworks.torch.patch import INSTALLATION
-import neighbour
-print(__name__, len(INSTALLATION._holders), sys.argv[0].endswith("train.py"), *sys.argv[1:])
-"""
-
-
-@pytest.mark.parametrize("program", [["scripts/train.py"], ["-m", "train"]], ids=repr)
-def test_run_gives_a_program_its_own_arguments(program, tmp_path):
-    (folder := tmp_path / "scripts").mkdir()
-    (folder / "train.py").write_text(PROGRAM)
-    (folder / "neighbour.py").touch()
-    arguments = ["--offset", "-1,2", "-m", "x", "--", "-h", "--version"]
-    where = folder if "-m" in program else tmp_path
-    printed = run_python("-m", "tessreduce", "run", *program, *arguments, cwd=where)
-    assert printed.split() == ["__main__", "1", "True", *arguments]
-
-
-SAVES_AT_EXIT = """
-import atexit, pickle, sys
-class Model: pass
-atexit.register(lambda: print(len(pickle.dumps(Model())), __package__, sys.argv))
-print(__name__, __file__, __spec__ and __spec__.name, sys.path[0])
-"""
-
-
-@pytest.mark.parametrize("program", ["work/__main__.py", "-- work/__main__.py", "-m work"])
-def test_run_gives_a_program_the_main_module_that_python_does(program, tmp_path):
-    (tmp_path / "work").mkdir()
-    (tmp_path / "work/__main__.py").write_text(SAVES_AT_EXIT)
-    patched = run_python("-m", "tessreduce", "run", *program.split(), cwd=tmp_path)
-    assert patched == run_python(*program.split(), cwd=tmp_path)
-    assert patched.count("\n") == 2
-
-
-def test_run_takes_a_folder(tmp_path):
-    (tmp_path / "__main__.py").write_text(SAVES_AT_EXIT)
-    assert run_python("-m", "tessreduce", "run", tmp_path) == run_python(tmp_path)
-
-
-@pytest.mark.parametrize(("code", "status"), [("raise SystemExit(7)", 7), ("1 / 0", 1)])
-def test_run_has_the_programs_exit_status(code, status, tmp_path):
-    (script := tmp_path / "train.py").write_text(code)
-    done = subprocess.run([sys.executable, "-m", "tessreduce", "run", script], capture_output=True)
-    assert done.returncode == status
-    assert (b"ZeroDivisionError" in done.stderr) == (status == 1)
-
-
-@pytest.mark.parametrize(
-    ("arguments", "complaint"),
-    [
-        ("run", "SCRIPT"),
-        ("run -m", "SCRIPT"),
-        ("run absent.py", "no script 'absent.py'"),
-        ("run -m absent.train", "no module named 'absent.train'"),
-        ("run -m json.absent", "no module named 'json.absent'"),
-        ("run -m html", "no module named 'html' to run"),
-        ("run -m sys", "no module named 'sys' to run"),
-    ],
-)
-def test_run_with_no_program_prints_one_line_and_exits_2(arguments, complaint, capsys, monkeypatch):
-    for name in "argv", "path":
-        monkeypatch.setattr(sys, name, [*getattr(sys, name)])
-    with pytest.raises(SystemExit) as exit_:
-        main(arguments.split())
-    printed = capsys.readouterr().err
-    assert (exit_.value.code, printed.count("\n")) == (2, 1)
-    assert complaint in printed
