@@ -119,14 +119,23 @@ class Device:
         def run(stream: int, *addresses: int) -> None:
             failed, context = cuStreamGetCtx(stream)
             if failed:
-                self.bind_context()
-                context = checked(cuStreamGetCtx(stream))
+                context = self._context_after_failure(stream, failed)
             key = cuCtxGetId(context)[1]  # A later context may get the same address.
             if not (step := by_context.get(key)):
                 step = by_context[key] = choose(stream)
             step.launch(stream, *addresses)
 
         return LoadedStep(run, whole.arrays)
+
+    def _context_after_failure(self, stream: int, status: Any) -> Any:
+        """Returns the context of a stream for which `cuStreamGetCtx` answered `status`."""
+        if status == driver.CUresult.CUDA_ERROR_NOT_SUPPORTED:
+            # Drivers before CUDA 13 refuse a stream from `cuGreenCtxStreamCreate`. That call and
+            # `cuStreamGetCtx_v2` both came in 12.5, so an older driver never gets here.
+            status, _primary, green = driver.cuStreamGetCtx_v2(stream)
+            return checked(driver.cuCtxFromGreenCtx(checked((status, green))))
+        self.bind_context()  # A default stream has no context in a thread that has none.
+        return checked(cuStreamGetCtx(stream))
 
     def _load(self, launch: Launch) -> LoadedStep:
         """A kernel takes two structs: its `Arrays`, filled in on each call, and its `Params`."""
