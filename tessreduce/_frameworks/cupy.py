@@ -94,7 +94,8 @@ class CuPy(NumPyLike, CudaMemory):
 
     def _scratch(self, nbytes: int, device: int) -> Array:
         scratch = cupy.ndarray((nbytes,), cupy.uint8)
-        if cupy.cuda.get_current_stream(device).is_capturing():
+        # CuPy can't capture graphs on ROCm, where `is_capturing` raises.
+        if not self.is_rocm and cupy.cuda.get_current_stream(device).is_capturing():
             self._captured_scratch.append(scratch)
         return scratch
 
