@@ -166,14 +166,14 @@ def test_a_number_goes_beside_a_cupy_array_on_rocm():
     assert run_code(script) == "[0.5, 2.5, 4.5]\n"
 
 
-@pytest.mark.parametrize(("major", "cublas"), [(12, "nvidia-cublas-cu12"), (13, "nvidia-cublas")])
-def test_a_cuda_extra_leaves_the_choice_of_cublas_to_pytorch(major, cublas):
-    """PyTorch may pin another cuBLAS than its `cuda-toolkit` does, as 2.16 does."""
+@pytest.mark.parametrize(("major", "suffix"), [(12, "-cu12"), (13, "")])
+def test_a_cuda_extra_leaves_the_versions_of_nvidias_libraries_to_pytorch(major, suffix):
+    """Each `cuda-toolkit` pins them, and PyTorch 2.16 pins another cuBLAS than its toolkit does."""
     project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text("utf-8"))
     extra = project["project"]["optional-dependencies"][f"cuda{major}"]
     needs = {each.name: each for each in map(Requirement, extra)}
-    assert needs[f"cupy-cuda{major}x"].extras == set()
-    assert needs["cuda-toolkit"].extras == {"cudart", "nvrtc"}
-    for name in cublas, "cuda-toolkit":
-        assert all(f"{major}.{minor}" in needs[name].specifier for minor in range(20))
-        assert f"{major + 1}.0" not in needs[name].specifier
+    assert "cuda-toolkit" not in needs and not needs[f"cupy-cuda{major}x"].extras
+    for library in "cublas", "cuda-nvrtc", "cuda-runtime":
+        allowed = needs[f"nvidia-{library}{suffix}"].specifier
+        assert all(f"{major}.{minor}" in allowed for minor in range(1, 20))
+        assert f"{major + 1}.0" not in allowed
