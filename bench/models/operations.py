@@ -32,8 +32,8 @@ STOCK = Operations(
 )
 PATCHED = STOCK._replace(setting=tessreduce.patch_torch)
 CONVERTED = Operations(
-    partial(tessreduce.multiply, tiled_axes=()),
-    partial(tessreduce.add, tiled_axes=()),
+    tessreduce.multiply,
+    tessreduce.add,
     tessreduce.affine,
     partial(tessreduce.multiply, tiled_axes=1),
     partial(tessreduce.repeat, repeats=2, axis=(2, 3)),

@@ -58,7 +58,9 @@ def _repeated_calls() -> Iterator[Row]:
         ),
         "multiply": _chains(src, tessreduce.multiply, lambda x, s: x * s),
         "multiply, tiled": _chains(
-            (1, 4, 1), tessreduce.multiply, lambda x, s: x * s.repeat(1, 2, 1)
+            (1, 4, 1),
+            lambda x, s: tessreduce.multiply(x, s, tiled_axes=1),
+            lambda x, s: x * s.repeat(1, 2, 1),
         ),
         "add": _chains(src, tessreduce.add, lambda x, s: x + s),
         "affine": _chains(src, tessreduce.affine, lambda x, s, b: torch.addcmul(b, x, s), count=2),

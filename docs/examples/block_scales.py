@@ -8,7 +8,7 @@ device = "cuda" if torch.cuda.is_available() else "cpu"
 codes = torch.randint(-127, 128, (300, 520), device=device).float()
 scales = torch.rand(3, 5, device=device, requires_grad=True)
 
-weight = tessreduce.multiply(codes, scales, stretch=128, tiled_axes=())
+weight = tessreduce.multiply(codes, scales, stretch=128)
 stretched = scales.repeat_interleave(128, 0).repeat_interleave(128, 1)[:300, :520]
 torch.testing.assert_close(weight, codes * stretched)
 

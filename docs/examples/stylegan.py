@@ -6,7 +6,7 @@ LBANN's `Tessellate` layer leaves the mini-batch out of its dims, as `batch_dims
     Tessellate(s, dims=d)                   forward(s, d, batch_dims=1)
     its backward pass                       backward(grad, s.shape[1:], batch_dims=1)
     Multiply(w, Tessellate(s, dims=d))      multiply(w, s, tiled_axes=1)
-    Add(x, Tessellate(b, dims=d))           add(x, b, tiled_axes=())
+    Add(x, Tessellate(b, dims=d))           add(x, b)
 """
 
 import torch
@@ -44,7 +44,7 @@ def gradients(features):
 
 
 modulated = tessreduce.multiply(weight, style, tiled_axes=1)
-fused = tessreduce.add(convolve(modulated), bias, tiled_axes=())
+fused = tessreduce.add(convolve(modulated), bias)
 tiled = convolve(weight * style.repeat(1, outputs, 3, 3)) + bias.repeat(batch, 1, 8, 8)
 
 torch.testing.assert_close(fused, tiled)
