@@ -106,7 +106,7 @@ def shards_that_end_inside_a_tile(rank):
     """Each rank checks its own part, so nothing is communicated but one plain all-reduce."""
     whole, src = rank.random((101, 6)), rank.random((7, 4), seed=1)
     x = rank.place(whole, Shard(0))
-    scaled = tessreduce.multiply(x, rank.place(src, WHOLE), offset=3)
+    scaled = tessreduce.multiply(x, rank.place(src, WHOLE), offset=3, tiled_axes=(0, 1))
     expected = rank.place(Definition.multiply(whole, src, offset=3), Shard(0))
     assert_close(scaled.to_local(), expected.to_local())
     folded = tessreduce.backward(x, (7, 4), offset=3, weight=x).to_local()
@@ -197,7 +197,7 @@ def a_shard_of_a_batch_axis_stays_a_shard(rank):
     with Traffic() as traffic:
         folded = tessreduce.backward(grad, (3,), batch_dims=1)
         tiled = tessreduce.forward(folded, (12,), batch_dims=1)
-        scaled = tessreduce.multiply(rank.place(rank.random((12,)), WHOLE), folded)
+        scaled = tessreduce.multiply(rank.place(rank.random((12,)), WHOLE), folded, tiled_axes=1)
     assert folded.placements == tiled.placements == scaled.placements == (Shard(0),)
     assert traffic.sent == []
 
@@ -277,7 +277,7 @@ def layers_follow_x_and_move_only_the_source(rank):
         for own, sent in [(WHOLE, 0), (Shard(0), 12 * 5 * 8 // rank.size)]:
             src = rank.place(rank.random((12, 5)), own).requires_grad_()
             with Traffic() as traffic:
-                result = layer(x, src)
+                result = layer(x, src, tiled_axes=(0, 1))
                 torch.autograd.grad(result, (x, src), cotangent)
             assert result.placements == (placement,)
             assert all(nbytes == sent for _, nbytes in traffic.sent), traffic.sent
@@ -316,7 +316,7 @@ def integers_and_channels_last(rank):
 
     local = rank.random((2, 6, 4, 5)).contiguous(memory_format=torch.channels_last)
     x = DTensor.from_local(local, rank.line, [Shard(0)])
-    result = tessreduce.add(x, rank.place(rank.random((3, 1, 1)), WHOLE))
+    result = tessreduce.add(x, rank.place(rank.random((3, 1, 1)), WHOLE), tiled_axes=1)
     assert (result.stride(), result.to_local().stride()) == (x.stride(), local.stride())
 
 

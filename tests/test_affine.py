@@ -72,7 +72,8 @@ class TestAffine:
 
         small = [tuple(rng.choice([1, n, rng.randint(1, n + 2)]) for n in shape) for _ in "ss"]
         dtypes = rng.choice([("float32",) * 3, ("float32", "float32", "float16")])
-        check(target, (shape, *small), dtypes, (layout(), layout(), layout()), tiled_axes=None)
+        layouts = layout(), layout(), layout()
+        check(target, (shape, *small), dtypes, layouts, tiled_axes=range(len(shape)))
 
     @pytest.mark.parametrize("dtype", ["bool", *NUMBERS])
     def test_every_dtype(self, target, dtype):
@@ -109,7 +110,7 @@ class TestAffine:
 
     def test_takes_little_memory_but_its_result(self, target):
         x, tile = target.repeating(normal(8), (2048, 2048)), target.put(normal((3, 5)))
-        taken = target.memory_taken_by(lambda: tessreduce.affine(x, tile, tile, tiled_axes=None))
+        taken = target.memory_taken_by(lambda: tessreduce.affine(x, tile, tile, tiled_axes=(0, 1)))
         assert taken < 1.3 * x.nbytes
 
 
@@ -188,32 +189,34 @@ class TestTiledAxes:
     def test_likely_mistakes_are_refused_with_their_remedies(self, name, x, src, words):
         x, src = normal(x), normal(src)
         with pytest.raises(ValueError, match=words):
-            LAYERS[name](x, src, tiled_axes=())
-        assert LAYERS[name](x, src, tiled_axes=None).shape == x.shape
+            LAYERS[name](x, src)
+        assert LAYERS[name](x, src, tiled_axes=range(x.ndim)).shape == x.shape
 
     def test_the_defaults(self):
         x, src = np.ones(4), np.arange(2)
-        assert tessreduce.add(x, src).tolist() == [1, 2, 1, 2]
-        assert tessreduce.multiply(x, src).tolist() == [0, 1, 0, 1]
+        for layer, tiled in (tessreduce.add, [1, 2, 1, 2]), (tessreduce.multiply, [0, 1, 0, 1]):
+            assert layer(x, src, tiled_axes=0).tolist() == tiled
+            with pytest.raises(ValueError, match=r"src \(2,\) against x \(4,\)"):
+                layer(x, src)
         for name, operands in {"scale": (src, x), "shift": (x, src)}.items():
             with pytest.raises(ValueError, match=rf"{name} \(2,\) against x \(4,\)"):
                 tessreduce.affine(x, *operands)
 
     def test_block_scales_are_told_of_stretch(self):
         x, scales = normal((256, 250)), normal((2, 2))
-        with pytest.raises(ValueError, match="stretch it by 128"):
-            tessreduce.multiply(x, scales, tiled_axes=())
-        declared = tessreduce.multiply(x, scales, stretch=128, tiled_axes=())
+        with pytest.raises(ValueError, match=r"stretch=\(128, 125\) if its blocks have that size"):
+            tessreduce.multiply(x, scales)
+        declared = tessreduce.multiply(x, scales, stretch=128, tiled_axes=(0, 1))
         assert_equal(declared, tessreduce.multiply(x, scales, stretch=128))
         with pytest.raises(
             ValueError, match="2 for 256 in blocks of 64 on axis 0; give src 1 or 4"
         ):
-            tessreduce.multiply(x, scales, stretch=64, tiled_axes=())
+            tessreduce.multiply(x, scales, stretch=64)
 
     @pytest.mark.parametrize("form", [1, -2, (1,), [-2], np.int8(1), (2, 1)], ids=repr)
     def test_axes_are_the_results(self, form):
         x, src = normal((6, 3)), normal((4, 2, 1))
-        assert_equal(tessreduce.add(x, src, tiled_axes=form), tessreduce.add(x, src))
+        assert_equal(tessreduce.add(x, src, tiled_axes=form), x + np.tile(src, (1, 3, 1)))
         with pytest.raises(ValueError, match=r"tiled_axes=\(1, 2\)"):
             tessreduce.add(x, src, tiled_axes=2)
 
@@ -242,7 +245,7 @@ class TestTiledAxes:
                 ValueError,
                 r"axis 0 of scale \(3, 2\), which x \(4,\) lacks",
             ),
-            (((1,), (4,), (2,)), None, ValueError, "have 4 and 2 on axis 0, where x broadcasts"),
+            (((1,), (4,), (2,)), (), ValueError, "have 4 and 2 on axis 0, where x broadcasts"),
             (((4,), (2,), (0,)), 0, ValueError, "tiles an extent of 0"),
         ],
     )

@@ -159,11 +159,11 @@ class TestNumPy:
     @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
     def test_scratch_is_a_small_part_of_the_data(self, shape, src_dims, dtype):
         big, src = np.ones(shape, dtype), np.ones(src_dims, dtype)
-        allowance = 6 * 2**20
+        allowance, offset, axes = 6 * 2**20, (-1,) * big.ndim, range(big.ndim)
         for call, result in [
-            (lambda: tessreduce.backward(big, src_dims, offset=-1), src),
+            (lambda: tessreduce.backward(big, src_dims, offset=offset), src),
             (lambda: tessreduce.backward(big.T, src_dims, weight=big.T[0]), src),
-            (lambda: tessreduce.multiply(big, src, offset=-1), big),
+            (lambda: tessreduce.multiply(big, src, offset=offset, tiled_axes=axes), big),
         ]:
             assert peak_bytes(call) < result.nbytes + allowance
 
@@ -232,7 +232,8 @@ class TestTorch:
 
         def results():
             folded = target.backward(big, (7, 3), weight=big, offset=1)
-            return [target.get(each) for each in (folded, tessreduce.multiply(big, src, offset=1))]
+            scaled = tessreduce.multiply(big, src, offset=1, tiled_axes=(0, 1))
+            return [target.get(each) for each in (folded, scaled)]
 
         expected = results()
         with target.xp.autocast(target.device, target.xp.bfloat16):

@@ -156,13 +156,17 @@ def test_forward(target, changes, error, fragments):
 @cases(
     **OFFSET_MISTAKES,
     empty_src=({"src": Given((0, 3))}, ValueError, "src", "(0, 3)", "x", "(4, 6)"),
-    short_form_crops=({"src": Given((7,))}, ValueError, "src", "(7,)", "(4, 6)", "(1, 7)"),
+    crop_of_an_unnamed_axis=(
+        {"src": Given((7,)), "tiled_axes": ()},
+        ValueError,
+        *("src", "(7,)", "(4, 6)", "tiled_axes=(1,) to crop"),
+    ),
     rank_33=({"x": Given((1,) * 31 + (4, 6))}, ValueError, "x", "33", "32"),
     no_x=({"x": None}, TypeError, "x is", "None"),
     text_src=({"src": "3"}, TypeError, "src", "str"),
 )
 def test_add_and_multiply(target, function, changes, error, fragments):
-    valid = {"x": Given((4, 6)), "src": Given((2, 3))}
+    valid = {"x": Given((4, 6)), "src": Given((2, 3)), "tiled_axes": (-2, -1)}
     check_refusal(target, function, valid | changes, error, fragments)
 
 

@@ -110,7 +110,8 @@ def test_without_cupy_torch_cuda_tensors_get_our_backends_and_no_warning(backend
         assert tessreduce.plan(x, 2).backend == "kernel"
         assert tessreduce.backward(x, 2, backend={backend!r}).tolist() == [6, 4]
         with torch.autograd.set_multithreading_enabled(False):
-            gradients = torch.autograd.grad(tessreduce.multiply(x, src).sum(), (x, src))
+            result = tessreduce.multiply(x, src, tiled_axes=0)
+            gradients = torch.autograd.grad(result.sum(), (x, src))
         assert [each.tolist() for each in gradients] == [[1, 2, 1, 2, 1], [6, 4]]
     """
     printed = run_code(failing_import("cupy", MISSING), script, RUN_THE_DEMO)
@@ -132,8 +133,8 @@ def test_without_the_cuda_bindings_torch_cuda_tensors_fall_back_with_one_warning
             assert tessreduce.backward(x, 2).tolist() == [6, 4]
             assert tessreduce.backward(x, 2, weight=x).tolist() == [20, 10]
             assert tessreduce.forward(src, 3, offset=1).tolist() == [2, 1, 2]
-            assert tessreduce.add(x, src).tolist() == [1, 3, 3, 5, 5]
-            assert tessreduce.multiply(x, src).tolist() == [0, 2, 2, 6, 4]
+            assert tessreduce.add(x, src, tiled_axes=0).tolist() == [1, 3, 3, 5, 5]
+            assert tessreduce.multiply(x, src, tiled_axes=0).tolist() == [0, 2, 2, 6, 4]
         assert tessreduce.plan(x, 2).backend == "array-api"
         print(*(warning.message for warning in caught))
         try:

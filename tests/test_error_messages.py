@@ -11,9 +11,16 @@ import tessreduce
 from tessreduce import ArraySpec
 
 X, SRC = np.ones((4, 6), "float32"), np.ones((2, 3), "float32")
-FORMULA = {"batch_dims": 0, "offset": 0, "mode": "wrap", "stretch": 1, "out": None}
+FORMULA = {
+    "batch_dims": 0,
+    "offset": 0,
+    "mode": "wrap",
+    "stretch": 1,
+    "tiled_axes": "all",
+    "out": None,
+}
 SUM = {"weight": None, "dtype": None, "accumulate": False, "backend": "auto"}
-LAYER = {"x": X, "src": SRC, "offset": 0, "stretch": 1, "tiled_axes": None, "dtype": None}
+LAYER = {"x": X, "src": SRC, "offset": 0, "stretch": 1, "tiled_axes": (0, 1), "dtype": None}
 VALID = {
     "backward": {"grad": X, "src_dims": (2, 3), **FORMULA, **SUM},
     "plan": {"grad": X, "src_dims": (2, 3), **FORMULA, **SUM},

@@ -59,9 +59,13 @@ FUNCTIONS = {
         [SHAPE, (7, 1, 4)],
     ),
     "forward": (lambda src: tessreduce.forward(src, SHAPE, offset=OFFSET), gather, [SRC_DIMS]),
-    "add": (partial(tessreduce.add, offset=OFFSET), lambda x, s: x + gather(s), [SHAPE, SRC_DIMS]),
+    "add": (
+        partial(tessreduce.add, offset=OFFSET, tiled_axes=(0, 1, 2)),
+        lambda x, s: x + gather(s),
+        [SHAPE, SRC_DIMS],
+    ),
     "multiply": (
-        partial(tessreduce.multiply, offset=OFFSET),
+        partial(tessreduce.multiply, offset=OFFSET, tiled_axes=(0, 1, 2)),
         lambda x, src: x * gather(src),
         [SHAPE, SRC_DIMS],
     ),
@@ -144,10 +148,10 @@ class TestRandomProblems:
         def check(problem):
             x = small_integers(problem.shape if modes else problem.weight_shape, problem.dtype)
             src = small_integers(problem.src_shape, problem.dtype, 1)
-            formula = {"offset": problem.offset, "stretch": problem.stretch}
-            expected = oracle.layer(operation, x, src, **formula)
+            options = problem.layer_options(x.shape)
+            expected = oracle.layer(operation, x, src, **options)
             layer = getattr(tessreduce, operation)
-            result = layer(*jax.device_put((x, src)), **formula)
+            result = layer(*jax.device_put((x, src)), **options)
             assert_same(result, rounded(expected, problem.dtype))
 
         with jax.numpy_rank_promotion("raise"):
@@ -348,7 +352,7 @@ def check_sharding(axis_type):
     for function in (
         partial(tessreduce.backward, src_dims=(1, 1, 3), batch_dims=1),
         partial(tessreduce.forward, dims=(20, 40, 9), batch_dims=1),
-        partial(tessreduce.multiply, src=src),
+        partial(tessreduce.multiply, src=src, tiled_axes=3),
         partial(tessreduce.affine, scale=src, shift=src, tiled_axes=3),
     ):
         assert function(batch).sharding.is_equivalent_to(batch.sharding, 4)

@@ -44,11 +44,11 @@ CALLS = {
     "broadcast": (lambda x, s: forward(s, x.shape), "n, m, 4", "2"),
     "sum": (lambda g: backward(g, 3), "n, m, 7"),
     "weighted": (lambda g, w: backward(g, (2, g.shape[1]), weight=w), "n, m", "n, 1"),
-    "add": (add, "n, m, 6", "m, 4"),
+    "add": (lambda x, s: add(x, s, tiled_axes=2), "n, m, 6", "m, 4"),
     "multiply": (lambda x, s: multiply(x, s, offset=1, tiled_axes=0), "n, 6", "m, 1"),
-    "broadcast-x": (multiply, "1, 6", "n, 3"),
-    "blocks": (lambda x, s: multiply(x, s, stretch=4, tiled_axes=()), "4*n", "n"),
-    "ragged-blocks": (lambda x: multiply(x, x[::4], stretch=4, tiled_axes=()), "n"),
+    "broadcast-x": (lambda x, s: multiply(x, s, tiled_axes=1), "1, 6", "n, 3"),
+    "blocks": (lambda x, s: multiply(x, s, stretch=4), "4*n", "n"),
+    "ragged-blocks": (lambda x: multiply(x, x[::4], stretch=4), "n"),
     "affine": (affine, "n, m, 3", "n, 1, 3", "m, 1"),
     "pad-to-a-multiple": (lambda x: pad(x, {0: (0, -x.shape[0] % 4)}, "edge"), "n, 2"),
     "pad-by-a-shape": (lambda x, y: pad(x, (y.shape[0], 1), "reflect"), "n, 3", "m"),
@@ -114,12 +114,10 @@ def test_a_result_has_the_plainest_shape():
     assert str(exported.out_avals[0].shape) == "(n, 6)"
 
 
-@pytest.mark.parametrize("layer", [add, multiply, lambda x, s: affine(x, s, s, tiled_axes=None)])
-def test_an_extent_of_1_that_would_broadcast_is_refused_when_run(layer):
-    shapes = "3, n, 8", "1, m, 8"
-    check(layer, *shapes)
-    arrays = arrays_of(shapes, {"n": 1, "m": 16})
-    assert "x has an extent of 1 on axis 1" in refusal(export(layer, shapes), *arrays)
+@pytest.mark.parametrize("layer", [add, multiply, lambda x, s, **named: affine(x, s, s, **named)])
+def test_a_named_axis_is_tiled_or_cropped_even_to_1(layer):
+    sizes = [*SIZES, {"n": 1, "m": 16}]
+    check(lambda x, src: layer(x, src, tiled_axes=1), "3, n, 8", "1, m, 8", sizes=sizes)
 
 
 def test_an_empty_source_is_refused_when_run():
@@ -131,7 +129,7 @@ def test_an_empty_source_is_refused_when_run():
 @pytest.mark.parametrize(
     ("function", "words"),
     [
-        (lambda x, y: add(x, y, tiled_axes=()), r"src \(m,\) against x \(n,\) has m for n"),
+        (add, r"src \(m,\) against x \(n,\) has m for n"),
         (lambda x, y: backward(x, 1, weight=y), r"weight \(m,\) does not broadcast to grad \(n,\)"),
         (lambda x, y: forward(x, y.shape[0] - 2), r"dims \(m - 2,\)"),
         (lambda x, y: pad(x, y.shape[0] - 2), "pad_width holds m - 2"),

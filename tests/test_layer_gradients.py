@@ -7,6 +7,7 @@ import pytest
 pytest.importorskip("torch")
 
 import torch
+from support.oracle import axes_to_tile
 from torch.testing import assert_close
 from torch_cases import ON_GPU, every_device
 
@@ -58,7 +59,7 @@ def integers(shape, device, dtype, channels_last=False):
 
 def check(operands, grad_is_channels_last, expression=None):
     ours = tessreduce.affine if len(operands) == 3 else tessreduce.multiply
-    result = ours(*operands, tiled_axes=None)
+    result = ours(*operands, tiled_axes=axes_to_tile(*(each.shape for each in operands)))
     wide = [each.detach().double().requires_grad_() for each in operands]
     expected = expression(*wide) if expression else sum(wide[2:], wide[0] * wide[1])
     grad = integers(result.shape, result.device, result.dtype, grad_is_channels_last).detach()

@@ -109,14 +109,15 @@ class TestAddAndMultiply:
     def test_weights_shared_over_a_batch_of_styles(self, target, operation):
         weights, styles = normal((6 * 16, 3, 3)), normal((4, 16, 1, 1), seed=1)
         expected = getattr(np, operation)(weights, np.tile(styles, (1, 6, 1, 1)))
-        assert_equal(on_host(target, operation, weights, styles), expected)
+        assert_equal(on_host(target, operation, weights, styles, tiled_axes=1), expected)
 
     @pytest.mark.parametrize("dtype", ["float32", *HALVES])
     def test_fused_has_the_bits_of_unfused(self, target, operation, dtype):
         for problem in EACH_ACCESS_PATTERN[1:]:
             x, src = (normal(shape).astype(dtype) for shape in (problem.shape, problem.src_shape))
             unfused = getattr(np, operation)(x, on_host(target, "forward", src, x.shape))
-            assert_equal(on_host(target, operation, x, src), unfused)
+            tiled_axes = oracle.axes_to_tile(x.shape, src.shape)
+            assert_equal(on_host(target, operation, x, src, tiled_axes=tiled_axes), unfused)
 
     @pytest.mark.parametrize(
         ("x_shape", "src_shape"),
@@ -171,7 +172,7 @@ class TestAddAndMultiply:
     @pytest.mark.parametrize("src_dtype", ["float32", "float64"])
     def test_result_is_dense_in_the_memory_order_of_x(self, target, operation, layout, src_dtype):
         x, src = layout.store(small_integers((2, 8, 5, 6))), small_integers((4, 5, 6), src_dtype)
-        result = on_host(target, operation, x, src)
+        result = on_host(target, operation, x, src, tiled_axes=1)
         assert result.transpose(layout.order).flags.c_contiguous
         assert_equal(result, oracle.layer(operation, x, src).astype(src_dtype))
 

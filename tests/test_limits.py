@@ -52,7 +52,8 @@ def check_fold(target, shape, src_dims, offset=0, weighted=False):
 
     grad = target.repeating(PATTERN, shape)
     out = target.repeating(np.full(2**20, POISON, np.uint8).view("float32"), src_dims)
-    target.backward(grad, src_dims, offset=offset, weight=grad if weighted else None, out=out)
+    offsets = (offset,) * len(src_dims)
+    target.backward(grad, src_dims, offset=offsets, weight=grad if weighted else None, out=out)
     assert_samples(target, out, lambda index: list(map(sum_at, *index)), width=4)
 
 
@@ -145,10 +146,11 @@ def test_huge_layer(target, function, shape, src_shape):
         return getattr(np, function)(element(index, shape), tiled)
 
     src = target.repeating(PATTERN, src_shape)
+    options = {"offset": (-8,) * len(shape), "tiled_axes": oracle.axes_to_tile(shape, src_shape)}
     if function == "forward":
-        result = tessreduce.forward(src, shape, offset=-8)
+        result = tessreduce.forward(src, shape, **options)
     else:
-        result = getattr(tessreduce, function)(target.repeating(PATTERN, shape), src, offset=-8)
+        result = getattr(tessreduce, function)(target.repeating(PATTERN, shape), src, **options)
     assert_samples(target, result, expected_at)
 
 

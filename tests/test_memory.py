@@ -65,8 +65,8 @@ class TestNoBigTemporary:
         "call",
         [
             lambda x, src: tessreduce.forward(src, BIG, offset=1),
-            lambda x, src: tessreduce.add(x, src, offset=1),
-            lambda x, src: tessreduce.multiply(x, src),
+            lambda x, src: tessreduce.add(x, src, offset=1, tiled_axes=(0, 1, 2)),
+            lambda x, src: tessreduce.multiply(x, src, tiled_axes=(0, 1, 2)),
         ],
         ids=["forward", "add", "multiply"],
     )

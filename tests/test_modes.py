@@ -144,7 +144,8 @@ def test_backward_is_the_adjoint_of_forward(target, mode):
 def test_an_extent_of_1_in_x_crops_on_a_stretched_axis(target):
     x, src = target.put(np.ones((1, 1), "float32")), target.put(small_integers((2, 3)) + 5)
     expected = target.get(src)[:, 1:2]
-    assert_equal(target.get(tessreduce.multiply(x, src, offset=(0, 4), stretch=(1, 4))), expected)
+    result = tessreduce.multiply(x, src, offset=(0, 4), stretch=(1, 4), tiled_axes=1)
+    assert_equal(target.get(result), expected)
 
 
 @on(ALL_BUT_CUTENSOR)
@@ -310,7 +311,8 @@ def test_bad_input_is_refused_with_nothing_written(target, options, error, words
         partial(tessreduce.forward, small, (4, 6), out=big),
     ]
     if "stretch" in options:
-        calls += [partial(layer, big, small) for layer in (tessreduce.add, tessreduce.multiply)]
+        layers = tessreduce.add, tessreduce.multiply
+        calls += [partial(layer, big, small, tiled_axes=(0, 1)) for layer in layers]
     for call in calls:
         with unchanged(target, big, small), pytest.raises(error, match=words) as raised:
             call(**options)

@@ -63,7 +63,7 @@ TRAINS = """
     src = torch.tensor([1.0, 2.0], device="cuda", requires_grad=True)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        tessreduce.multiply(x, src).sum().backward()
+        tessreduce.multiply(x, src, tiled_axes=0).sum().backward()
         for shape, src_dims in ((16, 2**17), (16, 1)), ((2**23,), (1,)):  # a cluster; two launches
             total = tessreduce.backward(torch.ones(shape, device="cuda"), src_dims)
             assert (total == shape[-1]).all()

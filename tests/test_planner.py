@@ -163,7 +163,8 @@ def extreme_problem(rng):
         stride *= extent + (rng.random() < 0.1)
     dtype = rng.choice(["int8", "bfloat16", "float32", "float64", "complex128"])
     weight = rng.choice([None, None, ArraySpec(shape, dtype)])
-    return problem_of(shape, periods, dtype, strides, weight=weight, offset=rng.choice([0, 0, 3]))
+    offset = (rng.choice([0, 0, 3]),) * len(shape)
+    return problem_of(shape, periods, dtype, strides, weight=weight, offset=offset)
 
 
 @pytest.mark.parametrize(

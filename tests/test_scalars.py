@@ -248,7 +248,10 @@ class TestJax:
             def __init__(self):
                 self.bias = nnx.Param(jax.numpy.zeros(3))
 
-        gradients = nnx.jit(nnx.grad(lambda m: add(jax.numpy.ones((2, 7)), m.bias).sum()))(Bias())
+        def loss(module):
+            return add(jax.numpy.ones((2, 7)), module.bias, tiled_axes=1).sum()
+
+        gradients = nnx.jit(nnx.grad(loss))(Bias())
         assert gradients["bias"][...].tolist() == [6, 4, 4]
 
 

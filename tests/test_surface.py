@@ -52,8 +52,13 @@ def test_nested_lists_count_as_numpy():
     assert_equal(tessreduce.backward(rows, 2), np.array([14, 7]))
     assert_equal(tessreduce.backward(rows, 2, weight=[1, 0, -1]), np.array([-4, 0]))
     assert_equal(tessreduce.forward([1.5, 2], 3), np.array([1.5, 2, 1.5]))
-    assert_equal(tessreduce.add(rows, [10, 20]), np.array([[11, 22, 13], [14, 25, 16]]))
-    assert_equal(tessreduce.multiply(np.array(rows), [1, -1]), np.array([[1, -2, 3], [4, -5, 6]]))
+    assert_equal(
+        tessreduce.add(rows, [10, 20], tiled_axes=1), np.array([[11, 22, 13], [14, 25, 16]])
+    )
+    assert_equal(
+        tessreduce.multiply(np.array(rows), [1, -1], tiled_axes=1),
+        np.array([[1, -2, 3], [4, -5, 6]]),
+    )
 
 
 @on(CPU)

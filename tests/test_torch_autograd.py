@@ -11,6 +11,7 @@ pytest.importorskip("torch")
 
 import torch
 from support.caches import forget_calls
+from support.oracle import axes_to_tile
 from torch.autograd import forward_ad, gradcheck, gradgradcheck
 from torch.autograd.graph import saved_tensors_hooks
 from torch.testing import assert_close
@@ -113,7 +114,7 @@ def test_forward_mode_with_one_tangent(device, case, dual):
 def test_mixed_dtypes_promote_as_in_torch(device, name, x_shape, src_shape, dtypes):
     x = small_integers(x_shape, device, dtypes[0], seed=1).requires_grad_()
     src = small_integers(src_shape, device, dtypes[1], seed=2).requires_grad_()
-    result = getattr(tessreduce, name)(x, src)
+    result = getattr(tessreduce, name)(x, src, tiled_axes=axes_to_tile(x_shape, src_shape))
     assert result.dtype == torch.result_type(x, src)
     expected = getattr(Definition, name)(x.to(result.dtype), src.to(result.dtype))
     cotangent = small_integers(result.shape, device, result.dtype, seed=3)
@@ -130,7 +131,8 @@ def test_second_derivatives_of_mixed_dtypes(device, src_shape, x_dtype, src_dtyp
         src_shape = (1,)  # The result would be a complex half, which is not supported.
     x = torch.ones(4, dtype=x_dtype, device=device, requires_grad=True)
     src = torch.full(src_shape, 2, dtype=src_dtype, device=device, requires_grad=True)
-    (gradient,) = torch.autograd.grad(tessreduce.multiply(x, src).real.sum(), x, create_graph=True)
+    result = tessreduce.multiply(x, src, tiled_axes=0)
+    (gradient,) = torch.autograd.grad(result.real.sum(), x, create_graph=True)
     gradient.real.square().sum().backward()
     assert src.grad.sum().item() == 16
 
@@ -141,7 +143,7 @@ def test_an_integer_operand_beside_one_that_learns(device, integer):
     inputs = [random((4, 6), device), random((3,), device)]
     inputs[integer] = (inputs[integer] * 3).long()
     learner = inputs[1 - integer].requires_grad_()
-    results = tessreduce.multiply(*inputs), Definition.multiply(*inputs)
+    results = tessreduce.multiply(*inputs, tiled_axes=1), Definition.multiply(*inputs)
     assert_close(*(torch.autograd.grad(result.sum(), learner) for result in results))
 
 
@@ -177,7 +179,7 @@ def test_half_gradients_are_summed_in_float32(device, dtype, name):
     src = torch.ones(4096, 2, dtype=dtype, device=device, requires_grad=True)
     getattr(tessreduce, name)(x[:, :2], src).sum().backward()
     assert x.grad[0, :2].tolist() == [4096, 4096]
-    getattr(tessreduce, name)(x, src[:1]).sum().backward()
+    getattr(tessreduce, name)(x, src[:1], tiled_axes=1).sum().backward()
     assert src.grad[0].tolist() == [4096, 4096]  # 4097, rounded
 
 
@@ -196,10 +198,10 @@ def test_a_ragged_half_gradient_of_a_weight_is_rounded_once(device):
     [
         ((4096, 3, 3), (4, 32, 1, 1), 0),
         ((4099, 3, 3), (4, 32, 1, 1), (1, 5, 0, 0)),
-        ((1, 70, 131), (3, 3, 2), -1),
-        ((20011,), (2, 3), 1),
+        ((1, 70, 131), (3, 3, 2), (-1, -1, -1)),
+        ((20011,), (2, 3), (1, 1)),
         ((6, 16, 16), (2, 4, 1, 1), 0),
-        ((40, 1, 50), (64, 3, 7), 2),
+        ((40, 1, 50), (64, 3, 7), (2, 2, 2)),
     ],
     ids=str,
 )
@@ -207,7 +209,8 @@ def test_a_ragged_half_gradient_of_a_weight_is_rounded_once(device):
 def test_gradient_of_a_large_broadcast_x(device, x_shape, src_shape, offset, transposed):
     x = random(x_shape, device, seed=1).requires_grad_()
     src = random(src_shape, device, seed=2)
-    result, expected = (t.multiply(x, src, offset=offset) for t in (tessreduce, Definition))
+    options = {"offset": offset, "tiled_axes": axes_to_tile(x_shape, src_shape)}
+    result, expected = (t.multiply(x, src, **options) for t in (tessreduce, Definition))
     cotangent = random(result.shape, device)
     if transposed:
         cotangent = cotangent.transpose(0, -1).contiguous().transpose(0, -1)
@@ -232,7 +235,7 @@ def test_gradient_of_a_broadcast_x_does_not_copy_a_large_source(lowered):
 
 def test_gradient_of_a_broadcast_x_reads_a_small_weight_in_long_runs(lowered):
     x = torch.ones(16384, 3, 3, requires_grad=True)
-    result = tessreduce.multiply(x, torch.ones(4, 512, 1, 1))
+    result = tessreduce.multiply(x, torch.ones(4, 512, 1, 1), tiled_axes=1)
     result.backward(torch.ones_like(result))
     _, copy, reduce = lowered
     assert copy.out.nbytes == 4 * 512 * 9 * 4
@@ -274,7 +277,9 @@ def test_one_layer_takes_gradients_and_saved_tensors_in_any_layout(device, case)
 @pytest.mark.parametrize("name", LAYERS)
 @pytest.mark.parametrize("shapes", [((0, 4), (1, 2)), ((1, 4), (0, 2)), ((3, 0), (2, 3))], ids=str)
 def test_empty_tensors_have_zero_gradients(device, name, shapes):
-    case = Case(name, shapes, lambda t, x, s: getattr(t, name)(x, s))
+    case = Case(
+        name, shapes, lambda t, x, s: getattr(t, name)(x, s, tiled_axes=axes_to_tile(*shapes))
+    )
     inputs = case.inputs(device)
     result, *gradients = with_gradients(case.ours, inputs)
     assert result.numel() == 0
@@ -354,7 +359,9 @@ def test_only_what_is_needed_is_saved_and_computed(name, learner, ran, saved):
 def test_a_small_broadcast_sum_is_pytorchs_own(device, x_shape, src_shape, src_dtype, is_stock):
     x = small_integers(x_shape, device, torch.float32).requires_grad_()
     inputs = x, small_integers(src_shape, device, src_dtype).requires_grad_()
-    found = with_gradients(tessreduce.add, inputs)
+    found = with_gradients(
+        partial(tessreduce.add, tiled_axes=axes_to_tile(x_shape, src_shape)), inputs
+    )
     assert (found[0].grad_fn.name() == "AddBackward0") == is_stock
     assert_close(found, with_gradients(Definition.add, inputs), rtol=1e-4, atol=1e-4)
 
@@ -362,7 +369,7 @@ def test_a_small_broadcast_sum_is_pytorchs_own(device, x_shape, src_shape, src_d
 def test_an_operand_that_is_not_needed_is_freed():
     x = random((4, 6)).requires_grad_() * 2
     alive = weakref.ref(x)
-    result = tessreduce.multiply(x, random((3,)))
+    result = tessreduce.multiply(x, random((3,)), tiled_axes=1)
     del x
     assert result.requires_grad and alive() is None
 
@@ -379,7 +386,7 @@ def test_results_and_gradients_may_be_changed_in_place(case):
 
 def test_writing_to_out_invalidates_what_autograd_saved():
     x, src = random((4, 6)).requires_grad_(), random((3,))
-    result = tessreduce.multiply(x, src)
+    result = tessreduce.multiply(x, src, tiled_axes=1)
     tessreduce.backward(random((6,)), (3,), out=src)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         result.sum().backward()
@@ -461,7 +468,8 @@ class TestFusedGradients:
     def test_dtypes(self, device, x_shape, x_dtype, src_dtype):
         x = small_integers(x_shape, device, x_dtype, seed=1).requires_grad_()
         src = small_integers((2, 3), device, src_dtype, seed=2).requires_grad_()
-        result, expected = (t.multiply(x, src, offset=(1, 2)) for t in (tessreduce, Definition))
+        options = {"offset": (1, 2), "tiled_axes": axes_to_tile(x.shape, src.shape)}
+        result, expected = (t.multiply(x, src, **options) for t in (tessreduce, Definition))
         cotangent = small_integers(result.shape, device, result.dtype, seed=3)
         with OurOperators() as seen:
             gradients = torch.autograd.grad(result, (x, src), cotangent)
@@ -544,7 +552,7 @@ class TestFusedGradients:
 def test_gradients_need_no_temporary_of_the_results_size(device, x_shape):
     x = torch.randn(x_shape, device=device, requires_grad=True)
     src = torch.randn(8, 512, 1, 1, device=device, requires_grad=True)
-    result = tessreduce.multiply(x, src)
+    result = tessreduce.multiply(x, src, tiled_axes=1)
     cotangent = torch.randn_like(result)
     before = torch.cuda.memory_allocated()
     torch.cuda.reset_peak_memory_stats()

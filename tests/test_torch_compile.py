@@ -41,9 +41,9 @@ def compile_whole(function, backend="aot_eager", **options):
 
 def model(library, weight, style, bias):
     """All four functions, with extents and an offset that are read from shapes."""
-    modulated = library.multiply(weight, style)
-    biased = library.add(modulated.sin(), bias, offset=weight.shape[0])
-    squared = library.multiply(biased, style)
+    modulated = library.multiply(weight, style, tiled_axes=1)
+    biased = library.add(modulated.sin(), bias, offset=weight.shape[0], tiled_axes=2)
+    squared = library.multiply(biased, style, tiled_axes=1)
     pooled = library.backward(squared, style.shape[1:], batch_dims=1, weight=weight)
     return library.forward(pooled, (weight.shape[0] + 1, 2), batch_dims=1, offset=-1)
 
@@ -90,7 +90,7 @@ def resized(library, x, scales):
     width, count = scales.shape
     padded = library.pad(x, ((0, 0), (width, 1), (2, width)), ("reflect", "edge"))
     repeated = library.repeat(library.tile(padded, (count, 1, 1)), count, 1)
-    return library.multiply(repeated, scales[None], stretch=(width, 2))
+    return library.multiply(repeated, scales[None], stretch=(width, 2), tiled_axes=(1, 2))
 
 
 def resized_inputs(device, *sizes):
@@ -277,7 +277,7 @@ torch._dynamo.config.error_on_recompile = True
 
 @torch.compile(backend="aot_eager", fullgraph=True)
 def scale(x, src):
-    return tessreduce.backward(tessreduce.multiply(x, src), src.shape)
+    return tessreduce.backward(tessreduce.multiply(x, src, tiled_axes=1), src.shape)
 
 x = torch.ones(4, 6, device=sys.argv[1], requires_grad=True)
 src = torch.full((3,), 2.0, device=sys.argv[1], requires_grad=True)

@@ -16,18 +16,20 @@ BAD_CALLS = {
     "negative extent": lambda new: backward(new(6), (-1,)),
     "float extent": lambda new: forward(new(3), (6.0,)),
     "zero period": lambda new: backward(new(6), (0,)),
-    "short crop": lambda new: multiply(new(2, 3), new(4)),
+    "short crop": lambda new: forward(new(4), (2, 3)),
+    "unnamed axis": lambda new: multiply(new(2, 3), new(4)),
+    "one stretch": lambda new: backward(new(2, 4), (2, 2), stretch=2),
     "short with batch": lambda new: backward(new(2, 3, 4), (2,), batch_dims=1),
     "batch_dims": lambda new: forward(new(3), (), batch_dims=2),
-    "long offset": lambda new: add(new(6), new(3), offset=(1, 2)),
+    "long offset": lambda new: add(new(6), new(3), offset=(1, 2), tiled_axes=0),
     "weight shape": lambda new: backward(new(6), (3,), weight=new(3)),
     "weight dtype": lambda new: backward(new(6), (3,), weight=new(6).double()),
     "dtype kind": lambda new: backward(new(6), (3,), dtype=torch.int32),
     "unsupported dtype": lambda new: forward(new(3).to(torch.float8_e5m2), (6,)),
-    "unsupported operand": lambda new: add(new(6), new(3).to(torch.float8_e5m2)),
+    "unsupported operand": lambda new: add(new(6), new(3).to(torch.float8_e5m2), tiled_axes=0),
     "accumulate alone": lambda new: backward(new(6), (3,), accumulate=True),
     "backend": lambda new: backward(new(6), (3,), backend="fast"),
-    "mixed kinds": lambda new: add(new(6), [1.0, 2.0]),
+    "mixed kinds": lambda new: add(new(6), [1.0, 2.0], tiled_axes=0),
 }
 BAD_OUTS = {
     "shape": lambda new: backward(new(6), (3,), out=new(2)),
@@ -85,7 +87,7 @@ def test_out_is_refused_under_transforms():
 
 def test_tensors_on_two_devices():
     with pytest.raises(ValueError, match="src is on meta but x is on cpu"):
-        add(torch.ones(6), torch.ones(3, device="meta"))
+        add(torch.ones(6), torch.ones(3, device="meta"), tiled_axes=0)
 
 
 @pytest.mark.filterwarnings("ignore:.*nested tensors")

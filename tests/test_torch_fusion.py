@@ -6,6 +6,7 @@ pytest.importorskip("torch")
 
 import torch
 import torch.nn.functional as F
+from support.oracle import axes_to_tile
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch._subclasses import FakeTensorMode
@@ -22,9 +23,11 @@ PLAIN = [
     Case("affine", ((3, 5, 4), (3, 1, 4), (5, 1)), lambda t, *a: t.affine(*a)),
     Case("gated", ((3, 5, 4), (3, 1, 4), (3, 5, 4)), lambda t, *a: t.affine(*a)),
     Case("add", ((5, 4), ()), lambda t, x, s: t.add(x, s)),
-    Case("shared", ((5, 4), (3, 1, 4)), lambda t, x, s: t.multiply(x, s, tiled_axes=())),
-    Case("whole-tiles", ((6, 4), (3, 1)), lambda t, x, s: t.multiply(x, s)),
-    Case("whole-blocks", ((6, 8), (3, 2)), lambda t, x, s: t.multiply(x, s, stretch=2)),
+    Case("shared", ((5, 4), (3, 1, 4)), lambda t, x, s: t.multiply(x, s)),
+    Case("whole-tiles", ((6, 4), (3, 1)), lambda t, x, s: t.multiply(x, s, tiled_axes=0)),
+    Case(
+        "whole-blocks", ((6, 8), (3, 2)), lambda t, x, s: t.multiply(x, s, stretch=2, tiled_axes=1)
+    ),
     Case("forward", ((3, 1),), lambda t, s: t.forward(s, (2, 6, 4))),
     Case("backward", ((2, 6, 4), (6, 1)), lambda t, g, w: t.backward(g, (3, 1), weight=w)),
     Case("scalars", ((), ()), lambda t, g, w: t.backward(g, (), weight=w)),
@@ -32,9 +35,9 @@ PLAIN = [
     Case("tile", ((3, 2),), lambda t, x: t.tile(x, (2, 1, 2))),
 ]
 OPAQUE = [
-    Case("ragged", ((7, 4), (3, 1)), lambda t, x, s: t.multiply(x, s)),
+    Case("ragged", ((7, 4), (3, 1)), lambda t, x, s: t.multiply(x, s, tiled_axes=0)),
     Case("ragged-shift", ((7,), (), (3,)), lambda t, *a: t.affine(*a, tiled_axes=0)),
-    Case("cropped", ((2, 4), (3, 4)), lambda t, x, s: t.add(x, s)),
+    Case("cropped", ((2, 4), (3, 4)), lambda t, x, s: t.add(x, s, tiled_axes=0)),
     Case("rolled", ((4,), (4,)), lambda t, x, s: t.add(x, s, offset=1)),
     Case("partial-block", ((5,), (3,)), lambda t, x, s: t.multiply(x, s, stretch=2)),
     Case("empty", ((0, 4), (4,)), lambda t, x, s: t.multiply(x, s)),
@@ -139,12 +142,12 @@ def test_large_sums_of_short_runs_stay_ours_on_a_gpu(x, src, is_plain):
     with FakeTensorMode():
         signatures = [(s, torch.empty(s).stride(), torch.float32, "cuda:0", 0) for s in (x, src)]
     entry = FRAMEWORK.cached_entry(
-        MULTIPLY, MULTIPLY.parse(None, 1, None, None), (*signatures, None)
+        MULTIPLY, MULTIPLY.parse(None, 1, axes_to_tile(x, src), None), (*signatures, None)
     )
     assert decompositions.suits_compiler(entry.problem) == is_plain
 
 
-@pytest.mark.parametrize("tiled_axes", [(), None])
+@pytest.mark.parametrize("tiled_axes", [(), (0, 1, 2)], ids=str)
 def test_one_plain_graph_serves_every_size(tiled_axes):
     def layer(x, scale, shift):
         return tessreduce.affine(x, scale, shift, tiled_axes=tiled_axes)

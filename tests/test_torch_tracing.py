@@ -1,6 +1,7 @@
 """Extents that PyTorch can't guard on: in exports, from data, and under `torch.fx`."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
@@ -44,39 +45,34 @@ class TestAnExportedExtentOfOne:
 
     @pytest.mark.parametrize(
         "layer",
-        [add, multiply, lambda x, src: affine(x, 2, src, tiled_axes=None)],
+        [add, multiply, lambda x, src, **options: affine(x, 2, src, **options)],
         ids=["add", "multiply", "affine"],
     )
-    def test_is_refused_where_it_would_broadcast(self, strict, layer, tmp_path):
+    def test_is_cropped_to_on_a_named_axis_once_saved(self, strict, layer, tmp_path):
+        layer = partial(layer, tiled_axes=1)
         program, src = self.export(layer, strict), random((1, 16, 8))
         torch.export.save(program.run_decompositions(), tmp_path / "model.pt2")
         for module in program.module(), torch.export.load(tmp_path / "model.pt2").module():
-            for length in 2, 16, 35:
+            for length in 1, 2, 16, 35:
                 assert_close(module(x := random((3, length, 8)), src), layer(x, src))
-            with pytest.raises(RuntimeError, match=r"extent of 1 on axis 1 .* tiled_axes"):
-                module(random((3, 1, 8)), src)
 
     def test_runs_against_a_source_of_one(self, strict):
         x = random((3, 1, 8))
-        assert_close(self.export(add, strict, True).module()(x, x[:1]), x + x[:1])
+        program = self.export(lambda x, src: add(x, src, tiled_axes=1), strict, True)
+        assert_close(program.module()(x, x[:1]), x + x[:1])
 
     def test_crops_on_a_declared_axis(self, strict):
         program = self.export(lambda x, src: add(x, src, tiled_axes=1), strict)
         x, src = random((3, 1, 8)), random((1, 16, 8))
         assert_close(program.module()(x, src), x + src[:, :1])
 
-    def test_as_a_stretch_is_refused_too(self, strict):
-        module = self.export(lambda x, s: add(x[0, :1, 0], s[0, :, 0], stretch=x.shape[1]), strict)
-        with pytest.raises(RuntimeError, match="extent of 1 on axis 0"):
-            module.module()(random((3, 1, 8)), random((1, 16, 8)))
-
 
 SRC = random((2, 3))
 AT_ANY_LENGTH = {
-    "backward": lambda x, _: backward(x, (x.shape[0], 4), offset=1, weight=x[:, :1]),
-    "forward": lambda x, _: forward(SRC, (x.shape[0], 5), offset=x.shape[0], mode="edge"),
-    "source": lambda x, _: multiply(SRC[:1], x),
-    "blocks": lambda x, _: add(x, SRC, stretch=2),
+    "backward": lambda x, _: backward(x, (x.shape[0], 4), offset=(1, 1), weight=x[:, :1]),
+    "forward": lambda x, _: forward(SRC, (x.shape[0], 5), offset=(x.shape[0],) * 2, mode="edge"),
+    "source": lambda x, _: multiply(SRC[:1], x, tiled_axes=1),
+    "blocks": lambda x, _: add(x, SRC, stretch=(2, 2), tiled_axes=0),
     "affine": lambda x, _: affine(x, x[:, :1], SRC, tiled_axes=(0, 1)),
     "pad": lambda x, _: pad(x, (x.shape[0], 2)),
     "repeat": lambda x, _: repeat(x, 2, (0, 1)),
@@ -94,15 +90,15 @@ def test_an_export_agrees_with_eager_mode_from_a_length_of_0(name):
 
 
 def test_an_exported_source_may_have_any_length_against_a_fixed_x():
-    dynamic = None, {0: Dim("L")}
-    program = torch.export.export(Calling(add), (SRC, random((5, 3))), dynamic_shapes=dynamic)
+    layer, dynamic = partial(add, tiled_axes=0), (None, {0: Dim("L")})
+    program = torch.export.export(Calling(layer), (SRC, random((5, 3))), dynamic_shapes=dynamic)
     for length in 1, 2, 7:
-        assert_close(program.module()(SRC, src := random((length, 3))), add(SRC, src))
+        assert_close(program.module()(SRC, src := random((length, 3))), layer(SRC, src))
 
 
 def test_a_compiled_extent_of_one_broadcasts():
     compiled, src = torch.compile(add, dynamic=True, backend="aot_eager"), random((1, 16, 8))
-    for length in 20, 1:
+    for length in 16, 1:
         assert_close(compiled(x := random((3, length, 8)), src), add(x, src))
 
 
@@ -118,12 +114,12 @@ def count(x):
 DATA_DEPENDENT = {
     "forward-batch": lambda x, s: forward(kept(x) * s[0, 0], 9, batch_dims=1, offset=-1),
     "forward-dims": lambda x, s: forward(s * x[0, 0], (count(x), 2, 6)),
-    "forward-crop": lambda x, s: forward(s * x[0, 0], (count(x), 6), offset=1),
+    "forward-crop": lambda x, s: forward(s * x[0, 0], (count(x), 6), offset=(1, 1)),
     "forward-offset": lambda x, s: forward(x * s[0, 0], (4, 5), offset=count(x), mode="reflect"),
     "backward": lambda x, s: backward(kept(x), s.shape, weight=kept(x * s[0, 0].abs())),
     "backward-dims": lambda x, s: backward(x * s[0, 0], (count(x) + 1, 3), stretch=count(x) + 1),
-    "add": lambda x, s: add(kept(x), s[0]),
-    "add-two-counts": lambda x, s: add(kept(x), kept(x + 0)[:, :3] * s[0]),
+    "add": lambda x, s: add(kept(x), s[0], tiled_axes=1),
+    "add-two-counts": lambda x, s: add(kept(x), kept(x + 0)[:, :3] * s[0], tiled_axes=(0, 1)),
     "multiply": lambda x, s: multiply(kept(x), s, tiled_axes=(0, 1)),
     "multiply-transposed": lambda x, s: multiply(kept(x).T.contiguous().T, s[0], tiled_axes=1),
     "broadcast-x": lambda x, s: multiply(s[:1], kept(x)[:, :1]),
@@ -168,17 +164,8 @@ def test_inductor_takes_extents_that_depend_on_data(device):
     check_every_count(torch.compile(model, fullgraph=True), model, device)
 
 
-@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
-def test_a_count_of_one_that_would_broadcast_is_refused(backend):
-    compiled = torch.compile(lambda x, s: add(kept(x), s), backend=backend, fullgraph=True)
-    x, s = inputs_keeping(5)
-    assert_close(compiled(x, s), add(kept(x), s))
-    with pytest.raises(RuntimeError, match="extent of 1 on axis 0"):
-        compiled(*inputs_keeping(1))
-
-
 def test_counts_that_must_be_equal_are_checked_when_run():
-    module = Calling(lambda x, y: multiply(kept(x), kept(y), tiled_axes=()))
+    module = Calling(lambda x, y: multiply(kept(x), kept(y)))
     five, four = inputs_keeping(5)[0], inputs_keeping(4)[0]
     program = torch.export.export(module, (five, five.clone())).module()
     assert_close(program(four, four), kept(four) ** 2)

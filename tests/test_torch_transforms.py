@@ -142,7 +142,7 @@ def test_meta_and_fake_results_are_laid_out_as_real_ones(device, case, order):
 @pytest.mark.parametrize("name", ["add", "multiply"])
 def test_channels_last_stays_channels_last(device, name):
     x = random((2, 6, 4, 5), device).contiguous(memory_format=torch.channels_last)
-    result = getattr(tessreduce, name)(x, random((3, 1, 1), device).requires_grad_())
+    result = getattr(tessreduce, name)(x, random((3, 1, 1), device).requires_grad_(), tiled_axes=1)
     assert result.stride() == x.stride()
 
 
@@ -209,7 +209,7 @@ def test_a_tensor_subclass_keeps_its_type_and_gradients():
         pass
 
     x, src = inputs = CASES["multiply"].inputs()
-    result = tessreduce.multiply(x.as_subclass(Tagged), src)
+    result = tessreduce.multiply(x.as_subclass(Tagged), src, tiled_axes=(0, 1))
     assert type(result) is Tagged
     expected = Definition.multiply(x, src)
     gradients = (torch.autograd.grad(y.sum(), inputs) for y in (result, expected))

@@ -36,12 +36,12 @@ class Definition:
         return cls.add(cls.multiply(x, scale, tiled_axes=tiled_axes), shift, tiled_axes=tiled_axes)
 
     @classmethod
-    def add(cls, x, src, *, offset=None, stretch=1, tiled_axes=None):
+    def add(cls, x, src, *, offset=None, stretch=1, tiled_axes=()):
         shape = layer_shape(x.shape, src.shape, stretch, tiled_axes)
         return x + cls.forward(src, shape, offset=offset, stretch=stretch)
 
     @classmethod
-    def multiply(cls, x, src, *, offset=None, stretch=1, tiled_axes=None):
+    def multiply(cls, x, src, *, offset=None, stretch=1, tiled_axes=()):
         shape = layer_shape(x.shape, src.shape, stretch, tiled_axes)
         return x * cls.forward(src, shape, offset=offset, stretch=stretch)
 
@@ -103,10 +103,22 @@ CASES = {
             ((1, 4), (1, 4)),
             lambda t, g, w: t.backward(g, (3, 2), offset=(2, 0), weight=w),
         ),
-        Case("add", ((2, 5), (2,)), lambda t, x, s: t.add(x, s, offset=1)),
-        Case("add-broadcast", ((5,), (3, 2)), lambda t, x, s: t.add(x, s, offset=(1, 1))),
-        Case("multiply", ((2, 5), (3, 2)), lambda t, x, s: t.multiply(x, s, offset=(2, 1))),
-        Case("multiply-shared", ((5, 2), (3, 2, 1)), lambda t, x, s: t.multiply(x, s, offset=1)),
+        Case("add", ((2, 5), (2,)), lambda t, x, s: t.add(x, s, offset=1, tiled_axes=1)),
+        Case(
+            "add-broadcast",
+            ((5,), (3, 2)),
+            lambda t, x, s: t.add(x, s, offset=(1, 1), tiled_axes=1),
+        ),
+        Case(
+            "multiply",
+            ((2, 5), (3, 2)),
+            lambda t, x, s: t.multiply(x, s, offset=(2, 1), tiled_axes=(0, 1)),
+        ),
+        Case(
+            "multiply-shared",
+            ((5, 2), (3, 2, 1)),
+            lambda t, x, s: t.multiply(x, s, offset=(1, 1, 1), tiled_axes=1),
+        ),
         Case(
             "add-decode-step",
             ((2, 1, 3), (5, 3)),
@@ -140,7 +152,7 @@ CASES = {
         Case(
             "multiply-shared-blocks",
             ((1, 7), (3, 2)),
-            lambda t, x, s: t.multiply(x, s, offset=(1,), stretch=(2,)),
+            lambda t, x, s: t.multiply(x, s, offset=(1,), stretch=(2,), tiled_axes=1),
         ),
     )
 }

@@ -76,11 +76,11 @@ def check_layer(operation, target, problem, src_dtype=None, dtype=None):
         x_shape, x_layout = problem.weight_shape, problem.weight_layout
     x = stored(target, x_shape, problem.dtype, x_layout)
     src = stored(target, problem.src_shape, src_dtype or problem.dtype, problem.src_layout, seed=1)
-    formula = {"offset": problem.offset, "stretch": problem.stretch}
-    expected = oracle.layer(operation, x, src, **formula)
+    options = problem.layer_options(x_shape)
+    expected = oracle.layer(operation, x, src, **options)
 
     def call(x, src, _):
-        return getattr(tessreduce, operation)(x, src, **formula)
+        return getattr(tessreduce, operation)(x, src, **options)
 
     _check_call(target, call, [x, src], None, rounded(expected, dtype or problem.dtype))
 

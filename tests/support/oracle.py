@@ -70,17 +70,28 @@ def backward(grad, src_dims, *, batch_dims=0, weight=None, **formula):
     return sums[:-1].reshape(src_shape)
 
 
-def layer_shape(x, src, stretch=1, tiled_axes=None):
+def layer_shape(x, src, stretch=1, tiled_axes=()):
     rank = max(len(x), len(src))
     extents, periods = ((1,) * (rank - len(each)) + tuple(each) for each in (x, src))
     axes = zip(extents, periods, _for_each(stretch, 1, len(src), rank))
     tiled = np.zeros(rank, bool)
-    tiled[[] if tiled_axes is None else np.array(tiled_axes, int)] = True
+    tiled[np.array(tiled_axes, int)] = True
     return [p if e == own == 1 and not fixed else e for (e, p, own), fixed in zip(axes, tiled)]
 
 
-def layer(operation, x, src, *, offset=None, stretch=1):
+def axes_to_tile(x, *sources, stretch=1):
+    """The fewest `tiled_axes` with which a layer takes these shapes, counted from the end."""
+    found = set()
+    for src in sources:
+        extents, stretches = layer_shape(x, src, stretch), _for_each(stretch, 1, len(src), len(src))
+        for axis in range(-len(src), 0):
+            if src[axis] not in (1, -(-extents[axis] // stretches[axis])):
+                found.add(axis)
+    return tuple(sorted(found))
+
+
+def layer(operation, x, src, *, offset=None, stretch=1, tiled_axes=()):
     """`operation` is "add" or "multiply". The result is in the widest type of its kind."""
-    shape = layer_shape(x.shape, src.shape, stretch)
+    shape = layer_shape(x.shape, src.shape, stretch, tiled_axes)
     tessellated = forward(src, shape, offset=offset, stretch=stretch)
     return np.asarray(getattr(np, operation)(widen(x), widen(tessellated)))

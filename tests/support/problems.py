@@ -8,6 +8,7 @@ from hypothesis import given, note, seed, settings
 from hypothesis import strategies as st
 
 from .host import Layout
+from .oracle import axes_to_tile, layer_shape
 
 LARGE = (200_000, 3_000_000)
 """Sizes at which sums are split between blocks."""
@@ -47,8 +48,29 @@ class Problem:
     @property
     def tiling(self):
         """The keywords that `forward`, `backward` and the oracle share."""
-        formula = {"offset": self.offset, "mode": self.mode, "stretch": self.stretch}
-        return {"batch_dims": self.batch_dims, **formula}
+        formula = self._offset_and_stretch(self.dims, self.src_dims)
+        return {"batch_dims": self.batch_dims, "mode": self.mode, **formula}
+
+    def layer_options(self, x_shape):
+        """The keywords that `add`, `multiply` and the oracle share. Layers have no batch axes."""
+        shape = layer_shape(x_shape, self.src_shape, self.stretch)
+        tiled_axes = axes_to_tile(x_shape, self.src_shape, stretch=self.stretch)
+        return {"tiled_axes": tiled_axes, **self._offset_and_stretch(shape, self.src_shape)}
+
+    def _offset_and_stretch(self, dims, src_dims):
+        """One integer for all axes becomes a tuple where tessreduce would refuse it."""
+        formula = {"offset": self.offset, "stretch": self.stretch}
+        if mixes_equal_and_unequal_axes(dims, src_dims):
+            for name, value in formula.items():
+                if isinstance(value, int) and value != getattr(Problem, name):
+                    formula[name] = (value,) * len(src_dims)
+        return formula
+
+
+def mixes_equal_and_unequal_axes(dims, src_dims):
+    """Whether one integer for `offset` or `stretch` is too unclear for these shapes."""
+    pairs = list(zip(reversed(dims), reversed(src_dims)))
+    return any(a == b > 1 for a, b in pairs) and any(a != b for a, b in pairs)
 
 
 EACH_ACCESS_PATTERN = (

@@ -58,7 +58,7 @@ def call_at_each_shape(target, shapes):
         if index % 2:
             library.forward(src, shape)
         else:
-            (library.add if index % 4 else library.multiply)(x, src)
+            (library.add if index % 4 else library.multiply)(x, src, tiled_axes=1)
 
 
 def _library(target):
@@ -81,6 +81,6 @@ def _mix(target, library, x):
             library.backward(x, (4,), weight=x),
             library.forward(x[:7, :12], SHAPE, offset=-1),
             library.add(x, x[0]),
-            library.multiply(x, x[:7, :12]),
+            library.multiply(x, x[:7, :12], tiled_axes=(0, 1)),
         ]
     return results
