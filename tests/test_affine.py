@@ -182,7 +182,7 @@ class TestTiledAxes:
                 r"16 for 32 on axis 3; .*\(16, 1, 1\).*tiled_axes=\(3,\) to tile",
             ),
             ((256, 256), (2, 2), r"2 for 256 on axis 0; give \w+ 1 or 256 .*=\(0, 1\) to tile"),
-            ((2, 3), (4, 6), r"4 for 2 on axis 0; .*\(0, 1\) to crop.*swap the operands"),
+            ((2, 3), (4, 6), r"4 for 2 on axis 0; .*\(0, 1\) to crop"),
             ((0, 3), (2, 3), r"2 for 0 on axis 0"),
         ],
     )
@@ -191,6 +191,11 @@ class TestTiledAxes:
         with pytest.raises(ValueError, match=words):
             LAYERS[name](x, src)
         assert LAYERS[name](x, src, tiled_axes=range(x.ndim)).shape == x.shape
+
+    @pytest.mark.parametrize("layer", [tessreduce.add, tessreduce.multiply])
+    def test_a_larger_source_is_told_of_swapping(self, layer):
+        with pytest.raises(ValueError, match=r"to crop it \(or swap the operands"):
+            layer(normal((2, 3)), normal((4, 6)))
 
     def test_the_defaults(self):
         x, src = np.ones(4), np.arange(2)
@@ -204,7 +209,7 @@ class TestTiledAxes:
 
     def test_block_scales_are_told_of_stretch(self):
         x, scales = normal((256, 250)), normal((2, 2))
-        with pytest.raises(ValueError, match=r"stretch=\(128, 125\) if its blocks have that size"):
+        with pytest.raises(ValueError, match=r"stretch=\(128, 128\) if its blocks have that size"):
             tessreduce.multiply(x, scales)
         declared = tessreduce.multiply(x, scales, stretch=128, tiled_axes=(0, 1))
         assert_equal(declared, tessreduce.multiply(x, scales, stretch=128))
