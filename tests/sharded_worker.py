@@ -266,6 +266,45 @@ def half_sums_travel_as_float32_and_are_rounded_once(rank):
 
 
 @check
+def partial_terms_are_not_rounded_to_a_narrower_result(rank):
+    """The first and the last rank hold terms such as 1001 and -1000, which add up to 1."""
+    is_first, is_last = dist.get_rank() == 0, dist.get_rank() == rank.size - 1
+
+    def partial_ones(dtype, scale=1):
+        term = is_first + 1000 * scale * (is_first - is_last)
+        local = torch.full((4,), term, dtype=dtype, device=rank.device)
+        return DTensor.from_local(local, rank.line, [Partial()])
+
+    ones = rank.place(torch.ones(4, device=rank.device), WHOLE)
+    for x, dtype in [
+        (partial_ones(torch.float32), torch.bfloat16),
+        (partial_ones(torch.float64, 2**30), torch.float32),
+        (partial_ones(torch.float64, 2**30), torch.float16),
+    ]:
+        narrow = ones.to(dtype).requires_grad_()
+        for result in (
+            tessreduce.multiply(x, 2.0, dtype=dtype),
+            tessreduce.add(x, ones, dtype=dtype),
+            tessreduce.affine(x, ones, ones, dtype=dtype),
+            tessreduce.backward(x, 2, dtype=dtype),
+            *torch.autograd.grad(tessreduce.multiply(narrow, 2.0, dtype=x.dtype), narrow, x),
+        ):
+            assert result.dtype == dtype and set(result.full_tensor().tolist()) == {2}
+
+
+@check
+def blocks_of_a_scale_and_a_shift(rank):
+    for scale, shift in itertools.product([(12, 2), (12, 1), (5, 2)], [(12, 2), (2,), (5, 1)]):
+        case = Case(
+            "blocks",
+            ((36, 5), scale, shift),
+            lambda t, *tensors: t.affine(*tensors, stretch=(3, 3), tiled_axes=0),
+        )
+        rank.compare(case, [[Shard(0)], [WHOLE], [WHOLE]])
+        rank.compare(case, [[Shard(1)], [Shard(0)], [WHOLE]])
+
+
+@check
 def layers_follow_x_and_move_only_the_source(rank):
     for layer, placement in itertools.product(
         (tessreduce.add, tessreduce.multiply), (WHOLE, Shard(0), Shard(1), Partial())

@@ -27,7 +27,7 @@ VALID = {
     "forward": {"src": SRC, "dims": (4, 6), **FORMULA},
     "add": LAYER,
     "multiply": LAYER,
-    "affine": {"x": X, "scale": X, "shift": X, "tiled_axes": (), "dtype": None},
+    "affine": {"x": X, "scale": X, "shift": X, "stretch": 1, "tiled_axes": (), "dtype": None},
     "pad": {"x": X, "pad_width": 1, "mode": "edge"},
     "repeat": {"x": X, "repeats": 2, "axis": 0},
     "tile": {"x": X, "reps": 2},

@@ -243,19 +243,22 @@ def draw_call(rng, name, form):
 @pytest.mark.parametrize("name", LAYERS + SUMS_AND_COPIES)
 @pytest.mark.parametrize("form", ["neither", "tuple", "integer"])
 def test_every_offered_remedy_is_accepted_and_gives_the_oracles_result(target, name, form):
+    """A call with one integer may also have a wrong shape, which its next refusal then names."""
     rng, offered, refused_again = random.Random(3), set(), []
-    for call in [draw_call(rng, name, form) for _ in draws(target)]:
+
+    def follow(call, refusals_left):
         try:
-            call.check(target)
-            continue
+            return call.check(target)
         except ValueError as error:
             message = str(error)
+        if not refusals_left:
+            return refused_again.append(f"{call}: {message}")
         for kinds, remedied in offers(call, message):
-            offered |= kinds
-            try:
-                remedied.check(target)
-            except ValueError as error:
-                refused_again.append(f"{call}: {message}\nThen {remedied}: {error}")
+            offered.update(kinds)
+            follow(remedied, refusals_left - 1)
+
+    for call in [draw_call(rng, name, form) for _ in draws(target)]:
+        follow(call, 2 if form == "integer" else 1)
     if refused_again:
         pytest.fail(f"{len(refused_again)} remedies fail, such as {min(refused_again, key=len)}")
     expected = {"tiled_axes", "stretch", "reshape"}

@@ -12,7 +12,7 @@ import tessreduce
 PACKAGE = Path(tessreduce.__file__).parent
 
 LAYERS = (
-    *("_core", "_backends", "_frameworks", "_plan", "_patch", "_api", "__init__"),
+    *("_core", "_backends", "_frameworks", "_plan", "_patch", "torch", "_api", "__init__"),
     *("_demo", "_startup", "_run", "_cli", "__main__"),
 )
 """Each may import those before it."""

@@ -32,8 +32,8 @@ class Definition:
         return terms.new_zeros(math.prod(shape) + 1).index_add(0, index, terms)[:-1].reshape(shape)
 
     @classmethod
-    def affine(cls, x, scale, shift, *, tiled_axes=()):
-        return cls.add(cls.multiply(x, scale, tiled_axes=tiled_axes), shift, tiled_axes=tiled_axes)
+    def affine(cls, x, scale, shift, **options):
+        return cls.add(cls.multiply(x, scale, **options), shift, **options)
 
     @classmethod
     def add(cls, x, src, *, offset=None, stretch=1, tiled_axes=()):
@@ -128,6 +128,11 @@ CASES = {
         Case("affine-crossed", ((3, 4), (3, 1), (4,)), lambda t, *a: t.affine(*a)),
         Case("affine-gated", ((3, 2), (2,), (3, 2)), lambda t, *a: t.affine(*a)),
         Case("affine-shared", ((4,), (2,), (3, 1)), lambda t, *a: t.affine(*a, tiled_axes=-1)),
+        Case(
+            "affine-blocks",
+            ((5, 7), (3, 1), (2, 3)),
+            lambda t, *a: t.affine(*a, stretch=(2, 3), tiled_axes=0),
+        ),
         Case("pad", ((3, 4),), lambda t, x: t.pad(x, ((1, 2), (5, 0)), ("constant", "reflect"))),
         Case("pad-edge", ((3, 2),), lambda t, x: t.pad(x, ((0, 0), (1, 2)), "edge")),
         Case("repeat", ((3, 2),), lambda t, x: t.repeat(x, 2, 0)),

@@ -39,7 +39,8 @@ class Dimension(Symbol):
     def forbid(cls, condition: Condition, values: Sequence[Any], message: str) -> bool:
         if condition(*cls.wrap(values)):
             return True
-        _assert(~condition(*map(jnp.asarray, values)), message)
+        # JAX must fold the assertion to a constant, and can't fold a `~`.
+        _assert(condition(*map(jnp.asarray, values)).astype(int) == 0, message)
         return False
 
     @staticmethod

@@ -20,7 +20,8 @@ from .tensors import has_tangent, is_memory, is_recorded, is_sharded, layout_of
 
 def call(request: Request, *tensors: Tensor | None) -> Any:
     """Runs an operator, in view of whatever is watching."""
-    is_direct = request.decomposes or all(map(is_memory, tensors)) or any(map(is_sharded, tensors))
+    decomposes = request.decomposes or compat.is_exporting_to_onnx()
+    is_direct = decomposes or all(map(is_memory, tensors)) or any(map(is_sharded, tensors))
     if is_direct and not compat.is_functorch_active():
         return _record(request, *tensors)
     return request.dispatch(*tensors)  # whose autograd kernel is `_record`

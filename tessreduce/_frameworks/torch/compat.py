@@ -1,6 +1,7 @@
 """Every private API of PyTorch that we use. They hold from 2.11 on."""
 
 import importlib
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -35,6 +36,11 @@ current_stream: Any = getattr(_C, "_cuda_getCurrentRawStream", None)
 
 def is_traced() -> bool:
     return is_dynamo_compiling() or _count_dispatch_modes() > 0 or is_jit_tracing()
+
+
+def is_exporting_to_onnx() -> bool:
+    """The first test spares other calls the import of `torch.onnx`."""
+    return "torch.onnx" in sys.modules and is_traced() and torch.onnx.is_in_onnx_export()
 
 
 def is_eager() -> bool:

@@ -98,7 +98,7 @@ class Request(NamedTuple):
         """Records no derivative. Plain memory skips the dispatcher, which is slow."""
         if compat.is_traced():
             # ONNX has no operator of ours, so its exporter gets PyTorch's own for every call.
-            must = torch.onnx.is_in_onnx_export()
+            must = compat.is_exporting_to_onnx()
             problem = (must or self.decomposes) and self.problem(*tensors)
             if problem and (must or decompositions.suits_compiler(problem)):
                 return decompositions.run(problem, *tensors)
