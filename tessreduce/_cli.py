@@ -3,9 +3,9 @@
 import argparse
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.util import find_spec
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from . import ArraySpec, BackendError, __version__, plan
 from ._core.axis import MODES
@@ -33,8 +33,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             given.grad, given.dtype, element_strides=given.strides, device=given.device
         )
         backend = tuple(given.backend.split(",")) if "," in given.backend else given.backend
-        parts = {name: getattr(given, name) for name in ("offset", "mode", "stretch")}
-        formula = {name: each[0] if len(each) == 1 else each for name, each in parts.items()}
+        formula = {name: getattr(given, name) for name in ("offset", "mode", "stretch")}
         print(plan(grad, given.src_dims, batch_dims=given.batch_dims, backend=backend, **formula))
     except (ValueError, TypeError, BackendError) as error:
         parser.error(str(error))
@@ -83,13 +82,23 @@ def _parser() -> _Parser:
     add("src_dims", type=_integers, help="such as 512,1,1 or 512x1x1 or '(512, 1, 1)'")
     add("--dtype", default="float32", help="default: float32")
     add("--batch-dims", type=int, default=0, help="leading axes that pass through")
-    add("--offset", type=_integers, default=(), help="one for all axes, or one for each")
-    add("--mode", type=_names, default=(), help=f"likewise, of {', '.join(MODES)}")
-    add("--stretch", type=_integers, default=(), help="likewise")
+    add(
+        "--offset",
+        type=_one_or_each(_integers),
+        default=(),
+        help="2 for all axes, or (2,) for the last",
+    )
+    add("--mode", type=_one_or_each(_names), default=(), help=f"likewise, of {', '.join(MODES)}")
+    add("--stretch", type=_one_or_each(_integers), default=(), help="likewise")
     add("--strides", type=_integers, help="grad's, in elements; default: C order")
     add("--device", default="cuda", help="cuda (default) or cpu")
     add("--backend", default="auto", help="auto (default), or a list such as cutensor,kernel")
     return parser
+
+
+def _one_or_each(parse: Callable[[str], tuple[Any, ...]]) -> Callable[[str], Any]:
+    """As in Python, only a comma makes a tuple of one entry."""
+    return lambda text: each[0] if len(each := parse(text)) == 1 and "," not in text else each
 
 
 def _names(text: str) -> tuple[str, ...]:

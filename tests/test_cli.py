@@ -91,3 +91,11 @@ def test_the_demo_fails_on_a_wrong_result(capsys, monkeypatch):
     monkeypatch.setattr(_demo, "backward", lambda *a, **k: tessreduce.backward(*a, **k) * 1.001)
     assert main([]) == 1
     assert "WRONG" in capsys.readouterr().out
+
+
+def test_explain_takes_the_tuple_that_a_refusal_offers(capsys):
+    with pytest.raises(SystemExit):
+        main(["explain", "300,512", "300,4", "--stretch", "128"])
+    assert "pass stretch=(128,)" in capsys.readouterr().err
+    assert main(["explain", "300,512", "300,4", "--stretch", "(128,)"]) == 0
+    assert "-> float32 (300, 4)" in capsys.readouterr().out

@@ -109,9 +109,8 @@ def test_without_cupy_torch_cuda_tensors_get_our_backends_and_no_warning(backend
         warnings.simplefilter("error")
         assert tessreduce.plan(x, 2).backend == "kernel"
         assert tessreduce.backward(x, 2, backend={backend!r}).tolist() == [6, 4]
-        with torch.autograd.set_multithreading_enabled(False):
-            result = tessreduce.multiply(x, src, tiled_axes=0)
-            gradients = torch.autograd.grad(result.sum(), (x, src))
+        result = tessreduce.multiply(x, src, tiled_axes=0)
+        gradients = torch.autograd.grad(result.sum(), (x, src))
         assert [each.tolist() for each in gradients] == [[1, 2, 1, 2, 1], [6, 4]]
     """
     printed = run_code(failing_import("cupy", MISSING), script, RUN_THE_DEMO)

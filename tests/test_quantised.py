@@ -69,7 +69,7 @@ class TestLayers:
     @pytest.mark.parametrize("partner", ["float16", "bfloat16", "float32", "float64"])
     def test_float8_takes_the_dtype_of_a_wider_partner(self, target, partner):
         narrow, wide = target.put(codes((4,), E4M3)), target.put(np.ones(4, partner))
-        for result in multiply(narrow, wide), add(wide, narrow), affine(narrow, 2.0, wide):
+        for result in multiply(narrow, wide), add(wide, narrow), affine(narrow, wide, wide):
             assert result.dtype == target.dtype(partner)
 
     def test_float8_needs_dtype_or_a_wider_partner(self, target):

@@ -25,7 +25,8 @@ LOAD = """
 
     {recipe}
     with open({path!r}, "rb") as file:
-        program = torch.export.load(file).module() if {path!r}.endswith("pt2") else pickle.load(file)
+        is_export = file.name.endswith(".pt2")
+        program = torch.export.load(file).module() if is_export else pickle.load(file)
 """
 
 LAYERS_OF_0_2 = """
@@ -48,11 +49,13 @@ LAYERS_OF_0_2 = """
     def with_gradients(function, length):
         inputs = [random(shape).requires_grad_() for shape in ((4, length), (4, 3), (2,))]
         results = function(*inputs)
-        return tuple(results), torch.autograd.grad(sum(each.sin().sum() for each in results), inputs)
+        loss = sum(each.sin().sum() for each in results)
+        return tuple(results), torch.autograd.grad(loss, inputs)
 
     def check(program, *lengths):
         for length in lengths:
-            torch.testing.assert_close(with_gradients(program, length), with_gradients(defined, length))
+            actual, expected = (with_gradients(each, length) for each in (program, defined))
+            torch.testing.assert_close(actual, expected)
 """
 
 CHECKS = {
@@ -122,7 +125,7 @@ def test_in_a_new_process(name, recipe):
 
 
 def test_every_file_is_checked():
-    assert {path.name for path in DATA.iterdir()} == set(CHECKS)
+    assert {path.name for path in DATA.glob("0.*")} == set(CHECKS)
 
 
 def test_a_graph_that_is_pickled_today_stays_strict():

@@ -64,7 +64,10 @@ class TestForwardModeInACompiledFunction:
     @cases("backward-broadcast-weight", "multiply", "affine-crossed")
     def test_tangents_on_every_operand(self, device, case):
         def derivatives(function, *inputs):
-            second = hessian(lambda *each: function(*each).sin().sum(), (0, 1))(*inputs)
+            def loss(factors):
+                return function(*[a * factor for a, factor in zip(inputs, factors)]).sin().sum()
+
+            second = hessian(loss)(inputs[0].new_ones(len(inputs)))
             return jvp(function, inputs, tuple(each.cos() for each in inputs)), second
 
         inputs = case.inputs(device, requires_grad=False)

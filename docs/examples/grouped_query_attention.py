@@ -4,9 +4,6 @@ import torch
 
 import tessreduce
 
-# PyTorch can abort if Python exits right after a gradient was taken on one of its own threads.
-torch.autograd.set_multithreading_enabled(False)
-
 device = "cuda" if torch.cuda.is_available() else "cpu"
 batch, key_heads, group, length, width = 2, 2, 4, 16, 8
 keys = torch.randn(batch, key_heads, length, width, device=device, requires_grad=True)

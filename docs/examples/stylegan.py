@@ -13,9 +13,6 @@ import torch
 
 import tessreduce
 
-# PyTorch can abort if Python exits right after a gradient was taken on one of its own threads.
-torch.autograd.set_multithreading_enabled(False)
-
 device = "cuda" if torch.cuda.is_available() else "cpu"
 batch, outputs, inputs = 4, 32, 16
 

@@ -86,7 +86,7 @@ def needs_cast(operand: DType, result: DType) -> bool:
     """
     if operand == INT64:
         return result.kind != "integer"
-    return operand.kind == "float" and result.kind == "complex"
+    return operand.kind == "float" and not operand.is_float8 and result.kind == "complex"
 
 
 def can_weigh(weight: DType, grad: DType) -> bool:

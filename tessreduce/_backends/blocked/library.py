@@ -23,6 +23,7 @@ class Library:
         self.xp: Any = importlib.import_module(f"array_api_compat.{memory.library}")
         self.native_dtype, self.allocator = memory.native_dtype, memory.allocator
         self._is_numpy, self._is_torch = memory.library == "numpy", memory.library == "torch"
+        self._is_cupy = memory.library == "cupy"
         self.addcmul: Any = getattr(self.xp, "addcmul", None)
         """`a + b * c`, rounded once, if the library has it."""
         # PyTorch is told a device for each new tensor. CuPy uses its current one.
@@ -36,6 +37,9 @@ class Library:
 
     def copy(self, array: Array, dtype: Any) -> Array:
         """In C order. Integers wrap."""
+        if self._is_cupy and array.dtype.name.startswith("float8"):  # CuPy can't convert these.
+            values = np.arange(256, dtype=np.uint8).view(array.dtype).astype(np.float32)
+            array = self.xp.asarray(values)[array.view(np.uint8)]
         result = self.empty(array.shape, dtype)
         result[...] = array
         return result

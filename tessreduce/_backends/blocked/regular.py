@@ -55,7 +55,7 @@ def _only_copies(problem: Reduce) -> bool:
     """And rounds at most once, which a library's cast from float64 to a half type may not."""
     index_map, grad, out = problem.index_map, problem.grad.dtype, problem.out.dtype
     is_identity = index_map.extents == index_map.periods and not index_map.is_shifted
-    casts_once = grad == out or (grad.kind == "float" and grad.size < 8)
+    casts_once = grad == out or (grad.kind == "float" and 1 < grad.size < 8)
     return is_identity and casts_once and not (problem.weight or problem.accumulate)
 
 

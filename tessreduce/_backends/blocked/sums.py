@@ -32,7 +32,6 @@ summing rows of 5 and 1.0 ns for rows of 9."""
 
 # The cost of a sum, in nanoseconds.
 CALL_COST = 4000
-ELEMENT_COST = 0.3
 RUN_COST = 7
 """For each run of neighbouring elements, on which the library's inner loop starts afresh."""
 LEFTOVER_COST = 1.5
@@ -114,4 +113,4 @@ def _cost(step: Sum, shape: list[int], goal: Shape) -> float:
         run = max(step.terms, MOST_SLICES)
     left = size // shape[step.axis] * step.period
     calls = 1 if step.period == goal[step.axis] else 2
-    return calls * CALL_COST + size * (ELEMENT_COST + RUN_COST / run) + left * LEFTOVER_COST
+    return calls * CALL_COST + size * RUN_COST / run + left * LEFTOVER_COST

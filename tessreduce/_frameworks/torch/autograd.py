@@ -113,7 +113,8 @@ def _record(request: Request, *tensors: Tensor | None) -> Any:
         result = request.redispatch(*tensors)
         with compat.single_level_functions():
             return _apply((request, result), *tensors)
-    if not (is_recorded(*tensors) or compat.is_forward_mode_active() or compat.is_traced()):
+    may_be_dual = has_tangent(*tensors) if all(map(is_memory, tensors)) else True
+    if not (may_be_dual or is_recorded(*tensors)):
         return _run(request, *tensors)
     with torch.no_grad(), compat.set_forward_mode_enabled(False):
         result = _run(request, *tensors)
