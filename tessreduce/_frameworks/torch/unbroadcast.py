@@ -36,7 +36,9 @@ def lower(problem: Unbroadcast, lower_step: Callable[[Problem], Runner]) -> Runn
     halves = [axis.by_blocks() for axis in index_map.axes()]
     to_blocks, to_source = [half for half, _ in halves], [half for _, half in halves]
     cropped = tuple(axis.span for axis in to_source)
-    is_stretched = any(axis.stretch > 1 for axis in to_blocks)
+    # Widening continues `to_source` along the big axis, which is wrong if that is stretched. The
+    # whole map is asked, because `to_blocks` has no stretch on an axis that lies within one block.
+    is_stretched = any(axis.stretch > 1 for axis in index_map.axes())
     periods, weight, tessellate = cropped if is_stretched else _widen(grad, cropped), src, None
     copies = IndexMap.of_axes(
         [a._replace(extent=n).canonical() for a, n in zip(to_source, periods)]
