@@ -3,11 +3,15 @@
 `support/thresholds.py` lists the thresholds, and `find_seeds.py` finds cases near each one.
 """
 
+from unittest.mock import patch
+
 import numpy as np
 import pytest
-from support.host import assert_equal
+from support.checks import check_backward
+from support.host import Layout, assert_equal
+from support.problems import Problem
 from support.routes import FACTORS, ROUTES
-from support.targets import KERNEL, TORCH_CPU, on
+from support.targets import KERNEL, NUMPY, TORCH_CPU, on
 from support.thresholds import THRESHOLDS, not_thresholds, numbers_in_package, thresholds
 
 import tessreduce
@@ -46,6 +50,15 @@ def test_every_number_is_a_threshold_of_some_route_or_declared_to_be_none():
     assert {group for route in ROUTES for group in route.groups} == set(THRESHOLDS)
     assert not not_thresholds() & set(thresholds(*THRESHOLDS))
     assert numbers_in_package() == not_thresholds() | set(thresholds(*THRESHOLDS))
+
+
+@pytest.mark.parametrize(("length", "uses_blas"), [(1023, False), (1024, True)])
+def test_numpy_sums_rows_with_gaps_on_both_sides_of_wide_run(length, uses_blas):
+    """Here the threshold is read as the program runs, where no dry run sees it."""
+    problem = Problem((40, 3, length), (3, length), layout=Layout(padding=(0, 0, 8)))
+    with patch.object(np, "moveaxis", wraps=np.moveaxis) as arranging_for_blas:
+        check_backward(NUMPY, problem)
+    assert arranging_for_blas.called == uses_blas
 
 
 @on([TORCH_CPU, KERNEL[1]])
