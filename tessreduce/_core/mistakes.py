@@ -166,7 +166,7 @@ def _fits(axis: Axis) -> bool:
 
 
 def _is_known(pairing: Pairing) -> bool:
-    return not has_symbols(pairing[:3])
+    return not has_symbols((pairing.extents, pairing.source, pairing.parts))
 
 
 def _fitting_stretch(

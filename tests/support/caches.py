@@ -1,5 +1,11 @@
 """The library's caches of calls."""
 
+import sys
+
 from tessreduce._backends.budget import BUDGET
 
-forget_calls = BUDGET.clear
+
+def forget_calls():
+    BUDGET.clear()
+    if lowering := sys.modules.get("tessreduce._backends.xla.lowering"):
+        lowering.tessreduce.clear_cache()

@@ -17,7 +17,7 @@ weight. One more, "accumulate", is `backward` adding to its `out`, which has no 
 KEYWORDS = {
     "add": ("offset", "stretch"),
     "multiply": ("offset", "stretch"),
-    "affine": (),
+    "affine": ("stretch",),
 }
 """The parts of the formula that each layer takes. The other functions take all three."""
 

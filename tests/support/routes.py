@@ -166,7 +166,7 @@ class Eager:
                 patch.setattr(backend, "probe", lambda program: None)
                 patch.setattr(backend, "load", self._load_nothing)
             if self.target.framework == "torch":
-                from tessreduce._frameworks.torch import gradients, tensors
+                from tessreduce._frameworks.torch import gradients, shutdown, tensors
 
                 torch, layout = self.target.xp, tensors.Tensors.layout
                 empty, device = torch.empty_strided, "cuda:0" if self.target.on_gpu else "cpu"
@@ -179,6 +179,7 @@ class Eager:
 
                 patch.setattr(tensors.Tensors, "layout", staticmethod(on_device))
                 patch.setattr(torch, "empty_strided", allocate)
+                patch.setattr(shutdown, "wait_for_autograd_at_exit", lambda device: None)
                 patch.setattr(gradients, "_runs_on_kernels", lambda tensor: self.target.on_gpu)
             yield patch
 
@@ -223,7 +224,7 @@ class Compiled(Eager):
                 return operator(*arguments, **named or {})
 
         with self._setting(seed, moved), self._pretending() as patch, Recording():
-            patch.setitem(vars(FRAMEWORK), "call", partial(FRAMEWORK.call_any, may_decompose=True))
+            patch.setitem(vars(FRAMEWORK), "call", partial(FRAMEWORK.call_any, in_graph=True))
             self._differentiate(case, case, operands, dy)
         return path
 
