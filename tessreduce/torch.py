@@ -1,3 +1,4 @@
 """Importing this registers the `torch.ops.tessreduce` operators, which saved programs name."""
 
-from ._frameworks import torch as _operators  # noqa: F401
+# This module also imports Dynamo, without which PyTorch can't unpickle a graph of `make_fx`.
+from ._frameworks.torch import compiled as _compiled  # noqa: F401

@@ -262,7 +262,9 @@ def test_every_offered_remedy_is_accepted_and_gives_the_oracles_result(target, n
     if refused_again:
         pytest.fail(f"{len(refused_again)} remedies fail, such as {min(refused_again, key=len)}")
     expected = {"tiled_axes", "stretch", "reshape"}
-    if form == "integer" and name != "affine":
+    if (form, name) == ("integer", "affine"):  # A stretched source is never told to reshape.
+        expected.remove("reshape")
+    elif form == "integer":
         expected |= {"offset"} if name in LAYERS else {"offset", "batch_dims"}
     assert offered, "no refusal offered a remedy"
     assert offered >= expected or target not in CPU

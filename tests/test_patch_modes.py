@@ -267,6 +267,7 @@ def test_an_exported_program_needs_no_tessreduce(strict, device, tmp_path):
     assert float(printed) == model(x).sum().item()
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has no TorchScript")
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_torchscript(device):
     def traced_and_scripted():

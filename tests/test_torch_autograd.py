@@ -127,8 +127,6 @@ def test_mixed_dtypes_promote_as_in_torch(device, name, x_shape, src_shape, dtyp
 @pytest.mark.parametrize("x_dtype", [*HALVES, torch.float32, torch.complex64], ids=str)
 @pytest.mark.parametrize("src_dtype", [torch.float32, torch.float64, torch.complex128], ids=str)
 def test_second_derivatives_of_mixed_dtypes(device, src_shape, x_dtype, src_dtype):
-    if x_dtype == torch.float16 and src_dtype.is_complex and not src_shape:
-        src_shape = (1,)  # The result would be a complex half, which is not supported.
     x = torch.ones(4, dtype=x_dtype, device=device, requires_grad=True)
     src = torch.full(src_shape, 2, dtype=src_dtype, device=device, requires_grad=True)
     result = tessreduce.multiply(x, src, tiled_axes=0)

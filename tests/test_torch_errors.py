@@ -105,6 +105,7 @@ def test_sparse_and_nested_tensors(convert):
         backward(convert(torch.ones(2, 6)), (3,))
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has no TorchScript")
 @pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
 def test_jit_trace_is_refused_rather_than_left_with_a_constant():
     with pytest.raises(RuntimeError, match=r"use torch\.compile"):

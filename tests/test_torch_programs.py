@@ -234,7 +234,7 @@ def test_out_while_another_thread_is_in_forward_mode(device):
     with ThreadPoolExecutor(1) as pool:
         pool.submit(stay_in_forward_mode)
         try:
-            entered.wait()
+            assert entered.wait(60)
             assert backward(x, 2, out=out).tolist() == [3, 3]
             assert forward(out, 6, out=x).tolist() == [3] * 6
         finally:

@@ -39,7 +39,7 @@ def load(program: Program, memory: Memory) -> Runner:
 
 
 def _planner(problem: Reduce | Expand) -> Any:
-    return regular if problem.is_regular else irregular
+    return regular if problem.is_regular or not problem.out.size else irregular
 
 
 def _as_bits(problem: Reduce | Expand) -> Reduce | Expand:

@@ -75,10 +75,12 @@ def _paired(problem: Reduce, bias: Source) -> Stages | None:
     unfinished = {name: f"partials_{name}" for name in results if name not in finished}
     if wide.size > _MOST_PAIRED_BYTES or (unfinished and halfway.size * LEAST_SHRINK > grad.size):
         return None
-    target, plain_target = (unfinished.get(name, name) for name in results)
+    target, unweighted_target = (unfinished.get(name, name) for name in results)
     first = KernelProblem.of(problem, result=Source(IndexMap.of(grad.shape, periods, ()), halfway))
     dtypes = (wide if name in unfinished else results[name].layout.dtype for name in results)
-    out, plain = (Operand(dtype, start=first.out.start) for dtype in dtypes)
-    first = first._replace(out=out, target=target, plain=plain, plain_target=plain_target)
+    out, unweighted_sum = (Operand(dtype, start=first.out.start) for dtype in dtypes)
+    first = first._replace(
+        out=out, target=target, unweighted_sum=unweighted_sum, unweighted_target=unweighted_target
+    )
     rest = [KernelProblem.finishing(halfway, own, results[n], n) for n, own in unfinished.items()]
     return Stages([first, *rest], dict.fromkeys(unfinished.values(), halfway.nbytes))

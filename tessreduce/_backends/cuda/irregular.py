@@ -40,7 +40,7 @@ def launches(
     """They use at most `room` bytes of scratch, whose arrays and sizes are added to `scratch`."""
     if are_regular(problem.axes):
         for launch in passes.launches(problem, gpu, room):
-            written = [name for key in ("out", "plain") if (name := launch.arrays[key])]
+            written = [name for key in ("out", "unweighted_sum") if (name := launch.arrays[key])]
             for name in written if written[0] not in problem.targets else ():
                 _reserve(scratch, name, launch.bytes_written // len(written))
             yield launch

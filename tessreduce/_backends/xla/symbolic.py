@@ -158,8 +158,8 @@ def _clamped_window(array: Array, start: int, length: int) -> Array:
 
 
 def _to_cover(length: int, size: int) -> Any:
-    """How many runs of `size` that takes. JAX can't always prove a quotient is not negative."""
-    return length // size if length % size == 0 else Dimension.maximum(ceil_div(length, size), 0)
+    """How many runs of `size` cover it. JAX can't bound a product whose factor may be 0."""
+    return length // size if length % size == 0 else Dimension.maximum(ceil_div(length, size), 1)
 
 
 def _assert(condition: Array, message: str) -> None:

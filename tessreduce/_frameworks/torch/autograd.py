@@ -59,7 +59,7 @@ def save_factors(ctx: Any, a: Tensor | None, b: Tensor | None) -> tuple[Any, Any
     return saved
 
 
-class Differentiable(torch.autograd.Function):
+class Differentiable(compat.SingleLevelFunction):
     """Gives an operator's result its derivatives. It comes in a tuple, as it is no input."""
 
     @staticmethod

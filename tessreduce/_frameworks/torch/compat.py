@@ -3,7 +3,7 @@
 import importlib
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import _compile, _prims_common
@@ -14,11 +14,16 @@ from torch.compiler import is_dynamo_compiling
 _C: Any = torch._C
 
 is_alias_of: Callable[[torch.Tensor, torch.Tensor], bool] = _C._is_alias_of
+is_legacy_batched: Callable[[torch.Tensor], bool] = _C._functorch.is_legacy_batchedtensor
 is_jit_tracing: Callable[[], bool] = _C._is_tracing
 is_functorch_active: Callable[[], bool] = _C._are_functorch_transforms_active
 _count_dispatch_modes: Callable[[], int] = _C._len_torch_dispatch_stack
 below_autograd: Callable[[], Any] = _C._AutoDispatchBelowAutograd
 set_forward_mode_enabled: Callable[[bool], Any] = forward_ad._set_fwd_grad_enabled
+if TYPE_CHECKING:
+    SingleLevelFunction = torch.autograd.Function
+else:
+    SingleLevelFunction = torch.autograd.function._SingleLevelFunction
 single_level_functions: Callable[[], Any] = functorch_utils.enable_single_level_autograd_function
 """Lets an autograd function serve one level of a `torch.func` transform, as a built-in one does."""
 disable_dynamo: Callable[[Any], Any] = _compile._disable_dynamo
@@ -108,7 +113,7 @@ def _symbolic_shapes() -> Any:
 def direct_apply(function: type[torch.autograd.Function]) -> Callable[..., torch.Tensor]:
     """`function.apply`, less PyTorch's Python around both passes. Not for `torch.func`."""
     function._backward_cls.apply = function.backward  # type: ignore[attr-defined]
-    apply: Callable[..., torch.Tensor] = super(torch.autograd.Function, function).apply  # type: ignore[misc]
+    apply: Callable[..., torch.Tensor] = vars(_C._FunctionBase)["apply"].__get__(None, function)
     return apply
 
 

@@ -53,7 +53,7 @@ def _upgraded(name: str, arrays: Sequence[Any], options: Sequence[Any]) -> Seque
     There, one offset or stretch moved every axis, and a layer with `tiled_axes=None` tiled every
     axis on which `x` did not broadcast.
     """
-    shapes = [array.shape if hasattr(array, "shape") else np.shape(array) for array in arrays]
+    shapes = [getattr(array, "shape", ()) for array in arrays]
     if name in ("backward", "forward"):
         dims, batch_dims, offset, mode, stretch, *rest = options
         count = len(_each(dims, 1)) if name == "backward" else len(shapes[1]) - batch_dims

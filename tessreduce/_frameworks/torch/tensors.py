@@ -12,9 +12,9 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from ..._backends.memory import CudaMemory
-from ..._core.arguments import as_dtype, dtype_of_array
+from ..._core.arguments import dtype_of_array
 from ..._core.checks import Function
-from ..._core.dtypes import INT64, DType, round_to_odd
+from ..._core.dtypes import COMPLEX64, INT64, DType, round_to_odd
 from ..._core.layout import VECTOR_BYTES, Layout, reach
 from ..._core.numbers import holds, number_type_of
 from ..._core.problem import Problem
@@ -75,9 +75,11 @@ def is_sharded(tensor: Tensor | None) -> bool:
 
 
 def has_tangent(*tensors: Tensor | None) -> bool:
-    """An export has none, and would record the question."""
-    duals = (compat.unpack_dual(each) for each in tensors if each is not None)
-    return not torch.compiler.is_exporting() and any(tangent is not None for _, tangent in duals)
+    """An export would record the question, and a batch of `is_grads_batched` can't answer it."""
+    present = [each for each in tensors if each is not None]
+    if torch.compiler.is_exporting() or any(map(compat.is_legacy_batched, present)):
+        return compat.is_forward_mode_active()
+    return any(compat.unpack_dual(each)[1] is not None for each in present)
 
 
 def is_recorded(*tensors: Tensor | None) -> bool:
@@ -209,7 +211,8 @@ class Tensors(Framework, CudaMemory):
         assert isinstance(x, Layout), "a number for x makes it a call of NumPy's"
         if x.dtype == src.dtype if isinstance(src, Layout) else holds(x.dtype, src):
             return x.dtype
-        return as_dtype("the promoted dtype", torch.result_type(*map(_promotes_as, (x, src))))
+        promoted = dtype_of_array("the result", torch.result_type(*map(_promotes_as, (x, src))))
+        return COMPLEX64 if promoted.kind == "opaque" else promoted  # It is a complex half.
 
     def cast(self, array: Tensor, dtype: DType) -> Tensor:
         return array.to(self.native_dtype(dtype))

@@ -6,7 +6,7 @@
 // it is of grad alone, and that product is written out.
 //
 //   grad                 first sum      second sum           a team is
-//   (n, c, hw)           (n, c, 1)      (n, 1, hw)           rows of lanes, which meet in shared memory
+//   (n, c, hw)           (n, c, 1)      (n, 1, hw)           rows of lanes, in shared memory
 //   (n, outputs, taps)   (n, 1, taps)   (1, outputs, taps)   the same
 //   (n, hw, c)           (n, 1, c)      (n, hw, 1)           lanes of a warp: SUMS_LANES
 //

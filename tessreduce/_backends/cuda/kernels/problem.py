@@ -53,8 +53,8 @@ class KernelProblem(NamedTuple):
     source: str = "grad"
     target: str = "out"
     """With `source`, the program's names for the arrays of its terms and of its sums."""
-    plain: Operand | None = None
-    plain_target: str | None = None
+    unweighted_sum: Operand | None = None
+    unweighted_target: str | None = None
     """A paired sum of the terms without their weight. Its array is laid out as `out` is."""
     precedes_region: bool = False
     follows_region: bool = False
@@ -96,12 +96,12 @@ class KernelProblem(NamedTuple):
 
     @property
     def targets(self) -> tuple[str, ...]:
-        return (self.target, self.plain_target) if self.plain_target else (self.target,)
+        return (self.target, self.unweighted_target) if self.unweighted_target else (self.target,)
 
     @property
     def sum_bytes(self) -> int:
         """Of all that is added up for one output."""
-        return self.sum.size * (2 if self.plain else 1)
+        return self.sum.size * (2 if self.unweighted_sum else 1)
 
     @property
     def writes_partials(self) -> bool:
@@ -121,7 +121,7 @@ class KernelProblem(NamedTuple):
     @property
     def bytes_written(self) -> int:
         return small_size(self.axes) * (
-            self.out.dtype.size + (self.plain.dtype.size if self.plain else 0)
+            self.out.dtype.size + (self.unweighted_sum.dtype.size if self.unweighted_sum else 0)
         )
 
     @property
@@ -161,7 +161,7 @@ class KernelProblem(NamedTuple):
         return {
             "grad": self.source,
             "out": self.target,
-            "plain": self.plain_target,
+            "unweighted_sum": self.unweighted_target,
             "weight": "weight" if len(self.big) > 1 else None,
             **{name: name if self.src else None for name in ("src", "grad_x")},
         }
@@ -199,9 +199,9 @@ class KernelProblem(NamedTuple):
         """The same terms, summed only as far as the first of `two_passes`, into scratch."""
         target = f"partials_{self.source}_{self.target}"
         first = self._replace(axes=axes, out=Operand(self.sum), accumulate=False, target=target)
-        if self.plain:
-            plain_target = f"partials_{self.source}_{self.plain_target}"
-            first = first._replace(plain=first.out, plain_target=plain_target)
+        if self.unweighted_sum:
+            unweighted_target = f"partials_{self.source}_{self.unweighted_target}"
+            first = first._replace(unweighted_sum=first.out, unweighted_target=unweighted_target)
         # Regions share their scratch, so this one waits for the last.
         return first._replace(precedes_region=False, follows_region=False).simplified()
 
@@ -213,7 +213,9 @@ class KernelProblem(NamedTuple):
             KernelProblem(axes, terms, out, self.sum, width, self.accumulate)
             ._replace(pass_index=self.pass_index + 1, source=source, target=target)
             ._widened(self.is_long)
-            for source, target, out in zip(first.targets, self.targets, (self.out, self.plain))
+            for source, target, out in zip(
+                first.targets, self.targets, (self.out, self.unweighted_sum)
+            )
             if out
         ]
 

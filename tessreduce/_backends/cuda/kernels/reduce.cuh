@@ -24,7 +24,7 @@ struct Arrays {
   const Weight* weight;
   const Src* src;
   GradX* grad_x;  // In the gradient of `multiply`, the weight is x.
-  Plain* plain;   // If PAIRED, the sum of `grad` alone, at the same offsets as in `out`.
+  Unweighted* unweighted_sum;  // If PAIRED, it sums `grad` alone, and is laid out like `out`.
 };
 
 // A kernel takes only as much of `Arrays` as it uses.
@@ -34,7 +34,8 @@ struct UsedArrays {
 
   INLINE Arrays all() const {
     const auto at = [&](int i) { return i < COUNT ? pointers[i] : nullptr; };
-    return {(Grad*)at(0), (Out*)at(1), (Weight*)at(2), (Src*)at(3), (GradX*)at(4), (Plain*)at(5)};
+    return {(Grad*)at(0), (Out*)at(1), (Weight*)at(2), (Src*)at(3),
+            (GradX*)at(4), (Unweighted*)at(5)};
   }
 };
 
@@ -144,10 +145,10 @@ struct ReduceParams {
 // Where finished sums go.
 struct Target {
   Out* out;
-  Plain* plain;
+  Unweighted* unweighted_sum;
 
   INLINE Target(const Arrays& arrays, Index offset)
-      : out(arrays.out + offset), plain(arrays.plain + offset) {}
+      : out(arrays.out + offset), unweighted_sum(arrays.unweighted_sum + offset) {}
 
   // Writes the first `count`, rounding once.
   template <Access ACCESS, int COUNT>
@@ -155,11 +156,11 @@ struct Target {
     Array<Value, COUNT> weighted, unweighted;
     UNROLLED for (int e = 0; e < COUNT; ++e) {
       weighted[e] = weighted_part(sums[e]);
-      unweighted[e] = plain_part(sums[e]);
+      unweighted[e] = unweighted_part(sums[e]);
       if (ACCUMULATES && e < count) weighted[e] += Value(out[e * stride]);
     }
     store<ACCESS>(out, 0, stride, count, weighted);
-    if (PAIRED) store<ACCESS>(plain, 0, stride, count, unweighted);
+    if (PAIRED) store<ACCESS>(unweighted_sum, 0, stride, count, unweighted);
   }
 
   INLINE void store_one(Sum sum) const { store_all<Access::strided, 1>(0, 1, {sum}); }
