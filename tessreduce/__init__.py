@@ -3,8 +3,8 @@
 from ._api import add, affine, backward, forward, multiply, pad, plan, repeat, tile
 from ._core.errors import BackendError
 from ._core.spec import ArraySpec
-from ._patch import Patch, patch_torch
-from ._plan import Plan
+from ._ops.tessellate.plan import Plan
+from ._patch.handle import Patch, patch_torch
 
 __version__ = "0.2.0"
 

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._core.arguments import ALL, Backends, Integers
-from ._core.checks import ADD, AFFINE, BACKWARD, FORWARD, MULTIPLY
-from ._core.resizing import PAD, REPEAT, TILE
 from ._frameworks import framework_of
-from ._plan import Plan, plan_backward
+from ._ops.tessellate.copies import PAD, REPEAT, TILE
+from ._ops.tessellate.functions import ADD, AFFINE, BACKWARD, FORWARD, MULTIPLY
+from ._ops.tessellate.plan import Plan, plan_backward
 
 
 class _Shaped(Protocol):

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 import tessreduce
-from tessreduce._frameworks.torch.patch import installation, overrides
+from tessreduce._patch import installation, overrides
 
 CALLS = {
     "reflection_pad2d": lambda x: F.pad(x, (1, 2, 2, 0), "reflect"),

@@ -12,7 +12,7 @@ from support.problems import Problem, for_problems
 from support.targets import CPU, GPU_ARRAY_API, NUMPY, TORCH_CPU, Torch, on
 
 import tessreduce
-from tessreduce._backends.blocked import blocks, sums
+from tessreduce._ops.tessellate.blocked import blocks, sums
 
 ARRAY_API = CPU + GPU_ARRAY_API
 TORCH = [target for target in ARRAY_API if isinstance(target, Torch)]

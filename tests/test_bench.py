@@ -310,7 +310,7 @@ def test_patched_models_reach_our_kernels(mode, reached, torch, monkeypatch):
     from bench.models.generator import Generator
     from bench.models.operations import PATCHED
     from bench.models.video import VideoDecoder
-    from tessreduce._frameworks.torch.patch import installation, overrides
+    from tessreduce._patch import installation, overrides
 
     monkeypatch.setattr(installation, "BACKEND_KEY", "CPU")
     monkeypatch.setattr(overrides, "LEAST_ELEMENTS", 0)

@@ -9,9 +9,9 @@ from support.caches import forget_calls
 from support.targets import FRAMEWORKS, on
 
 import tessreduce
-from tessreduce._backends import budget
-from tessreduce._backends.budget import CACHED_CALLS
 from tessreduce._frameworks.numpy import FRAMEWORK
+from tessreduce._runtime import cache as budget
+from tessreduce._runtime.cache import CACHED_CALLS
 
 
 def test_it_holds_16000_signatures_and_then_drops_the_oldest(monkeypatch):

@@ -3,7 +3,7 @@
 import pytest
 
 import tessreduce
-from tessreduce import _demo
+from tessreduce._cli import demo as _demo
 from tessreduce._cli import main
 
 

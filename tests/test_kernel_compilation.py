@@ -18,7 +18,7 @@ ELF_MAGIC = b"\x7fELF"
 @pytest.fixture
 def compiler(tmp_path, monkeypatch):
     monkeypatch.setenv("TESSREDUCE_CACHE_DIR", str(tmp_path / "cache"))
-    return importlib.import_module("tessreduce._backends.cuda.compiler")
+    return importlib.import_module("tessreduce._runtime.cuda.compiler")
 
 
 def variant_for(shape, src_dims, of="float32", **options):
@@ -117,7 +117,7 @@ class TestDiskCache:
     def test_processes_that_compile_at_once_agree(self, compiler, variant):
         script = """
             import tessreduce
-            from tessreduce._backends.cuda import compiler
+            from tessreduce._runtime.cuda import compiler
 
             plan = tessreduce.plan(tessreduce.ArraySpec((64, 4096)), (64, 1), backend="kernel")
             print(len(compiler.compiled(plan._steps[0].variant, "sm_90")))

@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.variants import ROLES, specimens
 
-from tessreduce._backends.cuda import params
-from tessreduce._backends.cuda.kernels import source_files
-from tessreduce._backends.cuda.launch import _packer
+from tessreduce._ops.tessellate.cuda.kernels import source_files
+from tessreduce._runtime.cuda import params
+from tessreduce._runtime.cuda.launch import _packer
 
 KERNELS = ("rows", "columns", "direct", "cross", "expand")
 every_kernel = pytest.mark.parametrize("kernel", KERNELS)
@@ -58,7 +58,7 @@ def edit_source(monkeypatch):
 
 
 def compile_source(source):
-    from tessreduce._backends.cuda.compiler import compile_source
+    from tessreduce._runtime.cuda.compiler import compile_source
 
     return compile_source(source, "sm_90")
 

@@ -11,7 +11,7 @@ from support.variants import EXPANSIONS, ROLES, SIZES, host_array, kind_of, spec
 
 import tessreduce
 from bench.random_cases import random_cases
-from tessreduce._backends import cuda
+from tessreduce._ops.tessellate import cuda
 
 CUPY = KERNEL[0]
 

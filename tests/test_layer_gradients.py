@@ -12,13 +12,13 @@ from torch.testing import assert_close
 from torch_cases import ON_GPU, every_device
 
 import tessreduce
-from tessreduce._backends import cuda
 from tessreduce._core.dtypes import DTYPES
 from tessreduce._core.errors import Declined
-from tessreduce._core.index_map import IndexMap
 from tessreduce._core.layout import Layout
-from tessreduce._core.problem import Reduce, Source
 from tessreduce._core.program import H200
+from tessreduce._ops.tessellate import cuda
+from tessreduce._ops.tessellate.index_map import IndexMap
+from tessreduce._ops.tessellate.problems import Reduce, Source
 
 pytestmark = pytest.mark.needs("torch")
 on_a_gpu = pytest.mark.parametrize("device", [pytest.param("cuda", marks=ON_GPU)])

@@ -23,9 +23,9 @@ from support.targets import (
 
 import tessreduce
 from tessreduce import ArraySpec
-from tessreduce._backends import choose
-from tessreduce._core.axis import Axis
-from tessreduce._core.regions import regions
+from tessreduce._ops.tessellate.axis import Axis
+from tessreduce._ops.tessellate.regions import regions
+from tessreduce._runtime.backends import choose
 
 TRAINING = ("float32", "bfloat16")
 SMALL_AXES = [*itertools.product(range(1, 14), (1, 2, 3, 4, 9), range(-9, 8), MODES, (1, 2, 3, 20))]

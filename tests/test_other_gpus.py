@@ -15,10 +15,11 @@ from support.processes import run_code
 from support.targets import CUTENSOR, on
 
 import tessreduce
-from tessreduce import ArraySpec, _backends
-from tessreduce._backends import cuda, cutensor
+from tessreduce import ArraySpec
 from tessreduce._core.errors import Declined
 from tessreduce._core.program import H200, Clear, Gpu
+from tessreduce._ops.tessellate import cuda, cutensor
+from tessreduce._runtime import backends as _backends
 
 
 def problem_of(shape, src_dims):
@@ -70,7 +71,7 @@ TRAINS = """
     assert (x.grad.tolist(), src.grad.tolist()) == ([1, 2, 1, 2, 1], [6, 4])
     print(tessreduce.plan(x, 2).backend, len(caught), *(each.message for each in caught))
 """
-NVRTC = "from tessreduce._backends.cuda import compiler"
+NVRTC = "from tessreduce._runtime.cuda import compiler"
 
 
 @pytest.mark.gpu
@@ -99,7 +100,7 @@ GREEN_CONTEXT = """
     import cupy, torch
     from cuda.bindings import driver
     import tessreduce
-    from tessreduce._backends.cuda.runtime import checked
+    from tessreduce._runtime.cuda.driver import checked
 
     grad = torch.ones(16, 2**17, device="cuda")
     out = torch.zeros(16, 1, device="cuda")
@@ -199,7 +200,7 @@ def test_no_gpu_gets_cutensor_for_smaller_inputs_than_the_one_measured(bandwidth
 )
 def test_auto_passes_over_a_cutensor_that_fails_to_set_up(function, status, monkeypatch):
     cupy = importlib.import_module("cupy")
-    binding = importlib.import_module("tessreduce._backends.cutensor.binding")
+    binding = importlib.import_module("tessreduce._ops.tessellate.cutensor.binding")
 
     def fail(*arguments):
         raise binding.lib.cuTENSORError(binding.lib.Status[status])
@@ -257,7 +258,7 @@ def test_cutensors_steps_for_a_broadcast_gradient_give_its_sums(problem):
 
 @on(CUTENSOR[:1])
 def test_no_zero_stride_reaches_cutensor(target, monkeypatch):
-    lib = importlib.import_module("tessreduce._backends.cutensor.binding").lib
+    lib = importlib.import_module("tessreduce._ops.tessellate.cutensor.binding").lib
     describe, strides = lib.create_tensor_descriptor, set()
 
     def record(*arguments):

@@ -16,7 +16,7 @@ from support.processes import run_code
 
 import tessreduce
 from tessreduce._frameworks.torch import compat
-from tessreduce._frameworks.torch.patch import installation, overrides
+from tessreduce._patch import installation, overrides
 
 __all__ = ["device"]
 pytestmark = pytest.mark.needs("torch")
@@ -87,7 +87,7 @@ def test_with_no_gpu_it_does_nothing(monkeypatch):
 def test_importing_patches_nothing_and_patching_is_silent_and_starts_no_cuda():
     code = """
         import torch, tessreduce
-        from tessreduce._frameworks.torch.patch import installation
+        from tessreduce._patch import installation
         table = lambda: torch._C._dispatch_dump_table("aten::_pad_circular")
         assert "installation.py" not in table()
         installation.BACKEND_KEY = installation.BACKEND_KEY or "CPU"

@@ -26,7 +26,7 @@ from patching import (
 
 import tessreduce
 from tessreduce._frameworks.torch import compat
-from tessreduce._frameworks.torch.patch import overrides
+from tessreduce._patch import overrides
 
 __all__ = ["deterministic", "device"]
 pytestmark = pytest.mark.needs("torch")

@@ -17,14 +17,14 @@ import tessreduce
 from bench.cases import WORKLOADS, Case, workload_cases
 from bench.random_cases import model_cases, random_cases
 from tessreduce import ArraySpec
-from tessreduce._backends import cuda, cutensor
-from tessreduce._backends.cuda.kernels.problem import KernelProblem
-from tessreduce._backends.cuda.tuning import passes
-from tessreduce._backends.cutensor.reductions import Reduction
-from tessreduce._core.axes import big_size, two_passes
-from tessreduce._core.axis import Axis
 from tessreduce._core.program import H200, Gpu
-from tessreduce._core.regions import regions
+from tessreduce._ops.tessellate import cuda, cutensor
+from tessreduce._ops.tessellate.axes import big_size, two_passes
+from tessreduce._ops.tessellate.axis import Axis
+from tessreduce._ops.tessellate.cuda.kernels.sum_problem import KernelProblem
+from tessreduce._ops.tessellate.cuda.rules import passes
+from tessreduce._ops.tessellate.cutensor.reductions import Reduction
+from tessreduce._ops.tessellate.regions import regions
 
 many = settings(max_examples=300)
 

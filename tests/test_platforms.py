@@ -11,9 +11,9 @@ from support.processes import run_code
 from test_other_gpus import GREEN_CONTEXT
 
 import tessreduce
-from tessreduce._backends import cuda
-from tessreduce._backends.cuda.replay import LoadedStep
 from tessreduce._core.program import H200
+from tessreduce._ops.tessellate import cuda
+from tessreduce._runtime.cuda.replay import LoadedStep
 
 DEFAULT_STREAM, ORDINARY_STREAM, GREEN_STREAM = range(3)
 PRIMARY, GREEN, FROM_GREEN = 100, 200, 300
@@ -66,7 +66,7 @@ class FakeDriver:
 @pytest.fixture
 def clustered(version, monkeypatch):
     """Returns the driver, a function from a stream to its cluster size, and the planned size."""
-    runtime = pytest.importorskip("tessreduce._backends.cuda.runtime")
+    runtime = pytest.importorskip("tessreduce._runtime.cuda.driver")
     fake, sizes = FakeDriver(runtime.driver, version), []
     for name in (name for name in dir(fake) if name.startswith("cu") and name != "current"):
         for module in (each for each in (runtime, runtime.driver) if hasattr(each, name)):
@@ -110,7 +110,7 @@ def test_an_ordinary_stream_takes_two_queries_on_any_driver(clustered):
 @pytest.mark.parametrize("is_refused", [False, True], ids=["as-it-is", "as-in-cuda-12"])
 def test_a_real_green_context_is_told_from_the_primary_one(is_refused):
     script = f"""
-        from tessreduce._backends.cuda import runtime
+        from tessreduce._runtime.cuda import driver as runtime
 
         def refuse_green(asked):
             if asked == int(handle):

@@ -191,7 +191,7 @@ COUNT_PATCHES = """
     import sys
 
     def patches():
-        module = sys.modules["tessreduce._frameworks.torch.patch"]
+        module = sys.modules["tessreduce._patch.handle"]
         return len(module.INSTALLATION._holders)
 """
 IMPORTS = {

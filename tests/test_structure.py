@@ -75,6 +75,6 @@ def test_pytorch_stays_in_its_folder_and_its_private_apis_in_one_file():
 @pytest.mark.parametrize("backend", ["blocked", "cuda", "cutensor", "xla"])
 def test_a_backend_can_be_read_without_the_others(backend):
     """cuTENSOR alone borrows another's devices and streams."""
-    files = files_importing(f"tessreduce._backends.{backend}")
+    files = files_importing(f"tessreduce._runtime.backends.{backend}")
     users = {name.split("/")[1] for name in files if name.startswith("_backends/")}
     assert users == {backend, "__init__.py", *(["cutensor"] if backend == "cuda" else [])}

@@ -31,11 +31,11 @@ from torch_cases import (
 )
 
 import tessreduce
-from tessreduce import _backends
-from tessreduce._core.problem import Reduce
 from tessreduce._frameworks.base import Entry
 from tessreduce._frameworks.torch import recorded
 from tessreduce._frameworks.torch.tensors import empty
+from tessreduce._ops.tessellate.problems import Reduce
+from tessreduce._runtime import backends as _backends
 
 pytestmark = pytest.mark.needs("torch")
 

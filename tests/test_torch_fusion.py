@@ -14,8 +14,9 @@ from torch.testing import assert_close
 from torch_cases import ON_GPU, Case, every_device, random, with_gradients
 
 import tessreduce
-from tessreduce._core.checks import MULTIPLY
-from tessreduce._frameworks.torch import FRAMEWORK, decompositions
+from tessreduce._frameworks.torch import FRAMEWORK
+from tessreduce._ops.tessellate.functions import MULTIPLY
+from tessreduce._ops.tessellate.torch import decompositions
 
 pytestmark = pytest.mark.needs("torch")
 

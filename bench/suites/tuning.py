@@ -17,8 +17,9 @@ from bench.gradient import gradient_contest
 from bench.inputs import fresh_grad
 from bench.random_cases import model_cases
 from bench.results import KERNEL, Row
-from tessreduce._backends.cuda.tuning import few_terms, passes, threads, windows
 from tessreduce._frameworks.torch import FRAMEWORK
+from tessreduce._ops.tessellate.cuda.rules import few_terms, passes, threads
+from tessreduce._ops.tessellate.cuda.rules import window_choice as windows
 
 
 def run(options: Namespace) -> Iterator[Row]:

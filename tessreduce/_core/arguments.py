@@ -6,11 +6,12 @@ from typing import Any, Final, Literal, NamedTuple, SupportsIndex, TypeAlias, ca
 
 import numpy as np
 
-from .axis import MODES, Mode
+from tessreduce._ops.tessellate.axis import MODES, Mode
+
 from .dtypes import DTYPES, DType, dtype_name
 from .errors import is_array, shown
 from .layout import MAX_RANK, Shape, known_size
-from .symbolic import is_symbolic
+from .symbols import is_symbolic
 
 Integers: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 Modes: TypeAlias = Mode | tuple[Mode, ...]

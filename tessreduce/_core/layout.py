@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Self
 
 from .dtypes import DType
-from .symbolic import at_least
+from .symbols import at_least
 
 Shape = tuple[int, ...]
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from .problem import Expand, Reduce
+from tessreduce._ops.tessellate.problems import Expand, Reduce
 
 Array: TypeAlias = Any
 

@@ -9,16 +9,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from .. import _backends
-from .._backends.budget import BUDGET, ENTRY_BYTES
-from .._core.arguments import as_dtype
-from .._core.checks import ADD, LAYERS, Function
-from .._core.dtypes import INT64, UINT64, DType
-from .._core.layout import Layout
-from .._core.numbers import NUMBER_TYPES, dtype_of_weight, dtype_to_hold, fitted
-from .._core.problem import Expand, Problem, Unbroadcast
-from .._core.program import Array, Runner
-from .._core.promotion import Operand, check_arithmetic, dtypes_of_layer
+from tessreduce._core.arguments import as_dtype
+from tessreduce._core.dtypes import INT64, UINT64, DType
+from tessreduce._core.layout import Layout
+from tessreduce._core.numbers import NUMBER_TYPES, dtype_of_weight, dtype_to_hold, fitted
+from tessreduce._core.program import Array, Runner
+from tessreduce._core.promotion import Operand, check_arithmetic, dtypes_of_layer
+from tessreduce._ops.tessellate.functions import ADD, LAYERS, Function
+from tessreduce._ops.tessellate.problems import Expand, Problem, Unbroadcast
+from tessreduce._runtime import backends
+from tessreduce._runtime.cache import BUDGET, ENTRY_BYTES
+
 from . import framework_of, not_an_array
 
 Signature: TypeAlias = tuple[Any, ...]
@@ -103,7 +104,7 @@ class Framework(ABC):
 
     def lower(self, problem: Problem) -> Runner:
         assert not isinstance(problem, Unbroadcast), "only autograd asks for it"
-        return _backends.lower(problem, self)
+        return backends.lower(problem, self)
 
     def convert(self, function: Function, arrays: Sequence[Array], options: Sequence[Any]) -> Call:
         """The same call with an array for each number. Refuses arrays of another kind."""

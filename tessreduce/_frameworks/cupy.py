@@ -8,13 +8,14 @@ from typing import Any
 import cupy
 import numpy as np
 
-from .._backends.cuda import context_pushed, why_no_gpu
-from .._backends.memory import CudaMemory
-from .._core.arguments import as_dtype, dtype_of_array
-from .._core.checks import Function
-from .._core.dtypes import DType
-from .._core.layout import VECTOR_BYTES, Layout, dense_strides, memory_order, reach
-from .._core.program import Array
+from tessreduce._core.arguments import as_dtype, dtype_of_array
+from tessreduce._core.dtypes import DType
+from tessreduce._core.layout import VECTOR_BYTES, Layout, dense_strides, memory_order, reach
+from tessreduce._core.program import Array
+from tessreduce._ops.tessellate.cuda import context_pushed, why_no_gpu
+from tessreduce._ops.tessellate.functions import Function
+from tessreduce._runtime.memory import CudaMemory
+
 from .base import Call, Signature
 from .numpy import NumPyLike
 

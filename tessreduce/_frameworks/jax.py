@@ -7,15 +7,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._backends.xla.symbolic import Dimension
-from .._core.arguments import as_dtype, dtype_of_array
-from .._core.checks import LAYERS, Function
-from .._core.dtypes import DType
-from .._core.layout import Layout
-from .._core.numbers import fitted
-from .._core.program import Array
-from .._core.promotion import Operand, result_of_layer, without_float8
-from .._core.symbolic import has_symbols
+from tessreduce._core.arguments import as_dtype, dtype_of_array
+from tessreduce._core.dtypes import DType
+from tessreduce._core.layout import Layout
+from tessreduce._core.numbers import fitted
+from tessreduce._core.program import Array
+from tessreduce._core.promotion import Operand, result_of_layer, without_float8
+from tessreduce._core.symbols import has_symbols
+from tessreduce._ops.tessellate.functions import LAYERS, Function
+from tessreduce._ops.tessellate.xla.symbolic_axes import Dimension
+
 from . import numpy, stands_for_jax_array
 from .base import Call, Entry, Framework, Signature
 

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from .._backends.memory import Memory
-from .._core.arguments import as_dtype, dtype_of_array
-from .._core.checks import LAYERS, Function
-from .._core.dtypes import DTYPES, DType
-from .._core.layout import Layout, dense_strides
-from .._core.program import Array
-from .._core.promotion import Operand
+from tessreduce._core.arguments import as_dtype, dtype_of_array
+from tessreduce._core.dtypes import DTYPES, DType
+from tessreduce._core.layout import Layout, dense_strides
+from tessreduce._core.program import Array
+from tessreduce._core.promotion import Operand
+from tessreduce._ops.tessellate.functions import LAYERS, Function
+from tessreduce._runtime.memory import Memory
+
 from . import framework_named, framework_of, is_jax_array
 from .base import Framework, Signature
 

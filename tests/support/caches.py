@@ -2,10 +2,10 @@
 
 import sys
 
-from tessreduce._backends.budget import BUDGET
+from tessreduce._runtime.cache import BUDGET
 
 
 def forget_calls():
     BUDGET.clear()
-    if lowering := sys.modules.get("tessreduce._backends.xla.lowering"):
+    if lowering := sys.modules.get("tessreduce._ops.tessellate.xla.lowering"):
         lowering.tessreduce.clear_cache()

@@ -15,9 +15,9 @@ import numpy as np
 import pytest
 
 import tessreduce
-from tessreduce import _backends
-from tessreduce._backends import cuda, cutensor
 from tessreduce._core.errors import Declined
+from tessreduce._ops.tessellate import cuda, cutensor
+from tessreduce._runtime import backends as _backends
 
 from .caches import forget_calls
 from .cases import FUNCTIONS, draw_case
@@ -253,7 +253,7 @@ class Patched(Eager):
 
     @contextmanager
     def _patched(self):
-        from tessreduce._frameworks.torch.patch import installation
+        from tessreduce._patch import installation
 
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(installation, "BACKEND_KEY", self.target.device.upper())

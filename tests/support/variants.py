@@ -13,16 +13,16 @@ from unittest.mock import patch
 
 import numpy as np
 
-from tessreduce._backends import cuda
-from tessreduce._backends.cuda.tuning import threads
-from tessreduce._core.axes import are_regular, split_whole_blocks
-from tessreduce._core.checks import layer_problem
 from tessreduce._core.dtypes import DTYPES
 from tessreduce._core.errors import Declined
-from tessreduce._core.index_map import IndexMap
 from tessreduce._core.layout import Layout
-from tessreduce._core.problem import Expand, Reduce, Source
 from tessreduce._core.program import H200
+from tessreduce._ops.tessellate import cuda
+from tessreduce._ops.tessellate.axes import are_regular, split_whole_blocks
+from tessreduce._ops.tessellate.cuda.rules import threads
+from tessreduce._ops.tessellate.functions import layer_problem
+from tessreduce._ops.tessellate.index_map import IndexMap
+from tessreduce._ops.tessellate.problems import Expand, Reduce, Source
 
 from .problems import MODES, draw_mapped_axis
 

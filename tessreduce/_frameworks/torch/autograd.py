@@ -9,12 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..._core.arguments import TILING
-from ..._core.layout import pad_rank
+from tessreduce._core.arguments import TILING
+from tessreduce._core.layout import pad_rank
+
 from . import compat, operators
 from .gradients import GradientCall, fused, gradient_calls, is_product
 from .operators import AFFINE, EXPAND, EXPAND_ADD, Request
-from .symbolic import with_sizes
+from .sizes import with_sizes
 from .tensors import has_tangent, is_memory, is_recorded, is_sharded, layout_of
 
 

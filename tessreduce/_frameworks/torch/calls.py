@@ -8,16 +8,17 @@ from typing import Any
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from ..._core.checks import Function
-from ..._core.problem import Expand, Problem, Reduce
-from ..._core.program import Runner
-from ..._core.resizing import REPEAT
+from tessreduce._core.program import Runner
+from tessreduce._ops.tessellate.copies import REPEAT
+from tessreduce._ops.tessellate.functions import Function
+from tessreduce._ops.tessellate.problems import Expand, Problem, Reduce
+from tessreduce._ops.tessellate.torch.decompositions import suits_compiler
+
 from ..base import Entry
 from . import autograd, compat, fx, tensors
-from .decompositions import suits_compiler
 from .operators import Request
 from .recorded import record
-from .symbolic import Size
+from .sizes import Size
 from .tensors import has_tangent, is_recorded, is_sharded, plain_signatures
 
 _MOST_STOCK_BYTES = 2**22

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..._core.arguments import MOST_ENTRIES
-from ..._core.checks import Function
-from ..._core.functions import FUNCTIONS
+from tessreduce._core.arguments import MOST_ENTRIES
+from tessreduce._core.functions import FUNCTIONS
+from tessreduce._ops.tessellate.functions import Function
+
 from . import compat
 from .calls import FRAMEWORK
 from .tensors import TracedNumber, is_numpy_scalar

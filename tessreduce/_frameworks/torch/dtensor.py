@@ -14,10 +14,11 @@ from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 
-from ..._core.arguments import Formula, dtype_of_array
-from ..._core.dtypes import DType, accumulator
-from ..._core.index_map import IndexMap
-from ..._core.layout import Shape, pad_rank
+from tessreduce._core.arguments import Formula, dtype_of_array
+from tessreduce._core.dtypes import DType, accumulator
+from tessreduce._core.layout import Shape, pad_rank
+from tessreduce._ops.tessellate.index_map import IndexMap
+
 from .operators import AFFINE, EXPAND, EXPAND_ADD, REDUCE, Request, Role
 from .tensors import Tensors, rounded
 

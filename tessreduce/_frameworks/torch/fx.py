@@ -8,10 +8,11 @@ from torch.compiler import is_dynamo_compiling
 from torch.fx import Proxy
 from torch.fx.node import map_aggregate
 
-from ..._core.arguments import ALL
-from ..._core.checks import LAYERS
-from ..._core.dtypes import dtype_name
-from ..._core.functions import FUNCTIONS
+from tessreduce._core.arguments import ALL
+from tessreduce._core.dtypes import dtype_name
+from tessreduce._core.functions import FUNCTIONS
+from tessreduce._ops.tessellate.functions import LAYERS
+
 from .. import framework_of
 
 FORMAT = 3

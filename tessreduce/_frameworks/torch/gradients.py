@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from ..._backends.cuda import why_no_kernels
-from ..._core.arguments import TILING
-from ..._core.dtypes import FLOAT32
-from ..._core.layout import order_of, same_shape
+from tessreduce._core.arguments import TILING
+from tessreduce._core.dtypes import FLOAT32
+from tessreduce._core.layout import order_of, same_shape
+from tessreduce._ops.tessellate.cuda import why_no_kernels
+
 from .compat import is_known
 from .operators import (
     AFFINE,

@@ -24,18 +24,33 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from ..._core.arguments import TILING, Backends, Formula, as_modes, dtype_of_array
-from ..._core.checks import Function, broadcast, check_one_device, copy_problem, layer_problem
-from ..._core.dtypes import DType, accumulator, needs_cast
-from ..._core.errors import BackendError
-from ..._core.index_map import is_plainly
-from ..._core.layout import Layout, Shape, same_shape
-from ..._core.line_up import map_for_operator
-from ..._core.problem import Expand, Operation, Problem, Reduce, Source, Unbroadcast
-from ..._core.program import Runner
+from tessreduce._core.arguments import TILING, Backends, Formula, as_modes, dtype_of_array
+from tessreduce._core.dtypes import DType, accumulator, needs_cast
+from tessreduce._core.errors import BackendError
+from tessreduce._core.layout import Layout, Shape, same_shape
+from tessreduce._core.program import Runner
+from tessreduce._ops.tessellate.functions import (
+    Function,
+    broadcast,
+    check_one_device,
+    copy_problem,
+    layer_problem,
+)
+from tessreduce._ops.tessellate.index_map import is_plainly
+from tessreduce._ops.tessellate.line_up import map_for_operator
+from tessreduce._ops.tessellate.problems import (
+    Expand,
+    Operation,
+    Problem,
+    Reduce,
+    Source,
+    Unbroadcast,
+)
+from tessreduce._ops.tessellate.torch import decompositions, unbroadcast
+
 from ..base import Entry
-from . import compat, decompositions, unbroadcast
-from .symbolic import with_sizes
+from . import compat
+from .sizes import with_sizes
 from .tensors import Tensors, empty, is_memory, layout_of
 
 Role = Literal["big", "weight", "source", "bias"]

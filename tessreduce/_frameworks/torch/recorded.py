@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..._core.program import Runner
+from tessreduce._core.program import Runner
+
 from ..base import Entry
 from . import autograd, compat
 from .autograd import save_factors

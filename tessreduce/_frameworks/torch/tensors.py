@@ -11,18 +11,20 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from ..._backends.memory import CudaMemory
-from ..._core.arguments import dtype_of_array
-from ..._core.checks import Function
-from ..._core.dtypes import COMPLEX64, INT64, DType, round_to_odd
-from ..._core.layout import VECTOR_BYTES, Layout, reach
-from ..._core.numbers import holds, number_type_of
-from ..._core.problem import Problem
-from ..._core.program import Runner
-from ..._core.promotion import Operand
+from tessreduce._core.arguments import dtype_of_array
+from tessreduce._core.dtypes import COMPLEX64, INT64, DType, round_to_odd
+from tessreduce._core.layout import VECTOR_BYTES, Layout, reach
+from tessreduce._core.numbers import holds, number_type_of
+from tessreduce._core.program import Runner
+from tessreduce._core.promotion import Operand
+from tessreduce._ops.tessellate.functions import Function
+from tessreduce._ops.tessellate.problems import Problem
+from tessreduce._ops.tessellate.torch import stock
+from tessreduce._runtime.memory import CudaMemory
+
 from .. import not_an_array
 from ..base import Call, Framework, Signature
-from . import compat, shutdown, stock
+from . import compat, shutdown
 
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _SYMBOLIC_NUMBERS = {torch.SymBool: bool, torch.SymInt: int, torch.SymFloat: float}

@@ -1,0 +1,1 @@
+"""Tiling, broadcasting, padding and block scales, and the sums that are their gradients."""

@@ -1,0 +1,89 @@
+"""What cuTENSOR declines, and where it is slower than our kernels."""
+
+import math
+
+from tessreduce._core.errors import Declined
+from tessreduce._core.layout import VECTOR_BYTES
+from tessreduce._core.program import H200, Gpu
+
+from ..axes import Axes
+from ..problems import Reduce
+from ..regions import regions
+
+_MOST_REGIONS = 8
+_MOST_ELEMENTS = 2**40
+"""In memory, of which no GPU has so much. A call is planned for every 2^30 of one mode."""
+
+_HEAD_START, _HEAD_START_ON_FEW_OUTPUTS, _FEW_OUTPUTS = 5.0, 7.5, 2**15
+"""About the most microseconds that our kernels gain on an H200, from 250 to 400 MB."""
+
+
+def check_supported(problem: Reduce, gpu: Gpu) -> None:
+    """Declines what cuTENSOR rejects or would get wrong, and for "auto" every small problem."""
+    grad, out = problem.grad, problem.out
+    if grad.dtype.kind == "integer":
+        raise Declined("cuTENSOR has no integer reductions")
+    if grad.dtype.is_half:
+        raise Declined(f"cuTENSOR loses range and precision in long {grad.dtype} sums")
+    if out.dtype != grad.dtype:
+        raise Declined(f"cuTENSOR can't sum {grad.dtype} into {out.dtype}")
+    if problem.weight:
+        raise Declined("a cuTENSOR reduction takes no weight")
+    if grad.size == 0:
+        raise Declined("cuTENSOR rejects empty extents")
+    stored = math.prod(extent for extent, stride in zip(grad.shape, grad.strides) if stride)
+    if max(stored, out.size) > _MOST_ELEMENTS:
+        raise Declined("cuTENSOR would need too many calls for over 2^40 elements")
+    if not problem.index_map.is_regular:
+        _check_is_einsum(problem.axes())
+    if problem.backends == "auto":
+        _check_size(problem, gpu, _HEAD_START)
+    axes = problem.axes()
+    if any(axis.stride < 0 or axis.small_stride < 0 for axis in axes):
+        raise Declined("cuTENSOR rejects negative strides")
+    count = math.prod(len(regions(axis)) for axis in axes)
+    if count > _MOST_REGIONS:
+        raise Declined(
+            f"ragged edges and offsets cut this shape into {count} regions, "
+            f"more than {_MOST_REGIONS}"
+        )
+
+
+def check_fast_enough(problem: Reduce, gpu: Gpu) -> None:
+    """Declines where cuTENSOR may be more than 10% behind our kernels.
+
+    It streams two kinds of shape as fast as they do, once it has started: wide columns and a sum
+    of everything, in aligned vectors. On others it can take several times as long.
+    """
+    inner, *outer = problem.axes()
+    vector = VECTOR_BYTES // problem.grad.dtype.size
+    regular = (
+        inner.stride == 1
+        and inner.extent % math.lcm(inner.period, vector) == 0
+        and inner.shift == problem.grad.misalignment == 0
+        and [(a.period, a.shift, a.stride) for a in outer]
+        == [(a.extent, 0, inner.extent) for a in outer]
+    )
+    is_full_sum = inner.period == 1 and not outer
+    is_wide = inner.period >= 1024 and inner.period % vector == 0 and inner.tiles >= 64
+    if not (regular and (is_full_sum or is_wide)):
+        raise Declined("it can lag far behind the kernel on all but wide columns and full sums")
+    if problem.out.size <= _FEW_OUTPUTS:
+        _check_size(problem, gpu, _HEAD_START_ON_FEW_OUTPUTS)
+
+
+def _check_is_einsum(axes: Axes) -> None:
+    for axis in axes:
+        if axis.mode != "wrap":
+            raise Declined(f"mode {axis.mode!r} is not an einsum")
+        if axis.stretch > 1:
+            raise Declined(f"a stretch of {axis.stretch} with a partial block is not an einsum")
+
+
+def _check_size(problem: Reduce, gpu: Gpu, head_start: float) -> None:
+    """No GPU with slower memory has been measured, so none gets cuTENSOR sooner than an H200."""
+    least = 10 * head_start * max(gpu.bandwidth, H200.bandwidth)
+    if problem.grad.nbytes < least:
+        raise Declined(
+            f"it is slower to start than the kernel, so it gets no input under {least / 1e6:.0f} MB"
+        )

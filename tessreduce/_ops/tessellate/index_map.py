@@ -1,0 +1,105 @@
+"""The index map, which says what each element of the big tensor copies."""
+
+from typing import Any, NamedTuple, Self
+
+from tessreduce._core.arguments import TILING, WRAP, Formula
+from tessreduce._core.layout import Shape, pad_rank
+
+from .axis import Axis, Mode
+
+
+class IndexMap(NamedTuple):
+    """`big[i] = src[modes((i + shifts) // stretches)]`, with one entry of each for each big axis.
+
+    Every axis is canonical, unless a compiler keeps one of its numbers symbolic.
+    """
+
+    extents: Shape
+    periods: Shape
+    shifts: Shape
+    src_shape: Shape
+    """`periods`, less any leading 1s that the caller left out."""
+    modes: tuple[Mode, ...] = ()
+    """Empty, as are the stretches, if every axis is regular."""
+    stretches: Shape = ()
+
+    @classmethod
+    def of(
+        cls,
+        extents: Shape,
+        src_shape: Shape,
+        offsets: Shape,
+        modes: tuple[Mode, ...] = (),
+        stretches: Shape = (),
+    ) -> Self:
+        """All the others line up with the last of `extents`."""
+        rank = len(extents)
+        periods = pad_rank(src_shape, rank)
+        if not (offsets or modes or stretches):
+            return cls(extents, periods, (0,) * rank, src_shape)
+        modes = (WRAP,) * (rank - len(modes)) + modes
+        axes = map(
+            _axis, extents, periods, pad_rank(offsets, rank, 0), modes, pad_rank(stretches, rank)
+        )
+        return cls.of_axes([*axes])._replace(src_shape=src_shape)
+
+    @classmethod
+    def of_axes(cls, axes: list[Axis]) -> Self:
+        """Canonical ones, outermost first."""
+        extents, periods, shifts, _, _, modes, stretches = zip(*axes) if axes else [()] * 7
+        if all(axis.mode == "wrap" and is_plainly(axis.stretch, 1) for axis in axes):
+            modes = stretches = ()
+        return cls(extents, periods, shifts, periods, modes, stretches)
+
+    def axes(self) -> list[Axis]:
+        """Outermost first, and without strides."""
+        axes = map(Axis, self.extents, self.periods, self.shifts)
+        if self.is_regular:
+            return [*axes]
+        rest = zip(axes, self.modes, self.stretches)
+        return [axis._replace(mode=mode, stretch=stretch) for axis, mode, stretch in rest]
+
+    @property
+    def is_regular(self) -> bool:
+        return not self.modes
+
+    @property
+    def is_shifted(self) -> bool:
+        return not all(is_plainly(shift, 0) for shift in self.shifts)
+
+    @property
+    def only_broadcasts(self) -> bool:
+        pairs = zip(self.extents, self.periods)
+        return self.formula is TILING and all(period in (1, extent) for extent, period in pairs)
+
+    @property
+    def crops(self) -> bool:
+        """Whether a map that only wraps, in whole blocks, leaves some of the source out."""
+        return any(axis.blocks < axis.period for axis in self.axes())
+
+    @property
+    def formula(self) -> Formula:
+        """In tuples, which are empty where they would hold only defaults."""
+        if self.is_regular and not self.is_shifted:
+            return TILING
+        first = len(self.extents) - len(self.src_shape)
+        return Formula(
+            self.shifts[first:] if self.is_shifted else (),
+            self.modes[first:] if set(self.modes) - {"wrap"} else (),
+            () if all(is_plainly(each, 1) for each in self.stretches) else self.stretches[first:],
+        )
+
+
+def _axis(extent: int, period: int, offset: int, mode: Mode, stretch: int) -> Axis:
+    if mode == "wrap" and is_plainly(stretch, 1):
+        if type(period) is not int:  # It may turn out to be 0.
+            return Axis(extent, period, offset)
+        return Axis(extent, period, offset % period if period else 0)
+    axis = Axis(extent, period, offset, mode=mode, stretch=stretch)
+    is_known = all(type(each) is int for each in (extent, period, offset, stretch))
+    return axis.canonical() if is_known else axis
+
+
+def is_plainly(value: Any, default: int | str) -> bool:
+    """Never true of a symbolic value, on which a comparison would make a compiler guard."""
+    return type(value) is type(default) and value == default

@@ -1,0 +1,1 @@
+"""What only PyTorch does for tessellation."""

@@ -1,0 +1,73 @@
+"""Any index map in PyTorch's own gathers and scatters, for ONNX. Extents may be symbolic."""
+
+import torch
+from torch import Tensor
+
+from tessreduce._frameworks.torch import compat
+
+from ..axis import Axis
+from ..index_map import IndexMap, is_plainly
+
+
+def gather(src: Tensor, index_map: IndexMap) -> Tensor:
+    result = src.reshape(index_map.periods)
+    for index, axis in _changing_axes(index_map):
+        if axis.mode == "constant":
+            result = torch.cat([result, _zeros_like(result, index, 1)], index)
+        if not _broadcasts(axis):
+            result = result.index_select(index, _sources(axis, src.device))
+    return result.expand(index_map.extents)
+
+
+def scatter_add(terms: Tensor, index_map: IndexMap) -> Tensor:
+    """A scatter adds its terms one after another, so it takes them in 64 bits."""
+    sums = terms.to(
+        torch.promote_types(terms.dtype, torch.float64) if _is_inexact(terms) else torch.int64
+    )
+    for index, axis in reversed(_changing_axes(index_map)):
+        if _broadcasts(axis):
+            sums = sums.sum(index, keepdim=True)
+            continue
+        sources = _sources(axis, terms.device).reshape(-1, *[1] * (sums.ndim - 1 - index))
+        zeros = _zeros_like(sums, index, axis.period + 1)
+        sums = zeros.scatter_add(index, sources.expand(sums.shape), sums).narrow(
+            index, 0, axis.period
+        )
+    return sums.reshape(index_map.src_shape)
+
+
+def _is_inexact(tensor: Tensor) -> bool:
+    return tensor.is_floating_point() or tensor.is_complex()
+
+
+def _changing_axes(index_map: IndexMap) -> list[tuple[int, Axis]]:
+    """Those that shrink come first, so that no step is larger than both ends of the map."""
+    axes = [(index, axis) for index, axis in enumerate(index_map.axes()) if not _is_kept(axis)]
+    hint = compat.size_hint
+    return sorted(axes, key=lambda each: hint(each[1].extent) / max(hint(each[1].period), 1))
+
+
+def _is_kept(axis: Axis) -> bool:
+    is_in_place = is_plainly(axis.shift, 0) and is_plainly(axis.stretch, 1)
+    return is_in_place and compat.is_known(axis.extent == axis.period)
+
+
+def _broadcasts(axis: Axis) -> bool:
+    return is_plainly(axis.period, 1) and axis.mode != "constant"
+
+
+def _sources(axis: Axis, device: torch.device) -> Tensor:
+    """The source index that each big index copies. That of a zero is the source's extent."""
+    blocks = torch.arange(axis.extent, device=device) + axis.shift
+    if not is_plainly(axis.stretch, 1):
+        blocks = blocks // axis.stretch
+    if axis.mode == "constant":
+        return torch.where((blocks >= 0) & (blocks < axis.period), blocks, axis.period)
+    if axis.mode == "edge":
+        return blocks.clamp(0, axis.period - 1)
+    phases = blocks % torch.full((), axis.cycle, dtype=torch.int64, device=device).clamp(min=1)
+    return phases if axis.mode == "wrap" else torch.minimum(phases, axis.mirror - phases)
+
+
+def _zeros_like(tensor: Tensor, index: int, extent: int) -> Tensor:
+    return tensor.new_zeros((*tensor.shape[:index], extent, *tensor.shape[index + 1 :]))

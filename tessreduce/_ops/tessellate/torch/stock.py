@@ -1,0 +1,147 @@
+"""Pads and upsamplings of CPU tensors on PyTorch's own kernels, where those keep our promises.
+
+They write each element once. Slices of a region at a time take 2 to 4 times as long.
+"""
+
+import math
+from itertools import dropwhile
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tessreduce._core.layout import Layout, Shape, memory_order
+from tessreduce._core.program import Runner
+
+from ..axis import Axis
+from ..problems import Expand, Problem, Reduce
+
+_PADS = {"reflect": "reflection_pad", "edge": "replication_pad"}
+
+_LONGEST_UPSAMPLED_AXIS = 2**21
+_MOST_TERMS = 64
+"""A gradient adds them one after another. Equal ones then have an error of 6e-7 in float32."""
+
+_LEAST_CHANNELS = 8
+"""Gradients are fast only in vectors of channels that come last."""
+
+
+def upsamples_exactly(extent: int, factor: int) -> bool:
+    """Stock kernels find a source index in float32. That is off by one on a long axis, and at the
+    start of some blocks for a few factors, such as 41."""
+    rounds_down = np.float32(1 / factor) * np.float32(factor) < 1
+    return extent * factor <= _LONGEST_UPSAMPLED_AXIS and not rounds_down
+
+
+def lower(problem: Problem) -> Runner | None:
+    """In memory order, the axes must be a batch, up to three that change, and channels."""
+    if isinstance(problem, Expand) and not problem.x:
+        big, small = problem.out, problem.src
+    elif isinstance(problem, Reduce) and problem.backends == "auto":
+        big, small = problem.grad, problem.out
+        if problem.weight or problem.accumulate or big.dtype.is_half:
+            return None
+    else:
+        return None
+    if (
+        big.device != "cpu"
+        or big.dtype != small.dtype
+        or big.dtype.kind != "float"
+        or big.dtype.is_float8
+    ):
+        return None
+    index_map, order = problem.index_map, memory_order(big.shape, big.strides)
+    if index_map.is_regular or small.shape != index_map.periods or not big.size * small.size:
+        return None
+    if not (_is_dense(big, order) and _is_dense(small, order)):
+        return None
+    axes = [*dropwhile(_is_kept, map(index_map.axes().__getitem__, order))]
+    space = [*dropwhile(_is_kept, axes[::-1])][::-1]
+    channels = math.prod(axis.extent for axis in axes[len(space) :])
+    if channels > 1 and len(space) == 1:  # Only images and volumes can be channels-last.
+        space.insert(0, Axis(1, 1, 0))
+    if isinstance(problem, Reduce) and (
+        channels < _LEAST_CHANNELS or math.prod(axis.terms for axis in space) > _MOST_TERMS
+    ):
+        return None
+    found = len(space) <= 3 and (_pad(space) or _upsampling(space))
+    return _runner(problem, *found, order, space, channels) if found else None
+
+
+def _is_dense(layout: Layout, order: list[int]) -> bool:
+    dense = Layout.dense(layout.shape, layout.dtype, layout.device, order).strides
+    return all(a == b for extent, a, b in zip(layout.shape, layout.strides, dense) if extent > 1)
+
+
+def _is_kept(axis: Axis) -> bool:
+    return axis.is_regular and axis.extent == axis.period and not axis.shift
+
+
+def _pad(space: list[Axis]) -> tuple[str, Shape] | None:
+    """The operator's name, less its dimensions, and its widths."""
+    mode, *others = {axis.mode for axis in space if not _is_kept(axis)}
+    is_row = len(space) == 1  # Slices are then 3 times as fast.
+    if others or mode not in _PADS or is_row or any(axis.stretch > 1 for axis in space):
+        return None
+    widths: Shape = ()
+    for axis in space[::-1]:
+        before = -axis.shift % axis.cycle if axis.mode == "reflect" else -axis.shift
+        pair = before, axis.extent - axis.period - before
+        if min(pair) < 0 or (mode == "reflect" and max(pair) >= axis.period):
+            return None
+        widths += pair
+    return _PADS[mode], widths
+
+
+def _upsampling(space: list[Axis]) -> tuple[str, Shape] | None:
+    """The same, with its sizes."""
+    is_whole = all(not a.shift and a.extent == a.period * a.stretch for a in space)
+    if is_whole and all(upsamples_exactly(axis.period, axis.stretch) for axis in space):
+        return "upsample_nearest", tuple(axis.extent for axis in space)
+    return None
+
+
+def _runner(
+    problem: Expand | Reduce,
+    name: str,
+    sizes: Shape,
+    order: list[int],
+    space: list[Axis],
+    channels: int,
+) -> Runner:
+    """The operators' `out` forms are used, as neither autocast nor a patch applies to those."""
+    layout, name = problem.out, f"{name}{len(space)}d"
+    extents, periods = [axis.extent for axis in space], [axis.period for axis in space]
+
+    def as_images(tensor: Tensor, shape: list[int]) -> Tensor:
+        stored = tensor.permute(order)
+        if channels == 1:
+            return stored.reshape(1, -1, *shape)
+        return stored.reshape(-1, *shape, channels).movedim(-1, 1)
+
+    def expand(x: None, src: Tensor) -> Any:
+        return getattr(torch.ops.aten, name).out(
+            as_images(src, periods), sizes, out=src.new_empty(0)
+        )
+
+    def reduce(grad: Tensor, weight: None) -> Any:
+        grad = as_images(grad, extents)
+        shape = *grad.shape[:2], *periods
+        if name.startswith("upsample"):
+            arguments: Any = sizes, shape
+        else:  # It wants the source, for its shape and its memory format.
+            arguments = (
+                as_images(grad.new_empty_strided(layout.shape, layout.strides), periods),
+                sizes,
+            )
+        operator = getattr(torch.ops.aten, f"{name}_backward").grad_input
+        return operator(grad, *arguments, grad_input=grad.new_empty(0))
+
+    def run(first: Any, second: Any, out: Tensor | None) -> Tensor:
+        images = (expand if isinstance(problem, Expand) else reduce)(first, second)
+        memory = (images if channels == 1 else images.movedim(1, -1)).contiguous().untyped_storage()
+        result: Tensor = images.new_empty(0).set_(memory, 0, layout.shape, layout.strides)
+        return result if out is None else out.copy_(result)
+
+    return run

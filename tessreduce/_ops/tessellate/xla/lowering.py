@@ -1,0 +1,270 @@
+"""Lowers problems on JAX arrays to reshapes, slices and sums.
+
+JAX derives their derivatives and batching rules. Half types are widened before anything repeats
+them, so that the sums in those derivatives are of float32.
+"""
+
+import operator
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from tessreduce._core.dtypes import round_to_odd
+from tessreduce._core.layout import Shape, pad_rank, round_up
+from tessreduce._core.program import Array, Runner
+
+from ..axis import Axis
+from ..index_map import IndexMap
+from ..problems import Expand, Reduce
+from ..regions import Region, regions_in_order
+from . import symbolic_axes
+from .stages import Stage, split_for_cpu, stages_of, tiling_of
+
+
+def runner(problem: Reduce | Expand) -> Runner:
+    """JAX compiles the problem, so that an eager call is fused too, and caches the result."""
+    _dtypes(problem)
+    return lambda *arrays: tessreduce(problem, *arrays[:-1])
+
+
+@partial(jax.jit, static_argnums=0)
+def tessreduce(problem: Reduce | Expand, *operands: Array | None) -> Array:
+    function: Any = _expand if isinstance(problem, Expand) else _reduce
+    function = partial(function, problem)
+    if all(operand is not None for operand in operands):
+        # The gradient of a product keeps the operands as they are, and not widened or tessellated.
+        function = jax.checkpoint(function, prevent_cse=False)
+    if sharding := _explicit_sharding(problem.out.shape, *operands):
+        # Explicit sharding has no rule for most splits and slices of a sharded axis.
+        function = jax.sharding.auto_axes(function, out_sharding=sharding)
+    return function(*operands)
+
+
+def _reduce(problem: Reduce, grad: Array, weight: Array | None) -> Array:
+    index_map, (dtype, wide) = problem.index_map, _dtypes(problem)
+    terms = grad.astype(wide)
+    if weight is not None:
+        terms = terms * _with_rank(weight.astype(wide), grad.ndim)
+    symbolic_axes.check_periods_when_run(index_map)
+    if 0 in terms.shape or 0 in index_map.periods:
+        return jnp.zeros_like(terms, dtype, shape=index_map.src_shape)
+    terms = symbolic_axes.untessellate(terms, index_map)
+    sums = symbolic_axes.on_known_axes(_untessellate, terms, index_map)
+    return _rounded(sums.reshape(index_map.src_shape), dtype).astype(dtype)
+
+
+def _expand(problem: Expand, x: Array | None, *sources: Array) -> Array:
+    (dtype, wide), pairs = _dtypes(problem), zip(sources, problem.sources)
+    if x is None and dtype.name == "float8_e8m0fnu":  # It has no zero, and XLA flushes 2^-127.
+        return _copies(sources[0].view(jnp.uint8), problem.index_map).view(dtype)
+    result, *bias = (_copies(_cast(array, wide), each.index_map) for array, each in pairs)
+    if x is not None:
+        combine = jnp.add if problem.operation == "add" else jnp.multiply
+        result = combine(_with_rank(_cast(x, wide), result.ndim), result)
+    return _rounded(reduce(jnp.add, bias, result), dtype)
+
+
+def _dtypes(problem: Reduce | Expand) -> tuple[Any, Any]:
+    """The result's, and the one to compute in."""
+    dtype = jnp.dtype(problem.out.dtype.name)
+    if jax.dtypes.canonicalize_dtype(dtype) != dtype:
+        raise TypeError(f"dtype is {dtype}, which JAX would narrow; turn on jax_enable_x64")
+    if problem.out.dtype.kind == "opaque":
+        return dtype, jnp.dtype("float32") if jnp.issubdtype(dtype, jnp.floating) else dtype
+    # Integers that wrap need no more bits than their result has, and JAX may be without int64.
+    wraps = problem.accumulator.kind == "integer"
+    return dtype, dtype if wraps else jnp.dtype(problem.accumulator.name)
+
+
+def _explicit_sharding(shape: Shape, *operands: Array | None) -> Any:
+    """The result's, if an operand's type has one: an axis that keeps its extent stays sharded."""
+    types = [jax.typeof(operand) for operand in operands if operand is not None]
+    sharded = [each for each in types if any(each.sharding.spec)]
+    if not sharded:
+        return None
+    spec: list[Any] = [None] * len(shape)
+    used: set[str] = set()
+    for operand in sorted(sharded, key=lambda each: -symbolic_axes.Dimension.wrap(each.size)):
+        for axis in range(-min(len(shape), operand.ndim), 0):
+            entry = operand.sharding.spec[axis]
+            names = set(jax.tree.leaves(entry))
+            if operand.shape[axis] == shape[axis] and not spec[axis] and not names & used:
+                spec[axis] = entry
+                used |= names
+    return sharded[0].sharding.update(spec=spec)
+
+
+def _reduce_stage(array: Array, stage: Stage) -> Array:
+    axis = stage.ragged_axis
+    if axis is None:
+        return _by_platform(_sum_tiles, array, stage, split_for_cpu(stage))
+    whole, rest = jnp.split(array, [stage.big[axis] - stage.big[axis] % stage.small[axis]], axis)
+    return _sum_tiles(whole, Stage(whole.shape, stage.small)) + _pad_to(rest, stage.small)
+
+
+def _expand_stage(array: Array, stage: Stage) -> Array:
+    if stage.ragged_axis is None:
+        return _by_platform(_repeat_tiles, array, stage, split_for_cpu(stage)[::-1])
+    whole = tuple(map(round_up, stage.big, stage.small))
+    return _crop_to(_repeat_tiles(array, Stage(whole, stage.small)), stage.big)
+
+
+def _by_platform(
+    apply: Callable[[Array, Stage], Array], array: Array, stage: Stage, on_cpu: list[Stage]
+) -> Array:
+    """Applies `stage`, or its parts on a CPU, where barriers keep XLA from joining them again."""
+
+    def in_parts(array: Array) -> Array:
+        for part in on_cpu[:-1]:
+            array = lax.optimization_barrier(apply(array, part))  # type: ignore[no-untyped-call]
+        return apply(array, on_cpu[-1])
+
+    if len(on_cpu) == 1:
+        return apply(array, stage)
+    return lax.platform_dependent(array, cpu=in_parts, default=lambda whole: apply(whole, stage))
+
+
+def _sum_tiles(array: Array, stage: Stage) -> Array:
+    split, tile_axes = _split(stage)
+    return jnp.sum(array.reshape(split), tile_axes, array.dtype).reshape(stage.small)
+
+
+def _repeat_tiles(array: Array, stage: Stage) -> Array:
+    split, tile_axes = _split(stage)
+    kept = [axis for axis in range(len(split)) if axis not in tile_axes]
+    tile = array.reshape([split[axis] for axis in kept])
+    return lax.broadcast_in_dim(tile, split, kept).reshape(stage.big)
+
+
+def _copies(src: Array, index_map: IndexMap) -> Array:
+    symbolic_axes.check_periods_when_run(index_map)
+    if 0 in src.shape or 0 in index_map.extents:
+        return jnp.zeros_like(src, shape=index_map.extents)
+    array = symbolic_axes.on_known_axes(_tessellate, src.reshape(index_map.periods), index_map)
+    return symbolic_axes.tessellate(array, index_map)
+
+
+def _tessellate(array: Array, index_map: IndexMap) -> Array:
+    tiling = tiling_of(index_map)
+    for index, axis in _by_growth(index_map):
+        if axis.is_regular:
+            array = _crop_to(_roll(array, index, -axis.shift), _with_axis(array, index, axis.span))
+        else:
+            array = _join_regions(array, index, axis)
+    for stage in reversed(stages_of(tiling)):
+        array = _expand_stage(array, stage)
+    return array
+
+
+def _untessellate(terms: Array, index_map: IndexMap) -> Array:
+    """The adjoint of `_tessellate`."""
+    tiling = tiling_of(index_map)
+    for stage in stages_of(tiling):
+        terms = _reduce_stage(terms, stage)
+    for index, axis in reversed(_by_growth(index_map)):
+        if axis.is_regular:
+            terms = _roll(_pad_axis(terms, index, 0, axis.period), index, axis.shift)
+        else:
+            terms = _add_regions(terms, index, axis)
+    return terms
+
+
+def _by_growth(index_map: IndexMap) -> list[tuple[int, Axis]]:
+    """The axes that shrink come first, so that no step is larger than both ends of the map."""
+    return sorted(enumerate(index_map.axes()), key=lambda each: each[1].span / each[1].period)
+
+
+def _join_regions(array: Array, index: int, axis: Axis) -> Array:
+    """From the source's extent on an irregular axis, up to one span of it."""
+    found, slices = list(regions_in_order(axis, 0, axis.span)), []
+    if not found:
+        return jnp.zeros_like(array, shape=_with_axis(array, index, axis.span))
+    for region in found:
+        own = lax.slice_in_dim(array, region.src_start, region.src_stop, axis=index)
+        stage = _stage_of_blocks(own, index, region)
+        own = (jnp.flip(own, index) if region.mirrored else own).reshape(stage.small)
+        own = _expand_stage(own, stage)
+        slices.append(own.reshape(_with_axis(array, index, region.stop - region.start)))
+    return _pad_axis(jnp.concatenate(slices, index), index, found[0].start, axis.span)
+
+
+def _add_regions(terms: Array, index: int, axis: Axis) -> Array:
+    """The adjoint of `_join_regions`."""
+    slices = []
+    for region in regions_in_order(axis, 0, axis.span):
+        own = lax.slice_in_dim(terms, region.start, region.stop, axis=index)
+        stage = _stage_of_blocks(own, index, region)
+        own = _reduce_stage(own.reshape(stage.big), stage).squeeze(index + 1)
+        own = jnp.flip(own, index) if region.mirrored else own
+        slices.append(_pad_axis(own, index, region.src_start, axis.period))
+    if not slices:
+        return jnp.zeros_like(terms, shape=_with_axis(terms, index, axis.period))
+    return reduce(operator.add, slices)
+
+
+def _stage_of_blocks(array: Array, index: int, region: Region) -> Stage:
+    return Stage(*[_with_axis(array, index, region.length, block) for block in (region.repeats, 1)])
+
+
+def _with_axis(array: Array, index: int, *extents: int) -> Shape:
+    return *array.shape[:index], *extents, *array.shape[index + 1 :]
+
+
+def _split(stage: Stage) -> tuple[list[int], list[int]]:
+    """The big shape with an axis for each mode that is longer than 1, and which ones are tiles."""
+    shape: list[int] = []
+    tile_axes = []
+    for big, small in zip(stage.big, stage.small):
+        if big > small:
+            tile_axes.append(len(shape))
+            shape.append(big // small)
+        if small > 1:
+            shape.append(small)
+    return shape, tile_axes
+
+
+@jax.custom_jvp
+def _round_to_odd(array: Array) -> Array:
+    return round_to_odd(array.view(jnp.int64)).view(jnp.float64)
+
+
+_round_to_odd.defjvps(lambda tangent, result, array: tangent)
+
+
+def _rounded(array: Array, dtype: Any) -> Array:
+    would_round_twice = array.dtype == jnp.float64 and dtype in (jnp.float16, jnp.bfloat16)
+    return _cast(_round_to_odd(array) if would_round_twice else array, dtype)
+
+
+def _cast(array: Array, dtype: Any) -> Array:
+    """A weak type stays weak if it can."""
+    return array if array.dtype == dtype else array.astype(dtype)
+
+
+def _with_rank(array: Array, rank: int) -> Array:
+    return array.reshape(pad_rank(array.shape, rank))
+
+
+def _roll(array: Array, index: int, shift: int) -> Array:
+    return jnp.roll(array, shift, index) if shift else array
+
+
+def _pad_to(array: Array, shape: Shape) -> Array:
+    if array.shape == shape:
+        return array
+    padding = [(0, goal - extent, 0) for extent, goal in zip(array.shape, shape)]
+    return lax.pad(array, array.dtype.type(0), padding)
+
+
+def _pad_axis(array: Array, index: int, before: int, extent: int) -> Array:
+    padding = [(0, 0, 0)] * array.ndim
+    padding[index] = before, extent - before - array.shape[index], 0
+    return array if array.shape[index] == extent else lax.pad(array, array.dtype.type(0), padding)
+
+
+def _crop_to(array: Array, shape: Shape) -> Array:
+    return array if array.shape == shape else lax.slice(array, (0,) * array.ndim, shape)

@@ -1,0 +1,1 @@
+"""Compiles kernels with NVRTC, and launches them through the driver."""

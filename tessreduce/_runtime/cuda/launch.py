@@ -1,0 +1,97 @@
+"""One kernel launch as plain data: which variant to compile, and its arguments by name."""
+
+from array import array
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any, NamedTuple, Self
+
+from tessreduce._core.dtypes import DType
+from tessreduce._core.program import Summary
+
+from .params import Struct, declarations, leaves, packer
+
+
+class Variant(NamedTuple):
+    """All that is fixed when a kernel is compiled."""
+
+    kernel: str
+    """Its name, and that of its .cu file."""
+    index_bits: int
+    constants: tuple[tuple[str, Any], ...]
+    """C++ names, each with its dtype, enumerator, bool, int, or a named tuple for a struct."""
+
+    def source(self) -> str:
+        count = sum(
+            3 if leaf.is_divisor else 1 for leaf in leaves(self.kernel, dict(self.constants))
+        )
+        pointers = len(declarations(self.kernel)["Arrays"])
+        lines = [
+            '#include "types.cuh"',
+            f"using Index = {'int' if self.index_bits == 32 else 'long long'};",
+            *(_declaration(name, value) for name, value in self.constants),
+            f'#include "{self.kernel}.cu"',
+            f"static_assert(sizeof(Params) == {count} * sizeof(Index));",
+            f"static_assert(sizeof(Arrays) == {pointers} * sizeof(void*));",
+        ]
+        return "\n".join(lines) + "\n"
+
+
+class Launch(NamedTuple):
+    """A step of a program."""
+
+    variant: Variant
+    grid: tuple[int, int]
+    threads: int
+    arrays: Mapping[str, str | None]
+    """For each pointer in the kernel's `Arrays`, the program's name for its array, if any."""
+    params: Struct
+    """The kernel's `Params`."""
+    bytes_read: int
+    bytes_written: int
+    shared_bytes: int = 0
+    clustered: bool = False
+    """Whether each column of the grid is a cluster."""
+    is_dependent: bool = False
+    """Whether it may start before the last launch has ended: a programmatic dependent launch."""
+
+    def renamed(self, names: Mapping[str, str]) -> Self:
+        return self._replace(arrays={k: v and names.get(v, v) for k, v in self.arrays.items()})
+
+    def in_clusters_of(self, blocks: int) -> Self:
+        """The same reduction, with fewer blocks for the work of each cluster."""
+        reduce = self.params["reduce"]
+        cluster = Struct(reduce["cluster"], others=blocks - 1)
+        params = Struct(self.params, reduce=Struct(reduce, sharers=blocks, cluster=cluster))
+        return self._replace(grid=(self.grid[0], blocks), params=params, clustered=blocks > 1)
+
+    def packed_arrays(self) -> tuple[str | None, ...]:
+        fields = declarations(self.variant.kernel)["Arrays"]
+        return tuple([self.arrays[field.name] for field in fields])
+
+    def packed_params(self) -> "array[int]":
+        return _packer(self.variant)(self.params)
+
+    def summary(self) -> Summary:
+        constants, (blocks, sharers) = dict(self.variant.constants), self.grid
+        detail = f"{blocks * sharers:,} x {self.threads} threads, {constants['UNROLL']} loads of "
+        detail += f"{constants['WIDTH']} elements at a time"
+        if sharers > 1:
+            detail += f", {sharers:,} blocks to {'a cluster' if self.clustered else 'an output'}"
+        return Summary(self.variant.kernel, detail, self.bytes_read + self.bytes_written)
+
+
+@cache
+def _packer(variant: Variant) -> Callable[[Struct], "array[int]"]:
+    return packer(variant.kernel, dict(variant.constants), variant.index_bits)
+
+
+def _declaration(name: str, value: Any) -> str:
+    if isinstance(value, DType):
+        return f"using {name} = {value};"
+    return f"constexpr auto {name} = {_literal(value)};"
+
+
+def _literal(value: Any) -> str:
+    if isinstance(value, tuple):
+        return f"{type(value).__name__}{{{', '.join(map(_literal, value))}}}"
+    return value if isinstance(value, str) else str(value).lower()

@@ -1,0 +1,98 @@
+"""Packs a kernel's parameters by name, as its CUDA source declares them.
+
+The source is their only declaration. Python gives a struct as a `Struct`, one with a single field
+as that field alone, and a `FastDivmod` as its divisor. A missing name is an error here, and a field
+that this file failed to read is one when the kernel compiles.
+"""
+
+import re
+from array import array
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, lru_cache
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from tessreduce._ops.tessellate.cuda.kernels import source_files
+
+_STRUCT = re.compile(r"^struct (\w+) \{$(.*?)^\};", re.MULTILINE | re.DOTALL)
+_FIELDS = re.compile(r"^  (?:const )?(\w+)\*? ([\w\[\], ]+);", re.MULTILINE)
+_NAME = re.compile(r"(\w+)(?:\[(\w+)\])?")
+
+
+class Struct(dict[str, Any]):
+    """A value for each field of a CUDA struct."""
+
+
+class Field(NamedTuple):
+    name: str
+    type: str
+    length: str
+    """The compile-time constant that holds an array's length. Empty for any other field."""
+
+
+class Leaf(NamedTuple):
+    """One integer that Python gives."""
+
+    path: tuple[str | int, ...]
+    is_divisor: bool
+
+
+@cache
+def declarations(kernel: str) -> dict[str, list[Field]]:
+    """The fields of each struct that a kernel's source can see."""
+    files = source_files()
+    headers = [text for name, text in files.items() if name.endswith(".cuh")]
+    return {
+        struct: [
+            Field(name, kind, length)
+            for kind, names in _FIELDS.findall(body)
+            for name, length in _NAME.findall(names)
+        ]
+        for struct, body in _STRUCT.findall("\n".join([*headers, files[f"{kernel}.cu"]]))
+    }
+
+
+def leaves(kernel: str, constants: Mapping[str, Any], kind: str = "Params") -> Iterator[Leaf]:
+    """Those of a struct, in the order of its memory."""
+    if kind in ("Index", "FastDivmod"):
+        yield Leaf((), kind == "FastDivmod")
+        return
+    fields = declarations(kernel)[kind]
+    for name, own_kind, length in fields:
+        prefix = (name,) if len(fields) > 1 else ()
+        for path in [(*prefix, i) for i in range(constants[length])] if length else [prefix]:
+            for leaf in leaves(kernel, constants, own_kind):
+                yield Leaf((*path, *leaf.path), leaf.is_divisor)
+
+
+def packer(kernel: str, constants: Mapping[str, Any], bits: int) -> Callable[[Any], "array[int]"]:
+    """Turns a `Struct` into the bytes of the kernel's `Params`.
+
+    It is compiled to one expression. A loop over the leaves takes twice as long.
+    """
+    in_order = itemgetter(*[field.name for field in declarations(kernel)["FastDivmod"]])
+    divisor = lru_cache(256)(lambda value: in_order(fast_divmod(value, bits)))
+    variables: dict[tuple[str | int, ...], str] = {(): "params"}
+
+    def struct_at(path: tuple[str | int, ...]) -> str:
+        """Looks it up the first time, and names it for the next."""
+        if path in variables:
+            return variables[path]
+        variables[path] = name = f"struct{len(variables)}"
+        return f"({name} := {struct_at(path[:-1])}[{path[-1]!r}])"
+
+    words = []
+    for path, is_divisor in leaves(kernel, constants):
+        value = f"{struct_at(path[:-1])}[{path[-1]!r}]"
+        words.append(f"*divisor({value})" if is_divisor else f"{value} & {2**bits - 1}")
+    names = {"array": array, "divisor": divisor}
+    code = "I" if bits == 32 else "Q"
+    return eval(f"lambda params: array({code!r}, [{', '.join(words)}])", names)  # type: ignore[no-any-return]
+
+
+def fast_divmod(divisor: int, bits: int) -> dict[str, int]:
+    """Exact for numerators below `2 ** (bits - 1)`. A kernel never divides by a divisor of 0."""
+    divisor = divisor or 1
+    shift = (divisor - 1).bit_length()
+    multiplier = (((1 << shift) - divisor) << bits) // divisor + 1
+    return {"divisor": divisor, "multiplier": multiplier, "shift": shift}
