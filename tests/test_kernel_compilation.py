@@ -40,7 +40,9 @@ def test_every_kernel_compiles(compiler, role, architecture):
     reductions = {"cross"} if role in ("crossed", "shared") else reductions
     assert set(variants) >= ({"expand"} if role in EXPANSIONS else reductions)
     for each in variants.values():
-        assert compiler.compile_source(each.source(), architecture).startswith(ELF_MAGIC)
+        assert compiler.compile_source(each.source(), architecture, each.package).startswith(
+            ELF_MAGIC
+        )
 
 
 @pytest.mark.parametrize(

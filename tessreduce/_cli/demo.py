@@ -12,7 +12,8 @@ import numpy as np
 from tessreduce import __version__, backward, plan
 from tessreduce._core.errors import INSTALL_CUDA, brief
 from tessreduce._core.layout import Shape
-from tessreduce._ops.tessellate import cuda, cutensor
+from tessreduce._ops.tessellate import cutensor
+from tessreduce._runtime import cuda
 
 _CHANNELS = 512
 _GRADIENTS = {

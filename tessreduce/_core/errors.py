@@ -21,6 +21,10 @@ class Declined(Exception):
     """A backend's reason for not running a problem. The next backend is then asked."""
 
 
+class Unavailable(Declined):
+    """The backend would take the problem, but this machine can't run it."""
+
+
 def brief(error: Exception) -> str:
     """The first line of another library's error, to quote in a reason."""
     lines = (line.strip() for line in str(error).splitlines() if any(map(str.isalpha, line)))

@@ -12,8 +12,8 @@ from tessreduce._core.arguments import as_dtype, dtype_of_array
 from tessreduce._core.dtypes import DType
 from tessreduce._core.layout import VECTOR_BYTES, Layout, dense_strides, memory_order, reach
 from tessreduce._core.program import Array
-from tessreduce._ops.tessellate.cuda import context_pushed, why_no_gpu
 from tessreduce._ops.tessellate.functions import Function
+from tessreduce._runtime.cuda import context_pushed, why_no_gpu
 from tessreduce._runtime.memory import CudaMemory
 
 from .base import Call, Signature

@@ -20,10 +20,10 @@ from tessreduce._frameworks.torch.calls import FRAMEWORK
 from tessreduce._frameworks.torch.recorded import record
 from tessreduce._frameworks.torch.tensors import has_tangent, is_recorded, plain_signatures
 from tessreduce._ops.tessellate.axis import Mode
-from tessreduce._ops.tessellate.cuda import why_no_kernels
 from tessreduce._ops.tessellate.functions import Function
 from tessreduce._ops.tessellate.problems import Reduce
 from tessreduce._runtime.cache import BUDGET, ENTRY_BYTES
+from tessreduce._runtime.cuda import why_no_kernels
 
 from . import rules
 

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple, Protocol
 from tessreduce._core.arguments import BACKENDS
 from tessreduce._core.errors import BackendError, Declined
 from tessreduce._core.program import H200, Gpu, Program, Runner
-from tessreduce._ops.tessellate import blocked, cuda, cutensor, xla
+from tessreduce._ops.tessellate import blocked, cutensor, xla
+from tessreduce._ops.tessellate import cuda as kernel
 from tessreduce._ops.tessellate.problems import Expand, Reduce
 
+from . import cuda
 from .cache import BUDGET, STEP_BYTES
 
 
@@ -27,7 +29,7 @@ class Backend(Protocol):
 
 
 _BY_DEVICE: dict[str, dict[str, Backend]] = {
-    "cuda": {"cutensor": cutensor, "kernel": cuda, "array-api": blocked},
+    "cuda": {"cutensor": cutensor, "kernel": kernel, "array-api": blocked},
     "xla": {"array-api": xla},
     "cpu": {"array-api": blocked},
 }

@@ -8,7 +8,7 @@ from torch import Tensor
 from tessreduce._core.arguments import TILING
 from tessreduce._core.dtypes import FLOAT32
 from tessreduce._core.layout import order_of, same_shape
-from tessreduce._ops.tessellate.cuda import why_no_kernels
+from tessreduce._runtime.cuda import why_no_kernels
 
 from .compat import is_known
 from .operators import (

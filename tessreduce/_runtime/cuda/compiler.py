@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 from cuda.bindings import nvrtc
 
-from tessreduce._ops.tessellate.cuda.kernels import source_files
-
 from .launch import Variant
+from .sources import source_files
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
@@ -37,7 +36,7 @@ def target_for(capability: int) -> Target | None:
 def compiled(variant: Variant, architecture: str) -> bytes:
     """From the disk cache if it is there and intact. A cache that can't be used is done without."""
     source = variant.source()
-    key = repr((source, architecture, nvrtc_version(), source_files()))
+    key = repr((source, architecture, nvrtc_version(), source_files(variant.package)))
     suffix = "ptx" if _is_ptx(architecture) else "cubin"
     name = f"{variant.kernel}-{hashlib.sha256(key.encode()).hexdigest()[:32]}.{suffix}"
     with suppress(OSError, RuntimeError):  # `Path.home` raises the second
@@ -45,7 +44,7 @@ def compiled(variant: Variant, architecture: str) -> bytes:
         image, digest = stored[:-_DIGEST_BYTES], stored[-_DIGEST_BYTES:]
         if hashlib.sha256(image).digest() == digest:
             return image
-    image = compile_source(source, architecture)
+    image = compile_source(source, architecture, variant.package)
     with suppress(OSError, RuntimeError):
         _write_atomically(cache_directory() / name, image + hashlib.sha256(image).digest())
     return image
@@ -57,8 +56,8 @@ def cache_directory() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tessreduce"
 
 
-def compile_source(source: str, architecture: str) -> bytes:
-    names, texts = ([*map(str.encode, each)] for each in zip(*source_files().items()))
+def compile_source(source: str, architecture: str, package: str) -> bytes:
+    names, texts = ([*map(str.encode, each)] for each in zip(*source_files(package).items()))
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"variant.cu", len(names), texts, names)
     options = [b"--std=c++17", f"--gpu-architecture={architecture}".encode()]
     try:

@@ -8,23 +8,28 @@ from typing import Any, NamedTuple, Self
 from tessreduce._core.dtypes import DType
 from tessreduce._core.program import Summary
 
-from .params import Struct, declarations, leaves, packer
+from .params import Struct, Structs, declarations, leaves, packer
 
 
 class Variant(NamedTuple):
     """All that is fixed when a kernel is compiled."""
 
+    package: str
+    """The Python package that holds the kernel's .cu file, and a `types.cuh` for its constants."""
     kernel: str
-    """Its name, and that of its .cu file."""
+    """The name of the kernel, and of its .cu file."""
     index_bits: int
     constants: tuple[tuple[str, Any], ...]
     """C++ names, each with its dtype, enumerator, bool, int, or a named tuple for a struct."""
 
+    @property
+    def structs(self) -> Structs:
+        return declarations(self.package, self.kernel)
+
     def source(self) -> str:
-        count = sum(
-            3 if leaf.is_divisor else 1 for leaf in leaves(self.kernel, dict(self.constants))
-        )
-        pointers = len(declarations(self.kernel)["Arrays"])
+        words = leaves(self.structs, dict(self.constants))
+        count = sum(3 if leaf.is_divisor else 1 for leaf in words)
+        pointers = len(self.structs["Arrays"])
         lines = [
             '#include "types.cuh"',
             f"using Index = {'int' if self.index_bits == 32 else 'long long'};",
@@ -58,31 +63,24 @@ class Launch(NamedTuple):
         return self._replace(arrays={k: v and names.get(v, v) for k, v in self.arrays.items()})
 
     def in_clusters_of(self, blocks: int) -> Self:
-        """The same reduction, with fewer blocks for the work of each cluster."""
-        reduce = self.params["reduce"]
-        cluster = Struct(reduce["cluster"], others=blocks - 1)
-        params = Struct(self.params, reduce=Struct(reduce, sharers=blocks, cluster=cluster))
-        return self._replace(grid=(self.grid[0], blocks), params=params, clustered=blocks > 1)
+        """Returns the same work in smaller clusters. A kernel that uses clusters overrides this."""
+        raise NotImplementedError
 
     def packed_arrays(self) -> tuple[str | None, ...]:
-        fields = declarations(self.variant.kernel)["Arrays"]
+        fields = self.variant.structs["Arrays"]
         return tuple([self.arrays[field.name] for field in fields])
 
     def packed_params(self) -> "array[int]":
         return _packer(self.variant)(self.params)
 
     def summary(self) -> Summary:
-        constants, (blocks, sharers) = dict(self.variant.constants), self.grid
-        detail = f"{blocks * sharers:,} x {self.threads} threads, {constants['UNROLL']} loads of "
-        detail += f"{constants['WIDTH']} elements at a time"
-        if sharers > 1:
-            detail += f", {sharers:,} blocks to {'a cluster' if self.clustered else 'an output'}"
-        return Summary(self.variant.kernel, detail, self.bytes_read + self.bytes_written)
+        threads = f"{self.grid[0] * self.grid[1]:,} x {self.threads} threads"
+        return Summary(self.variant.kernel, threads, self.bytes_read + self.bytes_written)
 
 
 @cache
 def _packer(variant: Variant) -> Callable[[Struct], "array[int]"]:
-    return packer(variant.kernel, dict(variant.constants), variant.index_bits)
+    return packer(variant.structs, dict(variant.constants), variant.index_bits)
 
 
 def _declaration(name: str, value: Any) -> str:

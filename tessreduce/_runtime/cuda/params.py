@@ -12,7 +12,7 @@ from functools import cache, lru_cache
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from tessreduce._ops.tessellate.cuda.kernels import source_files
+from .sources import source_files
 
 _STRUCT = re.compile(r"^struct (\w+) \{$(.*?)^\};", re.MULTILINE | re.DOTALL)
 _FIELDS = re.compile(r"^  (?:const )?(\w+)\*? ([\w\[\], ]+);", re.MULTILINE)
@@ -30,6 +30,9 @@ class Field(NamedTuple):
     """The compile-time constant that holds an array's length. Empty for any other field."""
 
 
+Structs = dict[str, list[Field]]
+
+
 class Leaf(NamedTuple):
     """One integer that Python gives."""
 
@@ -38,9 +41,9 @@ class Leaf(NamedTuple):
 
 
 @cache
-def declarations(kernel: str) -> dict[str, list[Field]]:
+def declarations(package: str, kernel: str) -> Structs:
     """The fields of each struct that a kernel's source can see."""
-    files = source_files()
+    files = source_files(package)
     headers = [text for name, text in files.items() if name.endswith(".cuh")]
     return {
         struct: [
@@ -52,25 +55,27 @@ def declarations(kernel: str) -> dict[str, list[Field]]:
     }
 
 
-def leaves(kernel: str, constants: Mapping[str, Any], kind: str = "Params") -> Iterator[Leaf]:
-    """Those of a struct, in the order of its memory."""
+def leaves(structs: Structs, constants: Mapping[str, Any], kind: str = "Params") -> Iterator[Leaf]:
+    """Yields the integers of a struct, in the order of its memory."""
     if kind in ("Index", "FastDivmod"):
         yield Leaf((), kind == "FastDivmod")
         return
-    fields = declarations(kernel)[kind]
+    fields = structs[kind]
     for name, own_kind, length in fields:
         prefix = (name,) if len(fields) > 1 else ()
         for path in [(*prefix, i) for i in range(constants[length])] if length else [prefix]:
-            for leaf in leaves(kernel, constants, own_kind):
+            for leaf in leaves(structs, constants, own_kind):
                 yield Leaf((*path, *leaf.path), leaf.is_divisor)
 
 
-def packer(kernel: str, constants: Mapping[str, Any], bits: int) -> Callable[[Any], "array[int]"]:
+def packer(
+    structs: Structs, constants: Mapping[str, Any], bits: int
+) -> Callable[[Any], "array[int]"]:
     """Turns a `Struct` into the bytes of the kernel's `Params`.
 
     It is compiled to one expression. A loop over the leaves takes twice as long.
     """
-    in_order = itemgetter(*[field.name for field in declarations(kernel)["FastDivmod"]])
+    in_order = itemgetter(*[field.name for field in structs["FastDivmod"]])
     divisor = lru_cache(256)(lambda value: in_order(fast_divmod(value, bits)))
     variables: dict[tuple[str | int, ...], str] = {(): "params"}
 
@@ -82,7 +87,7 @@ def packer(kernel: str, constants: Mapping[str, Any], bits: int) -> Callable[[An
         return f"({name} := {struct_at(path[:-1])}[{path[-1]!r}])"
 
     words = []
-    for path, is_divisor in leaves(kernel, constants):
+    for path, is_divisor in leaves(structs, constants):
         value = f"{struct_at(path[:-1])}[{path[-1]!r}]"
         words.append(f"*divisor({value})" if is_divisor else f"{value} & {2**bits - 1}")
     names = {"array": array, "divisor": divisor}

@@ -3,18 +3,16 @@
 import importlib
 from functools import cache
 
-from tessreduce._core.errors import INSTALL_CUTENSOR, Declined, brief
+from tessreduce._core.errors import INSTALL_CUTENSOR, Unavailable, brief
 from tessreduce._core.program import Gpu, Program, Runner
+from tessreduce._runtime import cuda
 from tessreduce._runtime.memory import CudaMemory
 
-from .. import cuda
-from ..problems import Expand, Reduce
+from ..problems import Reduce
 from . import rules, steps
 
 
-def plan(problem: Reduce | Expand, gpu: Gpu) -> Program:
-    if not isinstance(problem, Reduce):
-        raise Declined("cuTENSOR only gets reductions")
+def plan(problem: Reduce, gpu: Gpu) -> Program:
     rules.check_supported(problem, gpu)
     real = steps.as_real(problem)
     if problem.backends == "auto":
@@ -25,7 +23,7 @@ def plan(problem: Reduce | Expand, gpu: Gpu) -> Program:
 def probe(program: Program) -> None:
     """Asks cuTENSOR for every plan, so that a refusal comes before anything is written."""
     if reason := cuda.why_no_gpu() or why_no_cutensor():
-        raise Declined(reason)
+        raise Unavailable(reason)
     from . import binding
 
     binding.plan_all(program)

@@ -13,6 +13,7 @@ from tessreduce._runtime.cuda.launch import Launch, Variant
 from tessreduce._runtime.cuda.params import Struct
 
 from ...axes import Axes, big_size
+from . import PACKAGE
 from .indices import (
     compiled_rank,
     index_bits,
@@ -147,7 +148,7 @@ def launch(
     )
     written = first.size * first.dtype.size + second.size * math.prod(partials) * second.dtype.size
     return Launch(
-        Variant("cross", bits, tuple(constants.items())),
+        Variant(PACKAGE, "cross", bits, tuple(constants.items())),
         grid=(ceil_div(teams.threads, teams.block), 1),
         threads=teams.block,
         arrays={

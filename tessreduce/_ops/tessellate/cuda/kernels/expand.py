@@ -13,6 +13,7 @@ from tessreduce._runtime.cuda.vectors import Access, Operand
 from ...axes import Axes, axes_of, big_size, simplify, unit_axis
 from ...axis import Axis
 from ...problems import Expand
+from . import PACKAGE
 from .indices import (
     compiled_rank,
     end_of,
@@ -105,7 +106,7 @@ def launch(problem: Expand, gpu: Gpu) -> Launch:
     )
     constants["BLOCKS"] = _resident_blocks(constants, bits, widest)
     return Launch(
-        Variant("expand", bits, tuple(constants.items())),
+        Variant(PACKAGE, "expand", bits, tuple(constants.items())),
         grid=(ceil_div(min(slab, size), width * _THREADS), 1),
         threads=_THREADS,
         arrays={

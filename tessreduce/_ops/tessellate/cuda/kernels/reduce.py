@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
+from tessreduce._core.program import Summary
 from tessreduce._runtime.cuda.launch import Launch, Variant
 from tessreduce._runtime.cuda.params import Struct
 from tessreduce._runtime.cuda.vectors import Access
 
 from ...axes import most_terms, small_size, unit_axis
 from ...axis import Axis
+from . import PACKAGE
 from .indices import (
     end_of,
     index_bits,
@@ -23,6 +25,22 @@ from .startup import launches_dependent, prefetched_lines
 from .terms import Loader, Unroll
 
 WARP, MOST_THREADS, MOST_BLOCKS = 32, 1024, 2**31 - 1
+
+
+class ReductionLaunch(Launch):
+    def in_clusters_of(self, blocks: int) -> Self:
+        reduce = self.params["reduce"]
+        cluster = Struct(reduce["cluster"], others=blocks - 1)
+        params = Struct(self.params, reduce=Struct(reduce, sharers=blocks, cluster=cluster))
+        return self._replace(grid=(self.grid[0], blocks), params=params, clustered=blocks > 1)
+
+    def summary(self) -> Summary:
+        constants, sharers, summary = dict(self.variant.constants), self.grid[1], super().summary()
+        detail = f"{summary.detail}, {constants['UNROLL']} loads of "
+        detail += f"{constants['WIDTH']} elements at a time"
+        if sharers > 1:
+            detail += f", {sharers:,} blocks to {'a cluster' if self.clustered else 'an output'}"
+        return summary._replace(detail=detail)
 
 
 class Split(NamedTuple):
@@ -86,8 +104,8 @@ def reduction_launch(
         most_terms(axes),
     )
     constants |= _constants(loader, unroll)
-    return Launch(
-        Variant(kernel, bits, tuple(constants.items())),
+    return ReductionLaunch(
+        Variant(PACKAGE, kernel, bits, tuple(constants.items())),
         grid=(grid.blocks, sharers),
         threads=grid.threads,
         arrays=problem.arrays(),
