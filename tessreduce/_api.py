@@ -6,10 +6,11 @@ from typing import Any, Literal, Protocol, TypeAlias, TypeVar, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from ._core.arguments import ALL, Backends, Integers
+from ._core.arguments import Backends, Integers
 from ._frameworks import framework_of
 from ._ops.tessellate.copies import PAD, REPEAT, TILE
 from ._ops.tessellate.functions import ADD, AFFINE, BACKWARD, FORWARD, MULTIPLY
+from ._ops.tessellate.options import ALL
 from ._ops.tessellate.plan import Plan, plan_backward
 
 

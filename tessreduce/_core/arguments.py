@@ -1,111 +1,31 @@
 """Turns the arguments that are not arrays into plain hashable values, or says what is wrong."""
 
+import math
 import operator
 from collections.abc import Sequence
-from typing import Any, Final, Literal, NamedTuple, SupportsIndex, TypeAlias, cast
+from typing import Any, SupportsIndex, TypeAlias, cast
 
 import numpy as np
 
-from tessreduce._ops.tessellate.axis import MODES, Mode
-
 from .dtypes import DTYPES, DType, dtype_name
-from .errors import is_array, shown
-from .layout import MAX_RANK, Shape, known_size
-from .symbols import is_symbolic
+from .errors import count_axes, is_array, shown
+from .layout import MAX_RANK, MAX_SIZE, Shape, known_size
+from .symbols import deferred, is_symbolic
 
 Integers: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
-Modes: TypeAlias = Mode | tuple[Mode, ...]
 Backends: TypeAlias = str | tuple[str, ...]
-TiledAxes: TypeAlias = Shape | Literal["all"]
-
-ALL: Final = "all"
-"""The default `tiled_axes` of `backward` and `forward`."""
 
 AUTO = "auto"
 BACKENDS = ("cutensor", "kernel", "array-api")
-
-WRAP: Mode = "wrap"
 
 MOST_ENTRIES = 2 * MAX_RANK
 """Of an array that stands for integers: two widths for each axis."""
 
 _ONLY_INT = frozenset([int])
-_PYTORCH_MODES = {"circular": "wrap", "replicate": "edge", "zeros": "constant"}
-
-
-class Formula(NamedTuple):
-    """`big[i] = src[mode((i + offset) // stretch)]`, as a caller gives it.
-
-    Each part is one value for all of the source's axes, or a tuple for the last of them.
-    """
-
-    offset: int | Shape = ()
-    mode: Modes = ()
-    stretch: int | Shape = ()
-
-
-TILING = Formula()
-"""No offset, mode or stretch."""
-
-
-def parse_backward(
-    src_dims: Any,
-    batch_dims: Any,
-    offset: Any,
-    mode: Any,
-    stretch: Any,
-    tiled_axes: Any,
-    dtype: Any,
-    accumulate: Any,
-    backend: Any,
-) -> tuple[Any, ...]:
-    """The defaults are spared a function call each."""
-    only_tiles = offset is None and mode is WRAP and type(stretch) is int and stretch == 1
-    return (
-        as_integers("src_dims", src_dims),
-        batch_dims if type(batch_dims) is int else as_integer("batch_dims", batch_dims),
-        TILING if only_tiles else as_formula(offset, mode, stretch),
-        ALL if tiled_axes is ALL else _as_all_or_axes(tiled_axes),
-        None if dtype is None else as_dtype("dtype", dtype),
-        False if accumulate is False else as_flag("accumulate", accumulate),
-        backend if backend is AUTO else as_backends(backend),
-    )
-
-
-def parse_forward(
-    dims: Any, batch_dims: Any, offset: Any, mode: Any, stretch: Any, tiled_axes: Any
-) -> tuple[Any, ...]:
-    return (
-        as_integers("dims", dims),
-        batch_dims if type(batch_dims) is int else as_integer("batch_dims", batch_dims),
-        as_formula(offset, mode, stretch),
-        ALL if tiled_axes is ALL else _as_all_or_axes(tiled_axes),
-    )
-
-
-def parse_layer(offset: Any, stretch: Any, tiled_axes: Any, dtype: Any) -> tuple[Any, ...]:
-    only_tiles = offset is None and type(stretch) is int and stretch == 1
-    return (
-        TILING if only_tiles else as_formula(offset, WRAP, stretch),
-        () if type(tiled_axes) is tuple and not tiled_axes else _as_axes(tiled_axes),
-        None if dtype is None else as_dtype("dtype", dtype),
-    )
-
-
-def _as_all_or_axes(tiled_axes: Any) -> TiledAxes:
-    return ALL if isinstance(tiled_axes, str) and tiled_axes == ALL else _as_axes(tiled_axes)
-
-
-def _as_axes(tiled_axes: Any) -> Shape:
-    if tiled_axes is None or isinstance(tiled_axes, str):
-        raise TypeError(
-            f"tiled_axes is {shown(tiled_axes)}; pass the axes that tile, or () for none"
-        )
-    return as_integers("tiled_axes", tiled_axes)
 
 
 def as_integer(name: str, value: Any) -> int:
-    if not _is_integer(value):
+    if not is_integer(value):
         raise TypeError(f"{name} is {shown(value)}, which is not an integer; pass an int")
     return _index(name, value)
 
@@ -116,7 +36,7 @@ def as_integers(name: str, values: Any) -> Shape:
         return tuple(values)
     if type(values) is int:
         return (values,)
-    plain = _as_python(name, values)
+    plain = as_python(name, values)
     entries = plain if isinstance(plain, tuple | list | range) else [plain]
     if entries[MAX_RANK:]:
         raise ValueError(
@@ -124,7 +44,7 @@ def as_integers(name: str, values: Any) -> Shape:
             f"have; {_remedy(name, values)}"
         )
     for entry in entries:
-        if not _is_integer(entry):
+        if not is_integer(entry):
             raise TypeError(
                 f"{name} {shown(plain)} holds {shown(entry)}, which is not an integer; "
                 f"{_remedy(name, values)}"
@@ -137,49 +57,7 @@ def as_one_or_each(name: str, value: Any) -> int | Shape:
     if type(value) is int:
         return value
     entries = as_integers(name, value)
-    return entries[0] if _is_integer(value) else entries
-
-
-def as_formula(offset: Any, mode: Any, stretch: Any) -> Formula:
-    offset = 0 if offset is None else as_one_or_each("offset", offset)
-    return Formula(offset, as_modes(mode), as_one_or_each("stretch", stretch))
-
-
-def as_modes(mode: Any) -> Modes:
-    return tuple(map(_as_mode, mode)) if isinstance(mode, (tuple, list)) else _as_mode(mode)
-
-
-def _as_mode(mode: Any) -> Mode:
-    if isinstance(mode, str) and mode in MODES:
-        return mode
-    known = f"one of {', '.join(map(repr, MODES))}"
-    if not isinstance(mode, str):
-        raise TypeError(f"mode holds a {type(mode).__name__}; pass {known}, or a tuple of them")
-    remedy = f"NumPy's name for it, {_PYTORCH_MODES[mode]!r}" if mode in _PYTORCH_MODES else known
-    raise ValueError(f"mode {shown(mode)} is unknown; pass {remedy}")
-
-
-def as_pad_width(pad_width: Any) -> tuple[tuple[Shape, ...], Shape | None]:
-    """Any of NumPy's forms, as rows of one or two widths. For a dict, the rows' axes too."""
-    if type(pad_width) is tuple:  # A loop finds the usual form sooner than `all` would.
-        for row in pad_width:
-            if not (type(row) is tuple and len(row) == 2 and type(row[0]) is type(row[1]) is int):
-                break
-        else:
-            return pad_width, None
-    axes, rows = None, _as_python("pad_width", pad_width)
-    if isinstance(rows, dict):
-        axes, rows = as_integers("pad_width", list(rows)), rows.values()
-    elif not isinstance(rows, tuple | list) or any(map(_is_integer, rows)):
-        rows = [rows]
-    rows = tuple(as_integers("pad_width", row) for row in rows)
-    for row in rows:
-        if len(row) not in (1, 2):
-            raise ValueError(
-                f"pad_width has {len(row)} widths in a row; pass (before, after) for all axes, "
-                "or such a pair for each, first axis first"
-            )
-    return rows, axes
+    return entries[0] if is_integer(value) else entries
 
 
 def as_flag(name: str, value: Any) -> bool:
@@ -226,7 +104,38 @@ def as_backends(backend: Any) -> Backends:
     return names
 
 
-def _is_integer(value: Any) -> bool:
+def distinct_axes(name: str, axes: Shape, of: str, rank: int) -> list[int]:
+    """Counted from the first. `of` names the array that has `rank` axes."""
+    for axis in axes:
+        if not -rank <= axis < rank:
+            remedy = f"pass one from {-rank} to {rank - 1}" if rank else "name none"
+            raise ValueError(
+                f"{name} names axis {shown(axis)} but {of} has {count_axes(rank)}; {remedy}"
+            )
+    found = [int(axis % rank) for axis in axes]
+    if len(set(found)) < len(found):
+        raise ValueError(
+            f"{name} names axes {shown(axes)}, and so one of {of} twice; drop an entry"
+        )
+    return found
+
+
+def check_extents(name: str, extents: Shape) -> None:
+    for extent in extents:
+        if not (extent >= 0 or deferred(operator.ge, extent, 0)):
+            raise ValueError(
+                f"{name} {shown(extents)} has a negative extent; write each extent in full"
+            )
+
+
+def too_large(subject: str) -> ValueError:
+    return ValueError(
+        f"{subject} is too large: the limit is 2^{math.log2(MAX_SIZE):.0f} elements; "
+        "use smaller extents"
+    )
+
+
+def is_integer(value: Any) -> bool:
     if type(value) is int or is_symbolic(value):
         return True
     if is_array(value):
@@ -236,11 +145,11 @@ def _is_integer(value: Any) -> bool:
 
 def _index(name: str, value: Any) -> int:
     """A symbolic integer stands in for an `int`: converting it would fix a dynamic shape."""
-    value = _as_python(name, value)
+    value = as_python(name, value)
     return cast(int, value) if is_symbolic(value) else operator.index(value)
 
 
-def _as_python(name: str, value: Any) -> Any:
+def as_python(name: str, value: Any) -> Any:
     """A small array as a number or as nested lists, and any other value as it is."""
     if not hasattr(value if is_array(value) else type(value), "tolist"):
         return value
@@ -256,5 +165,5 @@ def _as_python(name: str, value: Any) -> Any:
 
 
 def _remedy(name: str, value: Any) -> str:
-    is_for_shape = name in ("src_dims", "dims", "shape") and is_array(value) and value.ndim
+    is_for_shape = name.endswith(("dims", "shape")) and is_array(value) and value.ndim
     return "pass its .shape, or ints" if is_for_shape else "pass an int or a flat sequence of ints"

@@ -89,15 +89,6 @@ def needs_cast(operand: DType, result: DType) -> bool:
     return operand.kind == "float" and not operand.is_float8 and result.kind == "complex"
 
 
-def can_weigh(weight: DType, grad: DType) -> bool:
-    """Whether a sum of `grad` takes this weight."""
-    if grad.is_float8:
-        return weight.size == 1 or weight.kind == "float"
-    if weight.size == 1:
-        return not weight.is_float8 or grad.kind == "float"
-    return weight == grad or (FLOAT32 in (weight, grad) and (weight.is_half or grad.is_half))
-
-
 def unsigned(size: int) -> DType:
     """A type that carries the bits of any other of this size."""
     return COMPLEX128 if size == 16 else DTYPES[f"uint{8 * size}"]

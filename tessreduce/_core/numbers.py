@@ -31,13 +31,14 @@ def dtype_to_hold(promoted: DType, result: DType) -> DType:
     return accumulator(promoted, result)
 
 
-def dtype_of_weight(number_type: type, grad: DType) -> DType:
-    if not holds(grad, number_type):
+def dtype_beside(name: str, number_type: type, array: str, dtype: DType) -> DType:
+    """Returns the dtype that holds a number which does not promote the array that it goes with."""
+    if not holds(dtype, number_type):
         raise TypeError(
-            f"weight is a Python {number_type.__name__} but grad has dtype {grad}; "
-            f"pass a number of grad's kind, or cast grad"
+            f"{name} is a Python {number_type.__name__} but {array} has dtype {dtype}; "
+            f"pass a number of {array}'s kind, or cast {array}"
         )
-    return dtype_to_hold(grad, grad)
+    return dtype_to_hold(dtype, dtype)
 
 
 def fitted(name: str, number: Any, dtype: DType) -> Any:

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from tessreduce._ops.tessellate.problems import Expand, Reduce
-
 Array: TypeAlias = Any
 
 Runner: TypeAlias = Callable[..., Any]
@@ -47,8 +45,8 @@ class Clear(NamedTuple):
 
 
 class Program(NamedTuple):
-    problem: Reduce | Expand
-    """It holds the layouts of the results."""
+    problem: Any
+    """A `Problem` of a type that the backend takes."""
     steps: tuple[Any, ...]
     """Such as launches. Each backend has its own kinds, which give a `summary()` for `plan`."""
     scratch: Mapping[str, int]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Protocol, TypeAlias
 
-from .dtypes import FLOAT32, DType, can_weigh
+from .dtypes import FLOAT32, DType
 from .layout import Layout
 from .numbers import NUMBER_TYPES
 
@@ -21,19 +21,19 @@ class Promotion(Protocol):
         """The dtype of `x * src`."""
 
 
-def dtypes_of_layer(
+def promoted_dtypes(
     promotion: Promotion, operands: Mapping[str, Operand], asked: DType | None
 ) -> tuple[DType, DType]:
     """The result's dtype, and the one that the operands promote to."""
     promoted = _promoted(promotion, *without_float8(operands, asked))
-    return result_of_layer(promoted, asked), promoted
+    return result_dtype(promoted, asked), promoted
 
 
-def result_of_layer(promoted: DType, asked: DType | None) -> DType:
+def result_dtype(promoted: DType, asked: DType | None) -> DType:
     if asked and (asked.kind != promoted.kind or asked.is_float8):
         raise TypeError(
             f"dtype is {asked} but the operands promote to {promoted}; "
-            f"use a {_kind(promoted)}, or cast an operand"
+            f"use a {kind_of_result(promoted)}, or cast an operand"
         )
     return asked or promoted
 
@@ -46,7 +46,7 @@ def without_float8(operands: Mapping[str, Operand], asked: DType | None) -> list
     partners = [each.dtype for each in arrays.values() if _is_wide_float(each.dtype)]
     for name, each in narrow.items():
         if not (partners or asked):
-            raise _needs_dtype(name, each.dtype)
+            raise needs_dtype(name, each.dtype)
     stand_in = min(partners, key=lambda dtype: dtype.size, default=FLOAT32)
     stand_ins = {name: each._replace(dtype=stand_in) for name, each in narrow.items()}
     return [*{**operands, **stand_ins}.values()]
@@ -63,37 +63,6 @@ def _promoted(promotion: Promotion, x: Operand, src: Operand, *bias: Operand) ->
     return promotion.promote(Layout.dense((1,) * max(map(len, shapes)), product, "cpu"), *bias)
 
 
-def dtype_of_sum(
-    promotion: Promotion,
-    grad: Layout,
-    weight: Layout | None,
-    asked: DType | None,
-    out: Layout | None,
-) -> DType:
-    check_arithmetic(grad=grad, weight=weight, out=out)
-    terms = grad.dtype
-    if not terms.can_be_summed:
-        raise TypeError(f"grad has dtype {terms}, which can't be summed; cast it to a wider type")
-    if asked and out and asked != out.dtype:
-        raise TypeError(f"dtype is {asked} but out has dtype {out.dtype}; leave dtype out")
-    if weight and not can_weigh(weight.dtype, terms):
-        raise TypeError(
-            f"weight has dtype {weight.dtype} but grad has {terms}; cast the narrower to the other "
-            "(a half type may go with float32, and a weight of one byte with any float)"
-        )
-    result = asked or (out.dtype if out else None)
-    if result is None:
-        if terms.is_float8:
-            raise _needs_dtype("grad", terms)
-        return promotion.sum_dtype(terms) if terms.kind == "integer" else terms
-    if result.kind != terms.kind or result.is_float8:
-        raise TypeError(
-            f"{'dtype is' if asked else 'out has dtype'} {result} but grad has dtype {terms}; "
-            f"use a {_kind(terms)}, or cast grad"
-        )
-    return result
-
-
 def check_arithmetic(**arrays: Layout | None) -> None:
     for name, layout in arrays.items():
         if layout and layout.dtype.kind == "opaque":
@@ -107,11 +76,11 @@ def _is_wide_float(dtype: DType) -> bool:
     return dtype.kind in ("float", "complex") and not dtype.is_float8
 
 
-def _kind(dtype: DType) -> str:
+def kind_of_result(dtype: DType) -> str:
     return f"{dtype.kind} type" + " of 16 bits or more" * (dtype.kind == "float")
 
 
-def _needs_dtype(name: str, dtype: DType) -> TypeError:
+def needs_dtype(name: str, dtype: DType) -> TypeError:
     return TypeError(
         f"{name} has dtype {dtype}, which no result can have; pass dtype, such as 'bfloat16'"
     )

@@ -4,9 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from tessreduce._ops.tessellate.line_up import check_extents, too_large
-
-from .arguments import Integers, as_dtype, as_integers
+from .arguments import Integers, as_dtype, as_integers, check_extents, too_large
 from .dtypes import DTYPES
 from .errors import shown
 from .layout import MAX_SIZE, Layout, dense_strides, known_size

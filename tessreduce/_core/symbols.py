@@ -68,7 +68,7 @@ class Symbol(ABC):
 
     @classmethod
     def wrap(cls, tree: T) -> T:
-        """With a symbol for each symbolic integer, in tuples and lists at any depth."""
+        """Returns the tree with a symbol in the place of each symbolic integer."""
         return _map_leaves(lambda leaf: cls(leaf) if is_symbolic(leaf) else leaf, tree)
 
     @classmethod
@@ -122,9 +122,9 @@ class Symbol(ABC):
 
 
 def symbols_in(tree: Any) -> Iterator[Any]:
-    """The symbolic integers, wrapped or not, in tuples and lists at any depth."""
-    if isinstance(tree, tuple | list):
-        for branch in tree:
+    """Yields the symbolic integers, wrapped or not, in tuples, lists and dataclasses."""
+    if (branches := _branches(tree)) is not None:
+        for branch in branches:
             yield from symbols_in(branch)
     elif is_symbolic(value := unwrap(tree)):
         yield value
@@ -164,12 +164,19 @@ def at_least(least: int, value: int) -> int:
     return least
 
 
-def _map_leaves(function: Callable[[Any], Any], tree: T) -> T:
-    """What has no changed leaf stays the same object."""
-    if not isinstance(tree, tuple | list):
-        return cast(T, function(tree))
-    branches = [_map_leaves(function, branch) for branch in tree]
-    if all(map(operator.is_, branches, tree)):
+def _branches(tree: Any) -> Sequence[Any] | None:
+    if isinstance(tree, tuple | list):
         return tree
-    make = getattr(tree, "_make", tuple if isinstance(tree, tuple) else list)
-    return cast(T, make(branches))
+    names = getattr(type(tree), "__match_args__", None)  # A dataclass lists its fields there.
+    return None if names is None else [getattr(tree, name) for name in names]
+
+
+def _map_leaves(function: Callable[[Any], Any], tree: T) -> T:
+    """A tree in which no leaf changes is returned as the same object."""
+    if (branches := _branches(tree)) is None:
+        return cast(T, function(tree))
+    mapped = [_map_leaves(function, branch) for branch in branches]
+    if all(map(operator.is_, mapped, branches)):
+        return tree
+    make: Any = type(tree)
+    return cast(T, make(*mapped) if hasattr(make, "__match_args__") else tuple(mapped))

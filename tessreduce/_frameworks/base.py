@@ -7,80 +7,79 @@ call -> signature -> cache -> run
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
+from functools import cached_property
+from itertools import zip_longest
 from typing import Any, TypeAlias
 
 from tessreduce._core.arguments import as_dtype
 from tessreduce._core.dtypes import INT64, UINT64, DType
 from tessreduce._core.layout import Layout
-from tessreduce._core.numbers import NUMBER_TYPES, dtype_of_weight, dtype_to_hold, fitted
+from tessreduce._core.numbers import NUMBER_TYPES, dtype_beside, dtype_to_hold, fitted
+from tessreduce._core.op import Function, Op, Problem
 from tessreduce._core.program import Array, Runner
-from tessreduce._core.promotion import Operand, check_arithmetic, dtypes_of_layer
-from tessreduce._ops.tessellate.functions import ADD, LAYERS, Function
-from tessreduce._ops.tessellate.problems import Expand, Problem, Unbroadcast
+from tessreduce._core.promotion import Operand, check_arithmetic, promoted_dtypes
 from tessreduce._runtime import backends
-from tessreduce._runtime.cache import BUDGET, ENTRY_BYTES
+from tessreduce._runtime.cache import ENTRY_BYTES, cached, spend
+from tessreduce._runtime.table import operation_of
 
-from . import framework_of, not_an_array
+from .kinds import NAMES, library_of, not_an_array
 
 Signature: TypeAlias = tuple[Any, ...]
-"""Determines an array's `Layout`, and is cheaper to take and to hash."""
+"""It determines an array's `Layout`, and is cheaper to take and to hash."""
 
-Call: TypeAlias = tuple[Sequence[Array], Sequence[Any]]
-"""Its arrays and its options."""
+Arguments: TypeAlias = tuple[Sequence[Array], Sequence[Any]]
+"""A call's arrays and its options."""
 
 
 class Entry:
-    """A checked call, and all that is kept to repeat it. An absent array's signature is None."""
+    """A checked call, and all that the cache keeps to repeat it."""
 
-    def __init__(
-        self, framework: "Framework", function: Function, options: tuple[Any, ...], signatures: Any
-    ) -> None:
-        self.layouts = []
-        for name, signature in zip(function.arrays, signatures):
-            if signature is None and name in function.required:
-                raise not_an_array(name, None)
-            self.layouts.append(signature and framework.layout(name, signature))
-        self.problem = problem = function.check(framework, *self.layouts, *options)
-        BUDGET.spend(ENTRY_BYTES, len(problem.index_map.extents))
-        self.needs_casts = isinstance(problem, Expand) and any(problem.casts)
-        self.is_product = function is not ADD and all(self.layouts[:2])
-        """Whether each operand's gradient depends on the other operand."""
-        self.run: Runner = self._lower_and_run
-        """Takes the function's arrays. A call that is only traced is never lowered."""
-        self.gradients: dict[Hashable, Runner] = {}
-        """The gradients' runners of a recorded call, by the signatures of their own arrays."""
-        self.stock = framework.stock_operation(problem) if function is ADD else None
-        """The framework's own operation on the two operands, if it is to stand in when recorded."""
-        self._call, self._is_lowered = (framework, function, options), False
+    def __init__(self, framework: "Framework", problem: Problem, layouts: Sequence[Any]) -> None:
+        spend(ENTRY_BYTES, problem.out, *layouts)
+        self.framework, self.problem, self.layouts = framework, problem, layouts
+        self.needs_casts = any(problem.casts)
+        self.run: Runner = lambda *arrays: self.lower()(*arrays)
+        """Takes the operands, then `out` or None. A call that is only traced is never lowered."""
+        self.stand_in = framework.stand_in(problem)
+        self.gradients: dict[Hashable, Any] = {}
+        """Autograd keeps the call's backward passes here."""
+        self._is_lowered = False
+
+    @cached_property
+    def op(self) -> Op:
+        return operation_of(self.problem).op_of(self.problem)
 
     def lower(self) -> Runner:
         if not self._is_lowered:
-            self.run = self._cast_and_run if self.needs_casts else self._call[0].lower(self.problem)
+            self.run = (
+                self._cast_and_run if self.needs_casts else self.framework.lower(self.problem)
+            )
             self._is_lowered = True
         return self.run
 
-    def _lower_and_run(self, *arrays: Array) -> Any:
-        return self.lower()(*arrays)
-
     def _cast_and_run(self, *arrays: Array) -> Any:
-        assert isinstance(self.problem, Expand)
-        framework, function, options = self._call
-        if function in LAYERS:  # The casts must not change the result's dtype.
-            options = *options[:-1], self.problem.out.dtype
-        cast = *framework.cast_operands(self.problem, arrays), arrays[-1]
-        return framework.entry(function, options, cast).run(*cast)
+        operands = self.framework.cast_operands(self.problem, arrays[:-1])
+        return self.framework.op_entry(self.op, operands).run(*operands, arrays[-1])
+
+
+def check_call(framework: "Framework", function: Function, options: Any, signatures: Any) -> Entry:
+    layouts = []
+    for name, signature in zip(function.arrays, signatures):
+        if signature is None and name in function.required:
+            raise not_an_array(name, None)
+        layouts.append(signature and framework.layout(name, signature))
+    return Entry(framework, function.check(framework, *layouts, *options), layouts[:-1])
+
+
+def check_op(framework: "Framework", op: Op, signatures: Any) -> Entry:
+    layouts = [each and framework.layout(name, each) for name, each in zip(op.operands, signatures)]
+    return Entry(framework, op.problem(*layouts), layouts)
 
 
 class Framework(ABC):
     """Describes and checks one kind of array. `name` arguments are for messages."""
 
-    name: str
-
-    def __init__(self) -> None:
-        self.cached_entry = BUDGET.cached(self.new_entry)
-
-    def new_entry(self, function: Function, options: tuple[Any, ...], signatures: Any) -> Entry:
-        return Entry(self, function, options, signatures)
+    library: str
 
     def call(self, function: Function, arrays: Sequence[Array], options: Sequence[Any]) -> Any:
         """`arrays` and `options` are as the caller gave them."""
@@ -99,34 +98,42 @@ class Framework(ABC):
         return out
 
     def entry(self, function: Function, options: tuple[Any, ...], arrays: Sequence[Array]) -> Entry:
-        signatures = [None if array is None else self.signature(array) for array in arrays]
-        return self.cached_entry(function, options, (*signatures,))
+        entry: Entry = cached(check_call, self, function, options, self.signatures(arrays))
+        return entry
+
+    def op_entry(self, op: Op, operands: Sequence[Array]) -> Entry:
+        entry: Entry = cached(check_op, self, op, self.signatures(operands))
+        return entry
+
+    def signatures(self, arrays: Sequence[Array]) -> tuple[Signature | None, ...]:
+        return tuple([None if array is None else self.signature(array) for array in arrays])
 
     def lower(self, problem: Problem) -> Runner:
-        assert not isinstance(problem, Unbroadcast), "only autograd asks for it"
         return backends.lower(problem, self)
 
-    def convert(self, function: Function, arrays: Sequence[Array], options: Sequence[Any]) -> Call:
-        """The same call with an array for each number. Refuses arrays of another kind."""
+    def convert(
+        self, function: Function, arrays: Sequence[Array], options: Sequence[Any]
+    ) -> Arguments:
+        """Returns the same call with an array for each number, or refuses its kinds."""
         self.check_kinds(function, arrays)
-        named = dict(zip(function.arrays, arrays))
+        named, first = dict(zip(function.arrays, arrays)), function.required[0]
         types = {name: own for name in function.numbers if (own := self.number_type(named[name]))}
-        if not types:
-            return arrays, options
-        if function in LAYERS:
+        if types and function.promotes:
             asked = None if options[-1] is None else as_dtype("dtype", options[-1])
-            result, promoted = self.layer_dtypes({n: named[n] for n in function.required}, asked)
+            result, promoted = self.promoted_dtypes({n: named[n] for n in function.required}, asked)
             dtype, options = dtype_to_hold(promoted, result), (*options[:-1], result)
-        else:
-            check_arithmetic(grad=(grad := self.describe("grad", arrays[0])))
-            dtype = dtype_of_weight(types["weight"], grad.dtype)
-        for name in types:
+        for name, number_type in types.items():
+            if not function.promotes:
+                check_arithmetic(**{first: (layout := self.describe(first, named[first]))})
+                dtype = dtype_beside(name, number_type, first, layout.dtype)
             named[name] = self.scalar(fitted(name, named[name], dtype), dtype, like=arrays[0])
         return [*named.values()], options
 
-    def layer_dtypes(self, operands: Mapping[str, Any], asked: DType | None) -> tuple[DType, DType]:
-        """The result's dtype and the promoted one, for operands that include Python numbers."""
-        return dtypes_of_layer(self, self.describe_operands(operands), asked)
+    def promoted_dtypes(
+        self, operands: Mapping[str, Any], asked: DType | None
+    ) -> tuple[DType, DType]:
+        """Returns the result's dtype and the promoted one, for operands that include numbers."""
+        return promoted_dtypes(self, self.describe_operands(operands), asked)
 
     def describe_operands(self, operands: Mapping[str, Any]) -> dict[str, Operand]:
         return {n: self.number_type(a) or self.describe(n, a) for n, a in operands.items()}
@@ -138,9 +145,9 @@ class Framework(ABC):
                 self.check_kind(name, array, function.required[0])
 
     def check_kind(self, name: str, array: Array, first: str) -> None:
-        if (other := framework_of(name, array)) is not self:
+        if (other := library_of(name, array)) != self.library:
             raise TypeError(
-                f"{name} is a {other.name} array but {first} is a {self.name} array; "
+                f"{name} is a {NAMES[other]} array but {first} is a {NAMES[self.library]} array; "
                 "convert them to one kind"
             )
 
@@ -150,8 +157,10 @@ class Framework(ABC):
             self.check_out(**dict(zip(function.arrays, arrays)))
         return [a if a is None else self.adopt(name, a) for name, a in zip(function.arrays, arrays)]
 
-    def cast_operands(self, problem: Expand, arrays: Sequence[Array]) -> list[Array]:
-        return [self.cast(a, dtype) if dtype else a for a, dtype in zip(arrays, problem.casts)]
+    def cast_operands(self, problem: Problem, arrays: Sequence[Array]) -> list[Array]:
+        return [
+            self.cast(a, dtype) if dtype else a for a, dtype in zip_longest(arrays, problem.casts)
+        ]
 
     def check_out(self, out: Array, **inputs: Array | None) -> None:
         self.check_writable(out)
@@ -197,7 +206,8 @@ class Framework(ABC):
     @abstractmethod
     def promote(self, x: Operand, src: Operand) -> DType: ...
 
-    def stock_operation(self, problem: Problem) -> Runner | None:
+    def stand_in(self, problem: Problem) -> Runner | None:
+        """Returns the library's own operation, if that is to run whenever autograd records."""
         return None
 
     def cast(self, array: Array, dtype: DType) -> Array:

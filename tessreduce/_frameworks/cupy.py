@@ -11,17 +11,17 @@ import numpy as np
 from tessreduce._core.arguments import as_dtype, dtype_of_array
 from tessreduce._core.dtypes import DType
 from tessreduce._core.layout import VECTOR_BYTES, Layout, dense_strides, memory_order, reach
+from tessreduce._core.op import Function
 from tessreduce._core.program import Array
-from tessreduce._ops.tessellate.functions import Function
 from tessreduce._runtime.cuda import context_pushed, why_no_gpu
 from tessreduce._runtime.memory import CudaMemory
 
-from .base import Call, Signature
+from .base import Arguments, Signature
 from .numpy import NumPyLike
 
 
 class CuPy(NumPyLike, CudaMemory):
-    name, library = "CuPy", "cupy"
+    library = "cupy"
     address = attrgetter("data.ptr")
     current_device = staticmethod(cupy.cuda.runtime.getDevice)
     current_stream = staticmethod(lambda device: cupy.cuda.get_current_stream(device).ptr)
@@ -36,7 +36,9 @@ class CuPy(NumPyLike, CudaMemory):
     def is_ready(self, array: Any) -> bool:
         return array is None or isinstance(array, cupy.ndarray)
 
-    def convert(self, function: Function, arrays: Sequence[Array], options: Sequence[Any]) -> Call:
+    def convert(
+        self, function: Function, arrays: Sequence[Array], options: Sequence[Any]
+    ) -> Arguments:
         """A NumPy scalar keeps its dtype, as in CuPy's own arithmetic."""
         arrays = [
             self.scalar(each.item(), as_dtype(f"{name}'s dtype", each.dtype), like=arrays[0])

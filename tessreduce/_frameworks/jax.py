@@ -11,22 +11,19 @@ from tessreduce._core.arguments import as_dtype, dtype_of_array
 from tessreduce._core.dtypes import DType
 from tessreduce._core.layout import Layout
 from tessreduce._core.numbers import fitted
+from tessreduce._core.op import Function
 from tessreduce._core.program import Array
-from tessreduce._core.promotion import Operand, result_of_layer, without_float8
+from tessreduce._core.promotion import Operand, result_dtype, without_float8
 from tessreduce._core.symbols import has_symbols
-from tessreduce._ops.tessellate.functions import LAYERS, Function
-from tessreduce._ops.tessellate.xla.symbolic_axes import Dimension
+from tessreduce._runtime.cache import cached
 
-from . import numpy, stands_for_jax_array
-from .base import Call, Entry, Framework, Signature
-
-
-class _Symbolic(Exception):
-    """Keeps a call with symbolic extents out of the cache: its checks add to the traced program."""
+from .base import Arguments, Entry, Framework, Signature, check_call
+from .jax_dimension import Dimension
+from .kinds import as_ndarray, stands_for_jax_array
 
 
 class Jax(Framework):
-    name = "JAX"
+    library = "jax"
 
     def is_ready(self, array: Any) -> bool:
         is_strong = isinstance(array, jax.Array) and not getattr(array, "weak_type", True)
@@ -36,12 +33,14 @@ class Jax(Framework):
         super().check_kind(name, array, first)
         dtype_of_array(name, array.dtype)  # A random key has not even a `weak_type`.
 
-    def convert(self, function: Function, arrays: Sequence[Array], options: Sequence[Any]) -> Call:
+    def convert(
+        self, function: Function, arrays: Sequence[Array], options: Sequence[Any]
+    ) -> Arguments:
         """A weakly typed array counts as a number, which is what `jit` makes it of."""
         arrays = [*map(_as_jax_array, function.arrays, arrays[:-1]), arrays[-1]]
         if _share_a_dtype([a for a in arrays if a is not None]):
             return arrays, options
-        if function not in LAYERS:
+        if not function.promotes:
             return super().convert(function, arrays, options)
         self.check_kinds(function, arrays)
         operands = dict(zip(function.required, arrays))
@@ -62,9 +61,11 @@ class Jax(Framework):
     def scalar(self, number: Any, dtype: DType, like: Array) -> Array:
         return jnp.asarray(number, dtype.name)
 
-    def layer_dtypes(self, operands: Mapping[str, Any], asked: DType | None) -> tuple[DType, DType]:
+    def promoted_dtypes(
+        self, operands: Mapping[str, Any], asked: DType | None
+    ) -> tuple[DType, DType]:
         promoted, _ = self._result_type(operands, asked)
-        return result_of_layer(promoted, asked), promoted
+        return result_dtype(promoted, asked), promoted
 
     def _result_type(self, operands: Mapping[str, Any], asked: DType | None) -> tuple[DType, bool]:
         """The dtype that a layer's operands promote to, and whether it is weak."""
@@ -73,15 +74,9 @@ class Jax(Framework):
         return as_dtype("the promoted dtype", native), is_weak
 
     def entry(self, function: Function, options: tuple[Any, ...], arrays: Sequence[Array]) -> Entry:
-        try:
-            return super().entry(function, options, arrays)
-        except _Symbolic as call:
-            return Entry(self, function, Dimension.wrap(options), call.args)
-
-    def new_entry(self, function: Function, options: tuple[Any, ...], signatures: Any) -> Entry:
-        if has_symbols((options, signatures)):
-            raise _Symbolic(*signatures)
-        return super().new_entry(function, options, signatures)
+        signatures = self.signatures(arrays)
+        entry: Entry | None = cached(_check_unless_symbolic, function, options, signatures)
+        return entry or check_call(self, function, Dimension.wrap(options), signatures)
 
     def signature(self, array: Array) -> Signature:
         # Dtypes widen and promote differently under `jax_enable_x64`.
@@ -105,12 +100,17 @@ class Jax(Framework):
         raise TypeError("out is a JAX array, which can't be written; use the returned array")
 
 
+def _check_unless_symbolic(function: Function, *key: Any) -> Entry | None:
+    """The checks of symbolic extents add to the traced program, so they must run each time."""
+    return None if has_symbols(key) else check_call(FRAMEWORK, function, *key)
+
+
 def _as_jax_array(name: str, value: Any) -> Any:
     """As in JAX's own arithmetic, a NumPy array or scalar is a constant."""
     if stands_for_jax_array(value):
         return jnp.asarray(value.__jax_array__())
     if isinstance(value, np.ndarray | np.generic):
-        value = numpy.FRAMEWORK.adopt(name, value)
+        value = as_ndarray(name, value)
         return jnp.asarray(value.astype(dtype_of_array(name, value.dtype).name, copy=False))
     return value
 

@@ -10,22 +10,19 @@ import numpy as np
 from tessreduce._core.arguments import as_dtype, dtype_of_array
 from tessreduce._core.dtypes import DTYPES, DType
 from tessreduce._core.layout import Layout, dense_strides
+from tessreduce._core.op import Function
 from tessreduce._core.program import Array
 from tessreduce._core.promotion import Operand
-from tessreduce._ops.tessellate.functions import LAYERS, Function
 from tessreduce._runtime.memory import Memory
 
-from . import framework_named, framework_of, is_jax_array
 from .base import Framework, Signature
-
-HOST_TYPES = (np.ndarray, np.generic, list, tuple, int, float, complex)
+from .kinds import NAMES, as_ndarray, is_jax_array, library_of
 
 
 class NumPyLike(Framework, Memory):
     """What CuPy shares with NumPy."""
 
     def __init__(self) -> None:
-        super().__init__()
         self._promoted: dict[Hashable, tuple[DType, DType]] = {}
 
     def native_dtype(self, dtype: DType) -> Any:
@@ -34,19 +31,21 @@ class NumPyLike(Framework, Memory):
                 importlib.import_module("ml_dtypes")
             except ImportError:
                 raise TypeError(
-                    f"dtype bfloat16 needs ml_dtypes for {self.name} arrays; "
+                    f"dtype bfloat16 needs ml_dtypes for {NAMES[self.library]} arrays; "
                     "run pip install ml_dtypes"
                 ) from None
         return np.dtype(dtype.name)
 
-    def layer_dtypes(self, operands: Mapping[str, Any], asked: DType | None) -> tuple[DType, DType]:
+    def promoted_dtypes(
+        self, operands: Mapping[str, Any], asked: DType | None
+    ) -> tuple[DType, DType]:
         """NumPy's promotion depends on nothing but the dtypes, so it is cached."""
         key = (
             asked,
             *[self.number_type(a) or self.adopt(n, a).dtype.num for n, a in operands.items()],
         )
         if key not in self._promoted:
-            self._promoted[key] = super().layer_dtypes(operands, asked)
+            self._promoted[key] = super().promoted_dtypes(operands, asked)
         return self._promoted[key]
 
     def promote(self, x: Operand, src: Operand) -> DType:
@@ -60,21 +59,9 @@ class NumPyLike(Framework, Memory):
 
 
 class NumPy(NumPyLike):
-    name, library = "NumPy", "numpy"
+    library = "numpy"
 
-    def adopt(self, name: str, array: Array) -> Array:
-        if type(array) is np.ndarray:
-            return array
-        if isinstance(array, np.ma.MaskedArray):
-            raise TypeError(f"{name} is a masked array; pass {name}.filled(0) or {name}.data")
-        try:
-            return np.asarray(array)
-        except ValueError as error:
-            raise ValueError(f"{name} is not rectangular; give its rows one length") from error
-        except (TypeError, RuntimeError):
-            raise TypeError(
-                f"{name} holds arrays that NumPy can't read; pass them stacked by their own library"
-            ) from None
+    adopt = staticmethod(as_ndarray)
 
     def call(self, function: Function, arrays: Sequence[Array], options: Sequence[Any]) -> Any:
         if all(map(self.is_ready, arrays)):
@@ -85,18 +72,20 @@ class NumPy(NumPyLike):
 
     def or_jax(self, arrays: Sequence[Array]) -> Framework:
         """Beside a JAX array, a NumPy array is a constant of a JAX call."""
-        is_constant = isinstance(arrays[0], np.ndarray | np.generic)
-        return (
-            framework_named("jax") if is_constant and any(map(is_jax_array, arrays[1:-1])) else self
-        )
+        if isinstance(arrays[0], np.ndarray | np.generic) and any(map(is_jax_array, arrays[1:-1])):
+            from . import jax
+
+            return jax.FRAMEWORK
+        return self
 
     def check_kinds(self, function: Function, arrays: Sequence[Array]) -> None:
-        if function in LAYERS and self.number_type(arrays[0]):
+        first = function.required[0]
+        if function.promotes and self.number_type(arrays[0]):
             for name, array in zip(function.required, arrays):
-                if (other := framework_of(name, array)) is not self:
+                if (other := library_of(name, array)) != self.library:
                     raise TypeError(
-                        f"x is a Python number but {name} is a {other.name} array; "
-                        "pass the array as x"
+                        f"{first} is a Python number but {name} is a {NAMES[other]} array; "
+                        f"pass the array as {first}"
                     )
         super().check_kinds(function, arrays)
 

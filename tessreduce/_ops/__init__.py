@@ -1,1 +1,7 @@
-"""The operations, each in a folder of its own."""
+"""The operations. Each has a folder of its own, and a row here."""
+
+from tessreduce._runtime.table import register
+
+from . import tessellate
+
+register(tessellate.OPERATION)

@@ -16,13 +16,11 @@ from torch import Tensor, are_deterministic_algorithms_enabled
 
 from tessreduce._frameworks.base import Entry
 from tessreduce._frameworks.torch import compat
-from tessreduce._frameworks.torch.calls import FRAMEWORK
 from tessreduce._frameworks.torch.recorded import record
-from tessreduce._frameworks.torch.tensors import has_tangent, is_recorded, plain_signatures
+from tessreduce._frameworks.torch.tensors import TENSORS, eager_signatures, has_tangent, is_recorded
 from tessreduce._ops.tessellate.axis import Mode
-from tessreduce._ops.tessellate.functions import Function
 from tessreduce._ops.tessellate.problems import Reduce
-from tessreduce._runtime.cache import BUDGET, ENTRY_BYTES
+from tessreduce._runtime.cache import ENTRY_BYTES, cached, spend
 from tessreduce._runtime.cuda import why_no_kernels
 
 from . import rules
@@ -77,7 +75,7 @@ class Override:
         comes_again = not at_backend and "backend" in self.levels
 
         def choose(keys: Any, x: Tensor, *rest: Any, **named: Any) -> Tensor:
-            if at_backend or _is_plain(x, device_type):
+            if at_backend or _is_eager(x, device_type):
                 is_large = (size(x, *rest) if size else x.numel()) * cost >= LEAST_ELEMENTS
                 must = is_padding and are_deterministic_algorithms_enabled()
                 if is_large or must:
@@ -98,7 +96,8 @@ class Override:
     def _find(self, x: Tensor, *rest: Any, **named: Any) -> Entry | None:
         if x.is_conj() or x.is_neg():
             return None
-        return _entry(self, *map(_as_key, (x, *rest)), **named)
+        entry: Entry | None = cached(_check, self, *map(_as_key, (x, *rest)), **named)
+        return entry
 
     def _run(self, entry: Entry, x: Tensor, rest: tuple[Any, ...], records: bool) -> Tensor:
         result: Tensor
@@ -109,8 +108,8 @@ class Override:
         return result.view(-1) if self.flattens and len(rest) == 1 else result
 
 
-def _is_plain(x: Tensor, device_type: str) -> bool:
-    return compat.is_eager() and bool(plain_signatures([x])[0]) and x.device.type == device_type
+def _is_eager(x: Tensor, device_type: str) -> bool:
+    return compat.is_eager() and bool(eager_signatures([x])[0]) and x.device.type == device_type
 
 
 def _is_scattered(x: Tensor) -> bool:
@@ -123,27 +122,22 @@ class _Signature(tuple[Any, ...]):
 
 def _as_key(argument: Any) -> Any:
     if isinstance(argument, Tensor):
-        return _Signature(FRAMEWORK.signature(argument))
+        return _Signature(TENSORS.signature(argument))
     return tuple(argument) if type(argument) is list else argument
 
 
-_RULED = Function("a PyTorch operator", ("", "x", "out"), (), tuple, lambda *given: given[-1])
-"""Its one option is its problem."""
-
-
-@BUDGET.cached
-def _entry(override: Override, x: _Signature, *rest: Any, **named: Any) -> Entry | None:
+def _check(override: Override, *keys: Any, **named: Any) -> Entry | None:
     try:
-        arguments = [FRAMEWORK.layout("", a) if type(a) is _Signature else a for a in (x, *rest)]
-        problem = override.rule(*arguments, **named)
-    except (TypeError, ValueError):  # a dtype that we lack, or too many axes or elements
+        x, *rest = [TENSORS.layout("", key) if type(key) is _Signature else key for key in keys]
+        spend(ENTRY_BYTES, x)
+        problem = override.rule(x, *rest, **named)
+    except (TypeError, ValueError):  # We lack the dtype, or there are too many axes or elements.
         return None
-    BUDGET.spend(ENTRY_BYTES, len(x[0]))
-    if problem is None or problem.out.dtype.is_float8 or problem.out.dtype.kind == "opaque":
+    if problem is None or x.dtype.is_float8 or x.dtype.kind == "opaque":
         return None
-    if problem.out.on_cuda and not _has_kernels(problem.out.device_index):
+    if x.on_cuda and not _has_kernels(x.device_index):
         return None
-    return Entry(FRAMEWORK, _RULED, (problem,), (None, x, None))
+    return Entry(TENSORS, problem, (None, x))
 
 
 @cache

@@ -12,12 +12,12 @@ from typing import Any
 
 import torch
 
-from tessreduce._core.arguments import TILING, Formula
 from tessreduce._core.layout import Layout, Shape, pad_rank
 from tessreduce._frameworks.torch import compat
 from tessreduce._ops.tessellate.axis import Mode
 from tessreduce._ops.tessellate.functions import copy_problem
 from tessreduce._ops.tessellate.line_up import map_for_operator
+from tessreduce._ops.tessellate.options import TILING, Formula
 from tessreduce._ops.tessellate.problems import Expand, Reduce
 from tessreduce._ops.tessellate.torch.stock import upsamples_exactly
 

@@ -1,93 +1,86 @@
-"""The table of backends, and the choice among them."""
+"""Chooses the backend that runs a problem."""
 
 import warnings
 from functools import cache
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
-from tessreduce._core.arguments import BACKENDS
-from tessreduce._core.errors import BackendError, Declined
+from tessreduce._core.arguments import AUTO, BACKENDS
+from tessreduce._core.errors import BackendError, Declined, Unavailable
+from tessreduce._core.layout import Layout
+from tessreduce._core.op import Problem
 from tessreduce._core.program import H200, Gpu, Program, Runner
-from tessreduce._ops.tessellate import blocked, cutensor, xla
-from tessreduce._ops.tessellate import cuda as kernel
-from tessreduce._ops.tessellate.problems import Expand, Reduce
 
 from . import cuda
-from .cache import BUDGET, STEP_BYTES
+from .cache import STEP_BYTES, spend
+from .table import Backend, backends_for
 
-
-class Backend(Protocol):
-    """What each backend's package offers. Only `plan` must work without its libraries."""
-
-    def plan(self, problem: Reduce | Expand, gpu: Gpu) -> Program:
-        """A pure function. Raises `Declined` for a problem that the backend does not take."""
-
-    def probe(self, program: Program) -> None:
-        """Raises `Declined` if this machine can't run the program."""
-
-    def load(self, program: Program, memory: Any) -> Runner:
-        """`memory` is the framework of the call's arrays: a `Memory`, unless it is JAX."""
-
-
-_BY_DEVICE: dict[str, dict[str, Backend]] = {
-    "cuda": {"cutensor": cutensor, "kernel": kernel, "array-api": blocked},
-    "xla": {"array-api": xla},
-    "cpu": {"array-api": blocked},
-}
-"""Under the names that callers know. Any other kind of device has the CPU's."""
-
-_NOT_CUDA = {
-    "xla": "it needs a CUDA array, and grad is a JAX array, which runs on XLA",
-    "rocm": "the kernels and cuTENSOR need an NVIDIA GPU, and these arrays are ROCm's",
-}
+_AUTO_ORDER = *BACKENDS, "composite"
+"""Callers can't name the last, which runs a problem as several others. The table also has "xla",
+which is what "array-api" means for JAX arrays."""
 
 
 class Choice(NamedTuple):
     name: str
     backend: Backend
     program: Program
-    reasons: dict[str, str]
-    """For each backend that was passed over, why."""
+    reasons: dict[str, Declined]
+    """Says why each backend before this one was passed over."""
     gpu: Gpu
 
 
-def choose(problem: Reduce | Expand, memory: Any = None) -> Choice:
-    """The first backend that takes the problem.
+def choose(problem: Problem, memory: Any = None) -> Choice:
+    """Returns the first backend that takes the problem.
 
-    That is on this machine if the arrays' framework is given, and else on an H200 with cuTENSOR.
+    With the arrays' framework, that is on this machine. Without, it is on an H200 with cuTENSOR.
     """
-    out, here = problem.out, memory is not None
-    device = "rocm" if here and out.on_cuda and memory.is_rocm else out.device
-    kind = device.partition(":")[0]
-    offered = _BY_DEVICE.get(kind, _BY_DEVICE["cpu"])
-    gpu = cuda.describe_gpu(out.device_index) if here and kind == "cuda" else H200
-    reasons: dict[str, str] = {}
-    for name in BACKENDS if problem.backends == "auto" else problem.backends:
+    out, is_here = problem.out, memory is not None
+    device = "rocm" if is_here and out.on_cuda and memory.is_rocm else out.device
+    gpu = cuda.describe_gpu(out.device_index) if is_here and device.startswith("cuda") else H200
+    reasons: dict[str, Declined] = {}
+    for name in _AUTO_ORDER if problem.backends == AUTO else problem.backends:
         try:
-            if name not in offered:
-                raise Declined(
-                    _NOT_CUDA.get(kind, f"it needs a CUDA array, and grad is on {device}")
-                )
-            program = offered[name].plan(problem, gpu)
-            if here:
-                offered[name].probe(program)
-            return Choice(name, offered[name], program, reasons, gpu)
+            backend = _offered(problem, name, device)
+            program = backend.plan(problem, gpu)
+            if is_here:
+                backend.probe(program)
+            return Choice(name, backend, program, reasons, gpu)
         except Declined as reason:
-            reasons[name] = str(reason)
-    assert isinstance(problem, Reduce), "only a reduction can name its backends"
+            reasons[name] = type(reason)(*reason.args)  # The original holds on to this frame.
+    first, layout = _first_operand(problem)
     raise BackendError(
-        f"no named backend can sum {problem.grad.dtype} grad {problem.grad.shape} to "
-        f"{problem.out.shape} ({'; '.join(f'{name}: {why}' for name, why in reasons.items())}); "
+        f"no named backend can take {layout.dtype} {first} {layout.shape} to {out.shape} "
+        f"({'; '.join(f'{name}: {reason}' for name, reason in reasons.items())}); "
         "name another, or pass backend='auto'"
     )
 
 
-def lower(problem: Reduce | Expand, memory: Any) -> Runner:
+def _offered(problem: Problem, name: str, device: str) -> Backend:
+    if name in ("cutensor", "kernel") and not device.startswith("cuda"):
+        if device == "rocm":
+            raise Unavailable(
+                "the kernels and cuTENSOR need an NVIDIA GPU, and these arrays are ROCm's"
+            )
+        where = "a JAX array, which runs on XLA" if device == "xla" else f"on {device}"
+        raise Declined(f"it needs a CUDA array, and {_first_operand(problem)[0]} is {where}")
+    if backend := backends_for(problem).get(
+        "xla" if (name, device) == ("array-api", "xla") else name
+    ):
+        return backend
+    raise Declined(f"it has no program for a problem of type {type(problem).__name__} on {device}")
+
+
+def _first_operand(problem: Problem) -> tuple[str, Layout]:
+    return next((name, layout) for name in problem.operands if (layout := getattr(problem, name)))
+
+
+def lower(problem: Problem, memory: Any) -> Runner:
     """Chooses a backend, and loads its program."""
-    choice = choose(problem, memory)
-    if problem.out.on_cuda and problem.backends == "auto" and choice.backend is blocked:
-        _warn_once_of_fallback(choice.reasons["kernel"])
-    BUDGET.spend(choice.program.count_steps() * STEP_BYTES, len(problem.index_map.extents))
-    return choice.backend.load(choice.program, memory)
+    name, backend, program, reasons, _ = choose(problem, memory)
+    is_fallback = name == "array-api" and problem.backends == AUTO
+    if is_fallback and isinstance(reasons["kernel"], Unavailable):
+        _warn_once_of_fallback(str(reasons["kernel"]))
+    spend(program.count_steps() * STEP_BYTES, _first_operand(problem)[1], problem.out)
+    return backend.load(program, memory)
 
 
 @cache

@@ -1,46 +1,39 @@
-"""Bounds the host memory of all the caches of calls together."""
+"""The one cache of checked calls, for every framework, PyTorch's operators and the patch.
+
+It counts what is put in it, and empties itself when that passes `MOST_BYTES`, so a hit costs no
+more than in a plain `lru_cache`. Programs are then planned again, but no kernel is compiled again.
+"""
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
-F = TypeVar("F", bound=Callable[..., Any])
+from tessreduce._core.layout import Layout
 
-CACHED_CALLS = 2**14
-"""The most calls that one cache holds."""
-
-MOST_BYTES = 200_000_000
+CACHED_CALLS, MOST_BYTES = 2**15, 200_000_000
 
 ENTRY_BYTES, STEP_BYTES = 3_000, 5_000
-"""Upper bounds for a checked call and for each step of its program, which double with 16 axes."""
+"""These bound the host memory of a checked call, and of each step of its program, at a low rank."""
+
+_spent = 0
 
 
-class Budget:
-    """Counts what is put in its caches, and empties them all when that passes `MOST_BYTES`.
-
-    A hit then costs no more than in a plain `lru_cache`. Programs are planned again as they are
-    needed, but no kernel is compiled again.
-    """
-
-    def __init__(self) -> None:
-        self._caches: list[Any] = []
-        self._spent = 0
-
-    def cached(self, function: F) -> F:
-        cache: Any = lru_cache(CACHED_CALLS)(function)
-        self._caches.append(cache)
-        return cache  # type: ignore[no-any-return]
-
-    def spend(self, nbytes: int, rank: int) -> None:
-        nbytes += nbytes * rank // 16
-        if self._spent + nbytes > MOST_BYTES:
-            self.clear()
-        self._spent += nbytes
-
-    def clear(self) -> None:
-        self._spent = 0
-        for cache in self._caches:
-            cache.cache_clear()
+@lru_cache(CACHED_CALLS)
+def cached(build: Callable[..., Any], *key: Any, **named: Any) -> Any:
+    """Returns `build(*key, **named)`, which must call `spend` for what it makes."""
+    return build(*key, **named)
 
 
-BUDGET = Budget()
+def spend(nbytes: int, *layouts: Layout | None) -> None:
+    """Counts `nbytes`, and as many again for every 16 axes of these arrays."""
+    global _spent
+    nbytes += nbytes * max([len(layout.shape) for layout in layouts if layout]) // 16
+    if _spent + nbytes > MOST_BYTES:
+        clear()
+    _spent += nbytes
+
+
+def clear() -> None:
+    global _spent
+    _spent = 0
+    cached.cache_clear()

@@ -2,10 +2,10 @@
 
 import sys
 
-from tessreduce._runtime.cache import BUDGET
+from tessreduce._runtime import cache
 
 
 def forget_calls():
-    BUDGET.clear()
+    cache.clear()
     if lowering := sys.modules.get("tessreduce._ops.tessellate.xla.lowering"):
         lowering.tessreduce.clear_cache()

@@ -1,21 +1,13 @@
-"""PyTorch tensors. A call passes down through those of these modules that it needs:
+"""PyTorch tensors. `routes` chooses the way of each call, and the rest follow in order:
 
-calls           sorts calls into plain, recorded, and all others
-compiled        keeps Dynamo from looking further
-fx              a node for `torch.fx.symbolic_trace`
-recorded        autograd for plain memory, which replays cached programs both ways
-autograd        derivatives and batching rules for every other tensor
-gradients       which operators give an operator's gradients
-dtensor         from DTensors to their local shards
-operators       the `torch.ops.tessreduce` operators
-decompositions  PyTorch's own operations in their place, where a compiler does as well with those
-unbroadcast     the gradient of a broadcast operand
-symbolic        extents that are dynamic, or depend on data
-tensors         tensors as plain memory
-stock           PyTorch's own kernels for pads and upsampling on a CPU
-compat          PyTorch's private APIs
-
-`patch` is another way in: it overrides PyTorch's own operators, and goes on at `recorded`.
+recorded        autograd for eager tensors, which replays cached programs in both passes
+compiled        one node for Dynamo, and `proxies` one for `torch.fx.symbolic_trace`
+operator_calls  every other call, checked and turned into a call of an op
+operators       the `torch.ops.tessreduce` operators, with their autograd and batching kernels
+gradients       assembles an op's gradients, for both kinds of autograd
+execution       runs an op beneath autograd, and `dtensor` runs it on each shard
+tensors         describes tensors, and tells eager ones from fake, wrapped and sharded ones
+compat          every private API of PyTorch that we use
 """
 
-from .calls import FRAMEWORK as FRAMEWORK
+from .routes import FRAMEWORK as FRAMEWORK

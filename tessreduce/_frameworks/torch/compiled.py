@@ -12,17 +12,16 @@ import numpy as np
 import torch
 
 from tessreduce._core.arguments import MOST_ENTRIES
-from tessreduce._core.functions import FUNCTIONS
-from tessreduce._ops.tessellate.functions import Function
+from tessreduce._core.op import Function
+from tessreduce._runtime.table import FUNCTIONS
 
-from . import compat
-from .calls import FRAMEWORK
-from .tensors import TracedNumber, is_numpy_scalar
+from . import compat, operator_calls
+from .tensors import TENSORS, TracedNumber, is_numpy_scalar
 
 
 def call_in_graph(function: Function, arrays: Sequence[Any], options: Sequence[Any]) -> Any:
     """Dynamo traces this. A node's arguments are plain, so a list marks each NumPy scalar."""
-    FRAMEWORK.check_kinds(function, [0 if is_numpy_scalar(each) else each for each in arrays])
+    TENSORS.check_kinds(function, [0 if is_numpy_scalar(each) else each for each in arrays])
     arrays = [[torch.as_tensor(each)] if is_numpy_scalar(each) else each for each in arrays]
     return tessreduce_call(function.name, arrays, read_arrays(options))
 
@@ -31,8 +30,8 @@ def call_in_graph(function: Function, arrays: Sequence[Any], options: Sequence[A
 def _call(name: str, arrays: Sequence[Any], options: Sequence[Any]) -> Any:
     function = FUNCTIONS[name]
     arrays = [TracedNumber(*each) if isinstance(each, list) else each for each in arrays]
-    arrays, options = FRAMEWORK.convert(function, arrays, options)
-    return FRAMEWORK.call_any(function, arrays, options, in_graph=True)
+    arrays, options = TENSORS.convert(function, arrays, options)
+    return operator_calls.call(function, arrays, options, in_graph=True)
 
 
 def tessreduce_call(name: str, arrays: Sequence[Any], options: Sequence[Any]) -> Any:
@@ -43,8 +42,7 @@ torch.compiler.allow_in_graph(tessreduce_call)  # type: ignore[no-untyped-call]
 
 
 def read_arrays(option: Any) -> Any:
-    """Small arrays among the options, as integers. Dynamo traces this, and so it can either
-    capture their values or break the graph."""
+    """Turns small arrays into integers. Dynamo either captures their values or breaks the graph."""
     if isinstance(option, tuple | list):
         entries = [read_arrays(each) for each in option]
         return entries if isinstance(option, list) else tuple(entries)
@@ -53,5 +51,5 @@ def read_arrays(option: Any) -> Any:
     if isinstance(option, torch.Tensor | np.ndarray | np.integer):
         tensor = torch.as_tensor(option)
         if not tensor.is_floating_point() and tensor.numel() <= MOST_ENTRIES:
-            return tensor[None].tolist()[0]  # With no axes, Dynamo would do neither.
+            return tensor[None].tolist()[0]  # For a tensor with no axes, it would do neither.
     return option

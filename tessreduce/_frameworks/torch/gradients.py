@@ -1,93 +1,122 @@
-"""Which operators give an operator's gradients. Autograd casts those to the operands' dtypes."""
+"""Assembles the gradients of an op from its `vjp`, and decides whether to fuse them."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache, partial
+from typing import Any
 
+import torch
 from torch import Tensor
 
-from tessreduce._core.arguments import TILING
-from tessreduce._core.dtypes import FLOAT32
-from tessreduce._core.layout import order_of, same_shape
-from tessreduce._runtime.cuda import why_no_kernels
+from tessreduce._core.op import GRAD, Call, Op
+from tessreduce._core.program import Runner
 
-from .compat import is_known
-from .operators import (
-    AFFINE,
-    AFFINE_GRADIENTS,
-    EXPAND,
-    EXPAND_ADD,
-    MULTIPLY_GRADIENTS,
-    REDUCE,
-    UNBROADCAST,
-    Request,
-)
-from .tensors import Tensors
+from . import compat
+from .execution import Hints
+from .sizes import with_sizes
+from .tensors import TENSORS, eager_signatures, has_tangent, is_sharded
 
-_GIVING = {operator.result: operator for operator in (REDUCE, EXPAND, UNBROADCAST)}
-_GRAD_ALONE: tuple[Any, ...] = 2, None
+_MOST_RUNNERS = 8
+"""Each layout of the incoming gradient takes a runner, and a layer seldom sees two."""
 
 
-class GradientCall(NamedTuple):
-    request: Request | None
-    """None if the incoming gradient itself will do."""
-    operands: tuple[Any, ...] = ()
-    """Indices into the first two operands, which are conjugated, and the incoming gradient."""
+class Gradients:
+    """The backward pass of one call. Autograd casts each gradient to its operand's dtype.
 
-    def pick(self, tensors: Sequence[Any]) -> list[Any]:
-        return [None if index is None else tensors[index] for index in self.operands]
+    `call` runs an op in view of autograd, and `hints` has its last argument for each operand.
+    """
+
+    def __init__(
+        self,
+        op: Op,
+        layouts: Sequence[Any],
+        needed: Sequence[bool],
+        call: Runner,
+        hints: Sequence[Hints],
+    ) -> None:
+        self._op, self._layouts, self._call, self._hints = op, layouts, call, hints
+        self._calls = [
+            with_sizes(type(op).vjp, op, name, *layouts) if is_needed else None
+            for name, is_needed in zip(op.operands, needed)
+        ]
+        used = {name for each in self._calls if each for name in each.operands}
+        self.saved = [i for i, name in enumerate(op.operands) if name in used and layouts[i]]
+        """The indices of the operands that the forward pass must save."""
+        self._names = *[op.operands[index] for index in self.saved], GRAD
+        self._runners: dict[Hashable, Runner] = {}
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor | None) -> Any:
+        """Is the `backward` of an autograd function that has set `ctx.gradients`."""
+        if grad is None:
+            return (None,) * len(ctx.needs_input_grad)
+        self = ctx.gradients
+        tensors = (*ctx.saved_tensors, grad) if self.saved else (grad,)
+        return self.runner(tensors)(*tensors)
+
+    def runner(self, tensors: Sequence[Tensor]) -> Runner:
+        """Returns the function from the saved operands and the incoming gradient to the others."""
+        if compat.is_eager() and not torch.is_grad_enabled():
+            # The saved tensors count too, since hooks may hand them back in another layout.
+            signatures, _ = eager_signatures(tensors)
+            if known := self._runners.get(signatures):
+                return known
+            if signatures:
+                if len(self._runners) >= _MOST_RUNNERS:
+                    self._runners.clear()
+                return self._runners.setdefault(signatures, self._assemble(tensors, is_eager=True))
+        if tensors[-1].layout is not torch.strided:  # A sparse embedding sends such a gradient.
+            return lambda *_: self.runner(dense := [*tensors[:-1], tensors[-1].to_dense()])(*dense)
+        return self._assemble(tensors, is_eager=False)
+
+    def _assemble(self, tensors: Sequence[Tensor], is_eager: bool) -> Runner:
+        named: dict[Any, Tensor] = dict(zip(self._names, tensors))
+        calls = dict(enumerate(self._calls))
+        if (fused := self._fused(tensors, is_eager)) and fused.op:
+            calls = {0: fused} | dict([*calls.items()][fused.op.result_count :])
+        steps, runners = [], []
+        for first, call in calls.items():
+            if not call:
+                continue
+            op, operands = call.op, [*map(named.get, call.operands)]
+            conjugates = [
+                call is not fused and name != GRAD and tensor is not None and tensor.is_complex()
+                for name, tensor in zip(call.operands, operands)
+            ]
+            if op and is_eager and not any(conjugates):
+                runners.append(TENSORS.op_entry(op, operands).lower())
+            else:  # Conjugating an operand makes a copy, whose layout is not known yet.
+                runners.append(partial(self._run, op, conjugates, self._hints[first]))
+            names = tuple([name if name in named else None for name in call.operands])
+            steps.append((first, op.result_count if op else 0, names))
+        return _straight_line(self._names, len(self._calls), *steps)(runners)
+
+    def _fused(self, tensors: Sequence[Tensor], is_eager: bool) -> Call | None:
+        """A fused op has no derivative, no decomposition and no sharding, so none may be needed."""
+        if torch.is_grad_enabled() or compat.is_functorch_active():
+            return None
+        if self._hints[0].decomposes or is_sharded(tensors[-1]):
+            return None
+        fused = with_sizes(type(self._op).fused_vjp, self._op, self._calls, *self._layouts)
+        return fused if is_eager or not (fused and has_tangent(*tensors)) else None
+
+    def _run(self, op: Op | None, conjugates: list[bool], hints: Hints, *tensors: Any) -> Any:
+        operands = [each.conj() if does else each for each, does in zip(tensors, conjugates)]
+        return self._call(op, operands, hints)
 
 
-def is_product(request: Request, layouts: Sequence[Any]) -> bool:
-    """Whether each of the first two operands is needed for the other's gradient."""
-    return request.operator is not EXPAND_ADD and all(layouts[:2])
-
-
-def gradient_calls(
-    request: Request, layouts: Sequence[Any], needed: Sequence[bool]
-) -> list[GradientCall | None]:
-    """The operator call that gives each operand's gradient, or None if that is not needed."""
-    roles, result = request.operator.operands, request.operator.result
-    big = request.shape if result == "big" else layouts[0].shape
-    has_factors = is_product(request, layouts)
-
-    def call_for(role: Any, layout: Any) -> GradientCall:
-        shape, dtype = layout.shape, layout.dtype
-        if dtype.is_float8:  # Autograd rounds it.
-            dtype = FLOAT32
-        keeps_order = request.operator is AFFINE or (role, result) == ("weight", "big")
-        order = request.order if not has_factors else order_of(layout) if keeps_order else ()
-        if role == "bias" or (role == "weight" and request.operator is EXPAND_ADD):
-            formula = request.formula if role == "bias" else TILING
-            if same_shape(shape, big) and not any(formula):
-                return GradientCall(None)
-            operator, operands = REDUCE, _GRAD_ALONE
-        else:
-            operator, formula = _GIVING[role], request.formula
-            operands = tuple(map((*roles[:2], result).index, operator.operands))
-        own = Request(operator, shape, dtype, formula, order, decomposes=request.decomposes)
-        return GradientCall(own, operands)
-
-    return [call_for(*each) if wanted else None for *each, wanted in zip(roles, layouts, needed)]
-
-
-def fused(calls: Sequence[GradientCall | None], grad: Tensor, *factors: Any) -> Request | None:
-    """One call on `grad`, `x` and `src` in place of the first two or three, if there is one."""
-    for_x, for_src, for_bias, *_ = *[call and call.request for call in calls], None
-    if not (for_x and for_src and (for_x.operator, for_src.operator) == (UNBROADCAST, REDUCE)):
-        return None
-    # In another mode a reduction may skip elements of `grad`, and so of `grad_x`.
-    if (
-        for_src.formula.mode
-        or for_src.decomposes
-        or any(factor.element_size() == 1 for factor in factors)
-        or not _runs_on_kernels(grad)
-        or not is_known(grad.numel() > 0)
-    ):
-        return None
-    if for_bias and not any(for_bias.formula):
-        return for_bias._replace(operator=AFFINE_GRADIENTS, backends=("kernel",))
-    return for_src._replace(operator=MULTIPLY_GRADIENTS, backends=("kernel",))
-
-
-def _runs_on_kernels(tensor: Tensor) -> bool:
-    return tensor.is_cuda and not (Tensors.is_rocm or why_no_kernels(tensor.get_device()))
+@cache
+def _straight_line(names: Sequence[str], count: int, *steps: Any) -> Callable[..., Runner]:
+    """Compiles a pattern of calls, since a loop would add microseconds to each backward pass."""
+    results = [f"gradient{index}" for index in range(count)]
+    lines = [
+        "def bind(run):",
+        f" def gradients({', '.join(names)}):",
+        f"  {' = '.join(results)} = None",
+    ]
+    for index, (first, gives, operands) in enumerate(steps):
+        value = f"run[{index}]({', '.join(map(str, operands))}, None)" if gives else operands[0]
+        lines.append(f"  {', '.join(results[first : first + (gives or 1)])} = {value}")
+    # Autograd takes a None for the entry or the op, and ignores one past the last input.
+    lines += [f"  return None, {', '.join(results)}, None", " return gradients"]
+    exec("\n".join(lines), scope := dict[str, Any]())
+    return scope["bind"]  # type: ignore[no-any-return]

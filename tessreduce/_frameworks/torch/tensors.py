@@ -15,18 +15,17 @@ from tessreduce._core.arguments import dtype_of_array
 from tessreduce._core.dtypes import COMPLEX64, INT64, DType, round_to_odd
 from tessreduce._core.layout import VECTOR_BYTES, Layout, reach
 from tessreduce._core.numbers import holds, number_type_of
+from tessreduce._core.op import Function, Problem
 from tessreduce._core.program import Runner
 from tessreduce._core.promotion import Operand
-from tessreduce._ops.tessellate.functions import Function
-from tessreduce._ops.tessellate.problems import Problem
-from tessreduce._ops.tessellate.torch import stock
 from tessreduce._runtime.memory import CudaMemory
 
-from .. import not_an_array
-from ..base import Call, Framework, Signature
+from ..base import Arguments, Framework, Signature
+from ..kinds import not_an_array
 from . import compat, shutdown
+from .rules import rules_for
 
-_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+_ORDINARY_TYPES = (Tensor, torch.nn.Parameter)
 _SYMBOLIC_NUMBERS = {torch.SymBool: bool, torch.SymInt: int, torch.SymFloat: float}
 
 
@@ -36,11 +35,11 @@ class TracedNumber(NamedTuple):
     value: Tensor
 
 
-def plain_signatures(tensors: Sequence[Any]) -> tuple[tuple[Signature | None, ...] | None, bool]:
+def eager_signatures(tensors: Sequence[Any]) -> tuple[tuple[Signature | None, ...] | None, bool]:
     """Each tensor's, or None for an absent one, and whether any requires grad.
 
     There are none unless a backend may read every tensor as it is. Every call takes these, so it
-    does the work of `is_memory` and `Tensors.signature` at once.
+    does the work of `is_eager_tensor` and `Tensors.signature` at once.
     """
     signatures: tuple[Signature | None, ...] = ()
     learns = False
@@ -49,7 +48,7 @@ def plain_signatures(tensors: Sequence[Any]) -> tuple[tuple[Signature | None, ..
             if t is None:
                 signatures += (None,)
                 continue
-            address = type(t) in _PLAIN_TYPES and not t.is_meta and t.data_ptr()
+            address = type(t) in _ORDINARY_TYPES and not t.is_meta and t.data_ptr()
             if not address or t.is_neg() or ((dtype := t.dtype).is_complex and t.is_conj()):
                 return None, False
             signatures += ((t.shape, t.stride(), dtype, t.device, address % VECTOR_BYTES),)
@@ -59,11 +58,11 @@ def plain_signatures(tensors: Sequence[Any]) -> tuple[tuple[Signature | None, ..
     return signatures, learns
 
 
-def is_memory(tensor: Tensor | None) -> bool:
+def is_eager_tensor(tensor: Tensor | None) -> bool:
     """Whether a backend may read `tensor` unseen by the dispatcher. True of an absent one."""
     if tensor is None:
         return True
-    if compat.is_traced() or type(tensor) not in _PLAIN_TYPES or tensor.is_meta:
+    if compat.is_traced() or type(tensor) not in _ORDINARY_TYPES or tensor.is_meta:
         return False
     try:  # Autograd's lazy zeros have a null address. Sparse and transformed tensors have none.
         return tensor.data_ptr() != 0
@@ -136,7 +135,7 @@ def _promotes_as(operand: Operand) -> Any:
 
 
 class Tensors(Framework, CudaMemory):
-    name, library = "PyTorch", "torch"
+    library = "torch"
     address = staticmethod(Tensor.data_ptr)
     current_device = staticmethod(compat.current_device)
     current_stream = staticmethod(compat.current_stream)
@@ -144,14 +143,19 @@ class Tensors(Framework, CudaMemory):
 
     def lower(self, problem: Problem) -> Runner:
         shutdown.wait_for_autograd_at_exit(problem.out.device)
-        return stock.lower(problem) or super().lower(problem)
+        return rules_for(problem).stock_runner(problem) or super().lower(problem)
+
+    def stand_in(self, problem: Problem) -> Runner | None:
+        return rules_for(problem).stand_in(problem)
 
     def is_ready(self, array: Any) -> bool:
         if not isinstance(array, Tensor):
             return array is None
         return array.layout is torch.strided and not array.is_nested and array.ndim > 0
 
-    def convert(self, function: Function, arrays: Sequence[Any], options: Sequence[Any]) -> Call:
+    def convert(
+        self, function: Function, arrays: Sequence[Any], options: Sequence[Any]
+    ) -> Arguments:
         """A tensor with no axes may go with DTensors, and from the CPU with any device."""
         arrays = [a.item() if is_numpy_scalar(a) else a for a in arrays]
         arrays, options = super().convert(function, arrays, options)
@@ -177,7 +181,7 @@ class Tensors(Framework, CudaMemory):
         return local.new_full((), number, dtype=native)
 
     def describe(self, name: str, array: Tensor) -> Layout:
-        if is_memory(array):
+        if is_eager_tensor(array):
             return super().describe(name, array)
         return self.layout(name, cast(Signature, traced_signature(array)))
 
@@ -226,13 +230,15 @@ class Tensors(Framework, CudaMemory):
             raise ValueError("out was made in inference mode; write to it there, or pass a clone")
 
     def may_share_memory(self, out: Tensor, array: Tensor) -> bool:
-        comparable = (is_memory(out) and is_memory(array)) or compat.is_alias_of(out, array)
+        comparable = (is_eager_tensor(out) and is_eager_tensor(array)) or compat.is_alias_of(
+            out, array
+        )
         return comparable and bool(super().may_share_memory(out, array))
 
     def memory_range(self, array: Tensor) -> tuple[int, int]:
         """Within its storage, for a tensor that has no address."""
         size = array.element_size()
-        start: Any = array.data_ptr() if is_memory(array) else array.storage_offset() * size
+        start: Any = array.data_ptr() if is_eager_tensor(array) else array.storage_offset() * size
         return start, start + (reach(array.shape, array.stride())[1] + 1) * size
 
     def mark_written(self, out: Tensor) -> None:
@@ -249,3 +255,6 @@ class Tensors(Framework, CudaMemory):
 
     def on_device(self, layout: Layout) -> Any:
         return torch.cuda.device(layout.device_index) if layout.on_cuda else nullcontext()
+
+
+TENSORS = Tensors()

@@ -4,24 +4,17 @@ from collections.abc import Callable, Sequence
 from operator import ge
 from typing import Any
 
-from tessreduce._core.arguments import (
-    ALL,
-    TILING,
-    Formula,
-    Modes,
-    as_integers,
-    as_modes,
-    as_one_or_each,
-    as_pad_width,
-)
+from tessreduce._core.arguments import as_integers, as_one_or_each, distinct_axes
 from tessreduce._core.errors import count_axes, shown
 from tessreduce._core.layout import Layout, Shape, order_to_keep, pad_rank
+from tessreduce._core.op import Function
 from tessreduce._core.promotion import Promotion
 from tessreduce._core.symbols import at_least, deferred
 
-from .functions import Function, copy_problem
+from .functions import copy_problem
 from .index_map import IndexMap, is_plainly
-from .line_up import distinct_axes, map_for_forward
+from .line_up import map_for_forward
+from .options import ALL, TILING, Formula, Modes, as_modes, as_pad_width
 from .problems import Expand
 
 

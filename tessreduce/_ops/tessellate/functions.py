@@ -4,45 +4,28 @@ Plain, recorded, traced and sharded calls all come through here, so their errors
 results' layouts are the same. Under a compiler, extents and strides may be symbolic.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from operator import eq
 from typing import Any
 
-from tessreduce._core.arguments import (
-    Backends,
-    Formula,
-    TiledAxes,
-    parse_backward,
-    parse_forward,
-    parse_layer,
-)
-from tessreduce._core.dtypes import DType
+from tessreduce._core.arguments import Backends
+from tessreduce._core.dtypes import FLOAT32, DType
 from tessreduce._core.layout import Layout, Shape
-from tessreduce._core.promotion import Promotion, dtype_of_sum, dtypes_of_layer
+from tessreduce._core.op import Function
+from tessreduce._core.promotion import (
+    Promotion,
+    check_arithmetic,
+    kind_of_result,
+    needs_dtype,
+    promoted_dtypes,
+)
 from tessreduce._core.symbols import deferred
 
+from . import format2
 from .index_map import IndexMap
 from .line_up import map_for_backward, map_for_forward, maps_for_layer
-from .problems import Expand, Operation, Problem, Reduce, Source
-
-
-@dataclass(frozen=True, eq=False)
-class Function:
-    """Something that can be called, described once for every framework."""
-
-    name: str
-    arrays: tuple[str, ...]
-    """The names of its operands, then "out"."""
-    required: tuple[str, ...]
-    """Those that may not be None."""
-    parse: Callable[..., tuple[Any, ...]]
-    """Makes its other arguments, the options, fit for a cache key. It runs on every call."""
-    check: Callable[..., Problem]
-    """Takes a `Promotion`, each array's layout or None, and the options. It runs on a miss."""
-    numbers: tuple[str, ...] = ()
-    """The arrays that a Python number may stand for."""
+from .options import Formula, TiledAxes, parse_backward, parse_forward, parse_layer
+from .problems import Expand, Operation, Reduce, Source
 
 
 def _check_backward(
@@ -62,7 +45,7 @@ def _check_backward(
     index_map = map_for_backward(grad.shape, src_dims, batch_dims, formula, tiled_axes)
     if accumulate and out is None:
         raise ValueError("accumulate=True has nothing to add to; pass out as well")
-    dtype = dtype_of_sum(promotion, grad, weight, dtype, out)
+    dtype = _dtype_of_sum(promotion, grad, weight, dtype, out)
     if weight:
         weight = broadcast("weight", weight, "grad", grad.shape)
     out = _checked_out(out, Layout.dense(index_map.src_shape, dtype, grad.device))
@@ -94,23 +77,31 @@ def _check_layer(
     check_one_device(x=x, **sources)
     shapes = {name: layout.shape for name, layout in sources.items()}
     maps = maps_for_layer(x.shape, shapes, formula, tiled_axes)
-    dtype, _ = dtypes_of_layer(promotion, {"x": x, **sources}, dtype)
+    dtype, _ = promoted_dtypes(promotion, {"x": x, **sources}, dtype)
     return layer_problem(operation, x, dtype, *map(Source, maps, layouts))
 
 
 def _layer(operation: Operation, *sources: str) -> Function:
     operands, check = ("x", *sources), partial(_check_layer, operation, sources)
-    return Function(operation, (*operands, "out"), operands, parse_layer, check, operands)
+    arrays = *operands, "out"
+    return Function(operation, arrays, operands, parse_layer, check, operands, True, format2.layer)
 
 
 BACKWARD = Function(
-    "backward", ("grad", "weight", "out"), ("grad",), parse_backward, _check_backward, ("weight",)
+    "backward",
+    ("grad", "weight", "out"),
+    ("grad",),
+    parse_backward,
+    _check_backward,
+    numbers=("weight",),
+    upgrade=format2.backward,
 )
-FORWARD = Function("forward", ("x", "src", "out"), ("src",), parse_forward, _check_forward)
+FORWARD = Function(
+    "forward", ("x", "src", "out"), ("src",), parse_forward, _check_forward, upgrade=format2.forward
+)
 ADD, MULTIPLY = _layer("add", "src"), _layer("multiply", "src")
 AFFINE = _layer("affine", "scale", "shift")
-LAYERS = ADD, MULTIPLY, AFFINE
-"""Their operands promote together, and their last option is the result's dtype."""
+FUNCTIONS = BACKWARD, FORWARD, ADD, MULTIPLY, AFFINE
 
 
 def copy_problem(
@@ -147,6 +138,45 @@ def check_one_device(**layouts: Layout | None) -> None:
             raise ValueError(
                 f"{name} is on {other} but {first} is on {device}; move them to one device"
             )
+
+
+def _dtype_of_sum(
+    promotion: Promotion,
+    grad: Layout,
+    weight: Layout | None,
+    asked: DType | None,
+    out: Layout | None,
+) -> DType:
+    check_arithmetic(grad=grad, weight=weight, out=out)
+    terms = grad.dtype
+    if not terms.can_be_summed:
+        raise TypeError(f"grad has dtype {terms}, which can't be summed; cast it to a wider type")
+    if asked and out and asked != out.dtype:
+        raise TypeError(f"dtype is {asked} but out has dtype {out.dtype}; leave dtype out")
+    if weight and not _can_weigh(weight.dtype, terms):
+        raise TypeError(
+            f"weight has dtype {weight.dtype} but grad has {terms}; cast the narrower to the other "
+            "(a half type may go with float32, and a weight of one byte with any float)"
+        )
+    result = asked or (out.dtype if out else None)
+    if result is None:
+        if terms.is_float8:
+            raise needs_dtype("grad", terms)
+        return promotion.sum_dtype(terms) if terms.kind == "integer" else terms
+    if result.kind != terms.kind or result.is_float8:
+        raise TypeError(
+            f"{'dtype is' if asked else 'out has dtype'} {result} but grad has dtype {terms}; "
+            f"use a {kind_of_result(terms)}, or cast grad"
+        )
+    return result
+
+
+def _can_weigh(weight: DType, grad: DType) -> bool:
+    if grad.is_float8:
+        return weight.size == 1 or weight.kind == "float"
+    if weight.size == 1:
+        return not weight.is_float8 or grad.kind == "float"
+    return weight == grad or (FLOAT32 in (weight, grad) and (weight.is_half or grad.is_half))
 
 
 def _checked_out(out: Layout | None, fresh: Layout) -> Layout:

@@ -2,10 +2,10 @@
 
 from typing import Any, NamedTuple, Self
 
-from tessreduce._core.arguments import TILING, WRAP, Formula
 from tessreduce._core.layout import Shape, pad_rank
 
 from .axis import Axis, Mode
+from .options import TILING, WRAP, Formula
 
 
 class IndexMap(NamedTuple):

@@ -1,17 +1,17 @@
 """Lines a call's two shapes up as an index map, or says why they do not fit."""
 
-import math
 from collections.abc import Mapping
 from operator import eq, ge
 from typing import Any
 
-from tessreduce._core.arguments import ALL, TILING, Formula, TiledAxes
+from tessreduce._core.arguments import check_extents, distinct_axes, too_large
 from tessreduce._core.errors import count_axes, shown
 from tessreduce._core.layout import MAX_RANK, MAX_SIZE, Shape, known_size, pad_rank
 from tessreduce._core.symbols import deferred
 
 from .index_map import IndexMap, is_plainly
 from .mistakes import Names, Pairing, refuse_crops, refuse_misfits, refuse_one_value_for_all
+from .options import ALL, TILING, Formula, TiledAxes
 
 
 def map_for_backward(
@@ -72,22 +72,6 @@ def maps_for_layer(
     refuse_misfits(pairings, tiled)
     extents = _in_common(pairings[0].extents, pairings[-1].extents, sources)
     return [_index_map(pairing._replace(extents=extents)) for pairing in pairings]
-
-
-def distinct_axes(name: str, axes: Shape, of: str, rank: int) -> list[int]:
-    """Counted from the first. `of` names the array that has `rank` axes."""
-    for axis in axes:
-        if not -rank <= axis < rank:
-            remedy = f"pass one from {-rank} to {rank - 1}" if rank else "name none"
-            raise ValueError(
-                f"{name} names axis {shown(axis)} but {of} has {count_axes(rank)}; {remedy}"
-            )
-    found = [int(axis % rank) for axis in axes]
-    if len(set(found)) < len(found):
-        raise ValueError(
-            f"{name} names axes {shown(axes)}, and so one of {of} twice; drop an entry"
-        )
-    return found
 
 
 def _pair_with_x(names: Names, parts: tuple[Any, ...], tiled: list[int], rank: int) -> Pairing:
@@ -185,21 +169,6 @@ def _for_each(name: str, value: Any, default: Any, count: int, names: Names) -> 
             f"{shown(names.source_shape)} has {count_axes(count)} to apply it to; drop an entry"
         )
     return value
-
-
-def check_extents(name: str, extents: Shape) -> None:
-    for extent in extents:
-        if not (extent >= 0 or deferred(ge, extent, 0)):
-            raise ValueError(
-                f"{name} {shown(extents)} has a negative extent; write each extent in full"
-            )
-
-
-def too_large(subject: str) -> ValueError:
-    return ValueError(
-        f"{subject} is too large: the limit is 2^{math.log2(MAX_SIZE):.0f} elements; "
-        "use smaller extents"
-    )
 
 
 def _check_batch_dims(batch_dims: int, name: str, shape: Shape) -> None:

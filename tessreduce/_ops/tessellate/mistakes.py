@@ -10,13 +10,13 @@ from itertools import dropwhile, takewhile
 from operator import eq, or_
 from typing import Any, NamedTuple
 
-from tessreduce._core.arguments import Formula
 from tessreduce._core.errors import shown
 from tessreduce._core.layout import Shape, ceil_div, pad_rank
 from tessreduce._core.symbols import deferred, has_symbols, is_refused
 
 from .axis import Axis
 from .index_map import is_plainly
+from .options import Formula
 
 
 class Names(NamedTuple):

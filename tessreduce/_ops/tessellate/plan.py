@@ -8,7 +8,7 @@ from typing import Any
 
 from tessreduce._core.dtypes import DTYPES
 from tessreduce._core.layout import Layout
-from tessreduce._core.numbers import NUMBER_TYPES, dtype_of_weight, fitted
+from tessreduce._core.numbers import NUMBER_TYPES, dtype_beside, fitted
 from tessreduce._core.program import Gpu
 from tessreduce._core.spec import ArraySpec, layout_of_spec
 from tessreduce._core.symbols import has_symbols
@@ -108,7 +108,9 @@ def plan_backward(arrays: Sequence[Any], options: Sequence[Any]) -> Plan:
     name, _, program, reasons, gpu = choose(problem, memory)
     # Plans that do the same are equal, whichever backends they were offered.
     problem = problem._replace(backends=(name,))
-    return Plan(name, tuple(reasons.items()), problem, gpu, program.steps)
+    return Plan(
+        name, tuple((each, str(why)) for each, why in reasons.items()), problem, gpu, program.steps
+    )
 
 
 def _describe(arrays: Sequence[Any], options: Any) -> tuple[Framework, list[Layout | None]]:
@@ -142,7 +144,7 @@ def _without_stand_ins(arrays: Sequence[Any], options: Any) -> dict[str, Any]:
         (grad, converted, _), _ = framework.convert(BACKWARD, real, options)
         weight = weight if converted is None else converted
     elif type(weight) in NUMBER_TYPES:
-        dtype = dtype_of_weight(type(weight), DTYPES[grad.dtype])
+        dtype = dtype_beside("weight", type(weight), "grad", DTYPES[grad.dtype])
         fitted("weight", weight, dtype)
         weight = ArraySpec((), dtype, device=grad.device)
     return {"grad": grad, "weight": weight, "out": out}

@@ -1,14 +1,15 @@
 """What a checked call has to compute: an index map, and the layout of every array.
 
-A problem's `operands` and `results` name its arrays, in the order that a runner takes and gives
-them. Operands that broadcast are described at the big tensor's shape.
+Operands that broadcast are described at the big tensor's shape.
 """
 
-from typing import Literal, NamedTuple, TypeAlias
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 from tessreduce._core.arguments import Backends
 from tessreduce._core.dtypes import DType, accumulator, needs_cast
 from tessreduce._core.layout import Layout, Shape
+from tessreduce._core.op import Problem
 
 from .axes import Axes, axes_of, simplify
 from .index_map import IndexMap
@@ -42,6 +43,10 @@ class Reduce(NamedTuple):
     grad_bias: Source | None = None
 
     @property
+    def casts(self) -> tuple[()]:
+        return ()
+
+    @property
     def operands(self) -> tuple[str, ...]:
         return ("grad", "weight", "src") if self.src else ("grad", "weight")
 
@@ -60,8 +65,12 @@ class Reduce(NamedTuple):
         return self.index_map.is_regular
 
     def axes(self) -> Axes:
-        """Simplified as far as `grad` and `out` allow."""
+        """Returns the axes, merged as far as the strides of `grad` and `out` allow."""
         return simplify(axes_of(self.index_map, self.out, self.grad))
+
+
+class ProductGradients(Reduce):
+    """A `Reduce` that has a `src`, and so gives several gradients. Fewer backends take it."""
 
 
 class Expand(NamedTuple):
@@ -76,12 +85,16 @@ class Expand(NamedTuple):
     src: Layout
     out: Layout
     order: Shape = ()
-    """Of a copy's `out` and of its gradient, as `order_to_keep` gives it."""
+    """The memory order of a copy's `out` and of its gradient, as `order_to_keep` gives it."""
     bias: Source | None = None
 
     @property
     def backends(self) -> Backends:
         return "auto"
+
+    @property
+    def accumulate(self) -> bool:
+        return False
 
     @property
     def operands(self) -> tuple[str, ...]:
@@ -102,7 +115,6 @@ class Expand(NamedTuple):
 
     @property
     def dtypes(self) -> list[DType]:
-        """Of the operands that it has."""
         bias = self.bias.layout if self.bias else None
         return [each.dtype for each in (self.x, self.src, bias) if each]
 
@@ -112,14 +124,14 @@ class Expand(NamedTuple):
 
     @property
     def casts(self) -> list[DType | None]:
-        """What each operand must be cast to before a backend reads it, if anything."""
         result = self.out.dtype
         if self.x is None:
             return [None, None if self.src.dtype == result else result]
         return [self.accumulator if needs_cast(each, result) else None for each in self.dtypes]
 
 
-class Unbroadcast(NamedTuple):
+@dataclass(frozen=True)
+class Unbroadcast(Problem):
     """`out = the sum of grad * tessellated src` over the axes along which `out` broadcasts.
 
     It is the gradient of a broadcast `x` or `weight`, and runs as a few of the other two problems.
@@ -130,5 +142,4 @@ class Unbroadcast(NamedTuple):
     src: Layout
     out: Layout
 
-
-Problem: TypeAlias = Reduce | Expand | Unbroadcast
+    operands = "grad", "src"

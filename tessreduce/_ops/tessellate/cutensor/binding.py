@@ -58,7 +58,7 @@ _cached_plan = lru_cache(512)(Plan)
 def plan_all(program: Program) -> dict[Reduction, Plan]:
     """Nothing has run yet, so after any failure the next backend can."""
     device = get_device(program.problem.out.device_index)
-    limit = 2**21 + program.problem.grad.nbytes // 32  # type: ignore[union-attr]
+    limit = 2**21 + program.problem.grad.nbytes // 32
     reductions = [step for step in program.steps if isinstance(step, Reduction)]
     try:
         return {step: _cached_plan(device, step, limit) for step in reductions}

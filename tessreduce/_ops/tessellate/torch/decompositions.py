@@ -19,7 +19,7 @@ from tessreduce._frameworks.torch.sizes import depends_on_data
 from tessreduce._frameworks.torch.tensors import Tensors, empty
 
 from ..index_map import IndexMap, is_plainly
-from ..problems import Expand, Problem, Reduce, Unbroadcast
+from ..problems import Expand, Reduce, Unbroadcast
 from . import indexing
 
 SHORT_RUN = 32
@@ -33,13 +33,14 @@ LONG_CPU_CHAIN, FEW_CPU_SUMS = 1024, 256
 """On a CPU, Inductor adds up to 4,096 terms of a column in turn, for a normwise error of 8.6e-7.
 That of a few sums may pass 1e-6, so those are taken in float64, which is slower."""
 
+AnyProblem = Reduce | Expand | Unbroadcast
 Split = tuple[int, int, int]
 """An axis as whole tiles, the source's extent, and whole blocks."""
 
 _IS_SUMMED = True, False, True
 
 
-def suits_compiler(problem: Problem) -> bool:
+def suits_compiler(problem: AnyProblem) -> bool:
     """It adds no guard, so one graph still serves every shape that the operator would."""
     big, maps, dtypes = _parts(problem)
     wide = accumulator(*dtypes)
@@ -58,7 +59,7 @@ def suits_compiler(problem: Problem) -> bool:
     return not (is_large and any(_inner_run(_splits(each), big)[0] < SHORT_RUN for each in maps))
 
 
-def run(problem: Problem, first: Any, second: Any, bias: Any = None) -> Tensor:
+def run(problem: AnyProblem, first: Any, second: Any, bias: Any = None) -> Tensor:
     """Only the second operand is widened, and promotion does the rest. A compiler would keep a
     widened gradient in memory for its several uses."""
     (big, maps, dtypes), out = _parts(problem), problem.out
@@ -84,7 +85,7 @@ def run(problem: Problem, first: Any, second: Any, bias: Any = None) -> Tensor:
     return empty(out).copy_(result)
 
 
-def _parts(problem: Problem) -> tuple[Layout, list[IndexMap], list[DType]]:
+def _parts(problem: AnyProblem) -> tuple[Layout, list[IndexMap], list[DType]]:
     """The big tensor, each source's map, and every dtype."""
     if isinstance(problem, Expand):
         maps = [source.index_map for source in problem.sources]

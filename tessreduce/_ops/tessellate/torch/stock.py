@@ -11,14 +11,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tessreduce._core.layout import Layout, Shape, memory_order
+from tessreduce._core.layout import Layout, Shape, dense_strides, memory_order
+from tessreduce._core.op import Problem
 from tessreduce._core.program import Runner
 
 from ..axis import Axis
-from ..problems import Expand, Problem, Reduce
+from ..problems import Expand, Reduce
 
 _PADS = {"reflect": "reflection_pad", "edge": "replication_pad"}
 
+_MOST_STOCK_BYTES = 2**22
 _LONGEST_UPSAMPLED_AXIS = 2**21
 _MOST_TERMS = 64
 """A gradient adds them one after another. Equal ones then have an error of 6e-7 in float32."""
@@ -32,6 +34,20 @@ def upsamples_exactly(extent: int, factor: int) -> bool:
     start of some blocks for a few factors, such as 41."""
     rounds_down = np.float32(1 / factor) * np.float32(factor) < 1
     return extent * factor <= _LONGEST_UPSAMPLED_AXIS and not rounds_down
+
+
+def small_add(problem: Problem) -> Runner | None:
+    """Returns `torch.add` for a small broadcast, where it keeps our promises and memory order."""
+    if not (isinstance(problem, Expand) and problem.operation == "add" and problem.x):
+        return None
+    x, out = problem.x, problem.out
+    if not (type(out.size * problem.src.size) is int and 0 < out.nbytes <= _MOST_STOCK_BYTES):
+        return None
+    sums_widely = out.on_cuda or not out.dtype.is_half
+    fits = (
+        _has_strides(x, out.strides) and sums_widely and x.dtype == problem.src.dtype == out.dtype
+    )
+    return torch.add if fits and problem.index_map.only_broadcasts else None
 
 
 def lower(problem: Problem) -> Runner | None:
@@ -54,7 +70,7 @@ def lower(problem: Problem) -> Runner | None:
     index_map, order = problem.index_map, memory_order(big.shape, big.strides)
     if index_map.is_regular or small.shape != index_map.periods or not big.size * small.size:
         return None
-    if not (_is_dense(big, order) and _is_dense(small, order)):
+    if not all(_has_strides(each, dense_strides(each.shape, order)) for each in (big, small)):
         return None
     axes = [*dropwhile(_is_kept, map(index_map.axes().__getitem__, order))]
     space = [*dropwhile(_is_kept, axes[::-1])][::-1]
@@ -69,9 +85,8 @@ def lower(problem: Problem) -> Runner | None:
     return _runner(problem, *found, order, space, channels) if found else None
 
 
-def _is_dense(layout: Layout, order: list[int]) -> bool:
-    dense = Layout.dense(layout.shape, layout.dtype, layout.device, order).strides
-    return all(a == b for extent, a, b in zip(layout.shape, layout.strides, dense) if extent > 1)
+def _has_strides(layout: Layout, strides: Shape) -> bool:
+    return all(a == b for extent, a, b in zip(layout.shape, layout.strides, strides) if extent > 1)
 
 
 def _is_kept(axis: Axis) -> bool:

@@ -13,12 +13,13 @@ from torch import Tensor
 
 from tessreduce._core.dtypes import DType, accumulator
 from tessreduce._core.layout import VECTOR_BYTES, Layout, Shape, ceil_div, memory_order, round_up
+from tessreduce._core.op import Problem
 from tessreduce._core.program import Runner
 from tessreduce._frameworks.torch.tensors import empty, rounded
 
 from ..axis import Axis
 from ..index_map import IndexMap
-from ..problems import Expand, Problem, Reduce, Unbroadcast
+from ..problems import Expand, Reduce, Unbroadcast
 from ..regions import Region, regions
 
 LONG_RUN = 256
@@ -29,7 +30,7 @@ LEAST_SHRINKAGE = 16
 
 
 def lower(problem: Unbroadcast, lower_step: Callable[[Problem], Runner]) -> Runner:
-    index_map, grad, src, out = problem
+    index_map, grad, src, out = problem.index_map, problem.grad, problem.src, problem.out
     if grad.size == 0 or src.size == 0:
         return lambda *tensors: empty(out).zero_()
     # The source is copied if it must be shifted, mirrored or widened to serve as the weight.

@@ -16,6 +16,7 @@ from jax import lax
 from tessreduce._core.dtypes import round_to_odd
 from tessreduce._core.layout import Shape, pad_rank, round_up
 from tessreduce._core.program import Array, Runner
+from tessreduce._frameworks.jax_dimension import Dimension
 
 from ..axis import Axis
 from ..index_map import IndexMap
@@ -88,7 +89,7 @@ def _explicit_sharding(shape: Shape, *operands: Array | None) -> Any:
         return None
     spec: list[Any] = [None] * len(shape)
     used: set[str] = set()
-    for operand in sorted(sharded, key=lambda each: -symbolic_axes.Dimension.wrap(each.size)):
+    for operand in sorted(sharded, key=lambda each: -Dimension.wrap(each.size)):
         for axis in range(-min(len(shape), operand.ndim), 0):
             entry = operand.sharding.spec[axis]
             names = set(jax.tree.leaves(entry))

@@ -4,9 +4,7 @@ Such an axis is tessellated in whole cycles and whole blocks, and then cropped. 
 comparison of extents, which JAX could not make.
 """
 
-import operator
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -16,42 +14,11 @@ from jax import lax
 
 from tessreduce._core.layout import ceil_div
 from tessreduce._core.program import Array
-from tessreduce._core.symbols import TYPICAL_EXTENT, Condition, Relation, Symbol, has_symbols
+from tessreduce._core.symbols import has_symbols
+from tessreduce._frameworks.jax_dimension import Dimension, check_when_run
 
 from ..axis import Axis
 from ..index_map import IndexMap
-
-
-class Dimension(Symbol):
-    """A symbolic dimension of JAX's."""
-
-    @staticmethod
-    def decide(relation: Relation, a: Any, b: Any) -> bool | None:
-        with suppress(jax.errors.InconclusiveDimensionOperation):
-            # Its own `==` only compares how the two are written.
-            return bool(a >= b and a <= b if relation is operator.eq else relation(a, b))
-        return None
-
-    @staticmethod
-    def defer(relation: Relation, a: Any, b: Any) -> bool:
-        return False
-
-    @classmethod
-    def forbid(cls, condition: Condition, values: Sequence[Any], message: str) -> bool:
-        if condition(*cls.wrap(values)):
-            return True
-        # JAX must fold the assertion to a constant, and can't fold a `~`.
-        _assert(condition(*map(jnp.asarray, values)).astype(int) == 0, message)
-        return False
-
-    @staticmethod
-    def maximum(a: Any, b: Any) -> Any:
-        return jax.core.max_dim(a, b)
-
-    @staticmethod
-    def typical(value: Any) -> int:
-        """Roughly, as XLA chooses the layouts."""
-        return value if isinstance(value, int) else TYPICAL_EXTENT
 
 
 def on_known_axes(
@@ -87,7 +54,7 @@ def untessellate(terms: Array, index_map: IndexMap) -> Array:
 def check_periods_when_run(index_map: IndexMap) -> None:
     for index, axis in _changing_axes(index_map):
         if axis.mode != "constant" and not Dimension.wrap(axis.period) >= 1:
-            _assert(
+            check_when_run(
                 (jnp.asarray(axis.period) > 0) | (jnp.asarray(axis.extent) == 0),
                 f"the source has nothing to tile on axis {index}; give it an extent of 1 or more",
             )
@@ -161,10 +128,3 @@ def _clamped_window(array: Array, start: int, length: int) -> Array:
 def _to_cover(length: int, size: int) -> Any:
     """How many runs of `size` cover it. JAX can't bound a product whose factor may be 0."""
     return length // size if length % size == 0 else Dimension.maximum(ceil_div(length, size), 1)
-
-
-def _assert(condition: Array, message: str) -> None:
-    """As the exported program checks its arguments' shapes. JAX has no public way to."""
-    from jax._src.export.shape_poly import shape_assertion
-
-    shape_assertion(condition, error_message=message)

@@ -1,0 +1,51 @@
+"""The table of operations, in which the generic layers look up all that is particular to one."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from tessreduce._core.op import Function, Op, Problem
+from tessreduce._core.program import Gpu, Program, Runner
+
+
+class Backend(Protocol):
+    """A module that runs some problems. Only its `plan` must work without its libraries."""
+
+    def plan(self, problem: Any, gpu: Gpu) -> Program:
+        """Is a pure function. It raises `Declined` for a problem that it does not take."""
+
+    def probe(self, program: Program) -> None:
+        """Raises `Declined` if this machine can't run the program."""
+
+    def load(self, program: Program, memory: Any) -> Runner:
+        """`memory` is the framework of the call's arrays, which is a `Memory` unless it is JAX."""
+
+
+class Operation(NamedTuple):
+    functions: Sequence[Function]
+    ops: Sequence[type[Op]]
+    op_of: Callable[[Any], Op]
+    """Returns the op that computes a public function's problem."""
+    backends: Mapping[type, Mapping[str, Backend]]
+    """The backends of each type of problem, by the names that `backends.py` lists."""
+    torch_rules: str | None = None
+    """The name of a module whose `RULES` give PyTorch more than it gets from the ops."""
+
+
+FUNCTIONS: dict[str, Function] = {}
+OPS: list[type[Op]] = []
+_BY_PROBLEM: dict[type, Operation] = {}
+
+
+def register(*operations: Operation) -> None:
+    for operation in operations:
+        FUNCTIONS.update({function.name: function for function in operation.functions})
+        OPS.extend(operation.ops)
+        _BY_PROBLEM.update(dict.fromkeys(operation.backends, operation))
+
+
+def operation_of(problem: Problem) -> Operation:
+    return _BY_PROBLEM[type(problem)]
+
+
+def backends_for(problem: Problem) -> Mapping[str, Backend]:
+    return operation_of(problem).backends[type(problem)] if type(problem) in _BY_PROBLEM else {}
