@@ -21,7 +21,7 @@ class _Shaped(Protocol):
 
 ArrayT = TypeVar("ArrayT", bound=_Shaped)
 HostArray: TypeAlias = NDArray[Any] | np.generic | Sequence[Any] | complex
-"""All that counts as a NumPy array, and gives one."""
+"""All of these count as NumPy arrays, and give one."""
 AxesOrAll: TypeAlias = Integers | Literal["all"]
 ModeNames: TypeAlias = str | Sequence[str]
 PadWidth: TypeAlias = Integers | Sequence[Integers] | Mapping[int, Integers] | NDArray[Any]

@@ -19,7 +19,7 @@ AUTO = "auto"
 BACKENDS = ("cutensor", "kernel", "array-api")
 
 MOST_ENTRIES = 2 * MAX_RANK
-"""Of an array that stands for integers: two widths for each axis."""
+"""An array that stands for integers may hold two widths for each axis, and no more."""
 
 _ONLY_INT = frozenset([int])
 
@@ -31,7 +31,7 @@ def as_integer(name: str, value: Any) -> int:
 
 
 def as_integers(name: str, values: Any) -> Shape:
-    """A tuple, list, `torch.Size`, integer array or single integer, as a tuple of `int`."""
+    """Returns a tuple, list, `torch.Size`, integer array or single integer as a tuple of `int`."""
     if isinstance(values, tuple) and _ONLY_INT.issuperset(map(type, values)):
         return tuple(values)
     if type(values) is int:
@@ -67,7 +67,7 @@ def as_flag(name: str, value: Any) -> bool:
 
 
 def as_dtype(name: str, dtype: Any) -> DType:
-    """Any framework's dtype, or its name. `name` is what the caller knows it as."""
+    """Takes any framework's dtype, or its name. `name` is what the caller knows it as."""
     found = dtype_name(dtype)
     if found not in DTYPES:
         raise unsupported(name, found)
@@ -92,7 +92,7 @@ def unsupported(name: str, found: str) -> TypeError:
 
 
 def as_backends(backend: Any) -> Backends:
-    """Either "auto", or the named backends in order of preference."""
+    """Returns "auto", or the named backends in order of preference."""
     if isinstance(backend, str) and backend == AUTO:
         return AUTO
     names = (backend,) if isinstance(backend, str) else backend
@@ -105,7 +105,7 @@ def as_backends(backend: Any) -> Backends:
 
 
 def distinct_axes(name: str, axes: Shape, of: str, rank: int) -> list[int]:
-    """Counted from the first. `of` names the array that has `rank` axes."""
+    """Returns the axes counted from the first. `of` names the array that has `rank` axes."""
     for axis in axes:
         if not -rank <= axis < rank:
             remedy = f"pass one from {-rank} to {rank - 1}" if rank else "name none"
@@ -150,7 +150,7 @@ def _index(name: str, value: Any) -> int:
 
 
 def as_python(name: str, value: Any) -> Any:
-    """A small array as a number or as nested lists, and any other value as it is."""
+    """Returns a small array as a number or as nested lists, and any other value as it is."""
     if not hasattr(value if is_array(value) else type(value), "tolist"):
         return value
     if known_size(getattr(value, "shape", ())) > MOST_ENTRIES:

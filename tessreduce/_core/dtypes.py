@@ -8,7 +8,7 @@ from .errors import shown
 
 
 class DType(NamedTuple):
-    """An element type, under the name that NumPy, CuPy, PyTorch and JAX all give it."""
+    """An element type has the name that NumPy, CuPy, PyTorch and JAX all give it."""
 
     name: str
     kind: Literal["bool", "integer", "float", "complex", "opaque"]
@@ -24,7 +24,7 @@ class DType(NamedTuple):
 
     @property
     def is_float8(self) -> bool:
-        """Such a type is read and copied, but no arithmetic gives it."""
+        """A float8 type is read and copied, but no arithmetic gives it."""
         return self.kind == "float" and self.size == 1
 
     @property
@@ -58,7 +58,7 @@ DTYPES = {
 
 
 def dtype_name(dtype: Any) -> str:
-    """The name of any framework's dtype, supported or not."""
+    """Returns the name of any framework's dtype, supported or not."""
     kind = type(dtype)
     if dtype is None or kind is DType or (kind.__module__ == "torch" and kind.__name__ == "dtype"):
         return str(dtype).removeprefix("torch.")
@@ -69,7 +69,7 @@ def dtype_name(dtype: Any) -> str:
 
 
 def accumulator(*dtypes: DType) -> DType:
-    """The type to compute in: the widest of these and float32, or for integers a wrapping int64."""
+    """Returns the type to compute in: the widest of these and float32, or a wrapping int64."""
     kinds, is_double = [each.kind for each in dtypes], FLOAT64 in dtypes or COMPLEX128 in dtypes
     if "complex" in kinds:
         return COMPLEX128 if is_double else COMPLEX64
@@ -79,7 +79,7 @@ def accumulator(*dtypes: DType) -> DType:
 
 
 def needs_cast(operand: DType, result: DType) -> bool:
-    """Arithmetic reads every other operand as it is.
+    """Returns whether arithmetic can't read the operand as it is, which has two causes.
 
     Kernels hold an int64 as unsigned. Autograd must see a float become complex, to give it a real
     gradient.
@@ -90,7 +90,7 @@ def needs_cast(operand: DType, result: DType) -> bool:
 
 
 def unsigned(size: int) -> DType:
-    """A type that carries the bits of any other of this size."""
+    """Returns a type that carries the bits of any other of this size."""
     return COMPLEX128 if size == 16 else DTYPES[f"uint{8 * size}"]
 
 

@@ -18,7 +18,7 @@ class BackendError(RuntimeError):
 
 
 class Declined(Exception):
-    """A backend's reason for not running a problem. The next backend is then asked."""
+    """A backend raises this with its reason for not running a problem. The next is then asked."""
 
 
 class Unavailable(Declined):
@@ -26,7 +26,7 @@ class Unavailable(Declined):
 
 
 def brief(error: Exception) -> str:
-    """The first line of another library's error, to quote in a reason."""
+    """Returns the first line of another library's error, to quote in a reason."""
     lines = (line.strip() for line in str(error).splitlines() if any(map(str.isalpha, line)))
     return textwrap.shorten(next(lines, type(error).__name__), 120, placeholder=" ...")
 
@@ -36,12 +36,12 @@ def count_axes(count: int) -> str:
 
 
 def is_array(value: Any) -> bool:
-    """Of any library. A proxy of `torch.fx` is not one, though it has every attribute."""
+    """A proxy of `torch.fx` is not an array, though it has every attribute."""
     return isinstance(getattr(value, "ndim", None), int) and hasattr(value, "dtype")
 
 
 def shown(value: Any) -> str:
-    """What a caller passed, in part of a line however large it is."""
+    """Returns what a caller passed in part of a line, however large it is."""
     return textwrap.shorten(_ShortRepr().repr(value), 120, placeholder=" ...")
 
 

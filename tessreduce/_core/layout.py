@@ -12,34 +12,34 @@ Shape = tuple[int, ...]
 MAX_RANK = 32
 
 MAX_SIZE = 2**52
-"""In elements. Only a broadcast view can have as many. Their bytes still count in 64 bits."""
+"""Only a broadcast view can have so many elements. Their bytes still count in 64 bits."""
 
 VECTOR_BYTES = 16
-"""The widest load a GPU thread can issue. Alignment beyond it changes no plan."""
+"""A GPU thread can issue no wider load, so alignment beyond this changes no plan."""
 
 
 class Layout(NamedTuple):
-    """All that a plan may depend on about one array."""
+    """A layout holds all that a plan may depend on about one array."""
 
     shape: Shape
     strides: Shape
-    """In elements; for a NumPy view that steps by part of an element, in a smaller unit."""
+    """They are in elements, or in a smaller unit for a NumPy view that steps by part of one."""
     dtype: DType
     device: str
-    """Such as "cpu" or "cuda:0". Every JAX array is on "xla"."""
+    """It is a name such as "cpu" or "cuda:0". Every JAX array is on "xla"."""
     misalignment: int = 0
-    """The first element's address, modulo `VECTOR_BYTES`."""
+    """It is the first element's address, modulo `VECTOR_BYTES`."""
 
     @classmethod
     def dense(
         cls, shape: Shape, dtype: DType, device: str, order: Iterable[int] | None = None
     ) -> Self:
-        """A fresh array whose axes lie in `order`, outermost first: by default C order."""
+        """Describes a new array whose axes lie in `order`, outermost first, or else in C order."""
         return cls(shape, dense_strides(shape, order), dtype, device)
 
     @classmethod
     def ordered(cls, shape: Shape, dtype: DType, device: str, order: Shape) -> Self:
-        """The same with the order of only the last axes, as `order_to_keep` gives it."""
+        """Describes a new array whose last axes lie in `order`, as `order_to_keep` gives it."""
         return cls.dense(shape, dtype, device, (*range(len(shape) - len(order)), *order))
 
     @property
@@ -60,7 +60,7 @@ class Layout(NamedTuple):
 
     @property
     def may_overlap_itself(self) -> bool:
-        """False if each axis steps over all that the axes of smaller stride reach."""
+        """It can't if each axis steps over all that the axes of smaller stride reach."""
         reach = 0
         for stride, extent in sorted(zip(map(abs, self.strides), self.shape)):
             if extent > 1 and stride <= reach:
@@ -73,12 +73,12 @@ class Layout(NamedTuple):
         return self._replace(shape=shape, strides=pad_rank(tuple(own), len(shape), fill=0))
 
     def view(self, shape: Shape, strides: Shape, offset: int) -> Self:
-        """Of the same memory, from `offset` elements on."""
+        """Describes a view of the same memory that starts `offset` elements further on."""
         misalignment = (self.misalignment + offset * self.dtype.size) % VECTOR_BYTES
         return self._replace(shape=shape, strides=strides, misalignment=misalignment)
 
     def dense_like(self, dtype: DType, shape: Shape | None = None) -> Self:
-        """A fresh array in this one's memory order. Its `shape` lines up with the last axes."""
+        """Describes a new array in this memory order. Its `shape` lines up with the last axes."""
         shape = self.shape if shape is None else shape
         missing = len(self.shape) - len(shape)
         order = memory_order(self.shape, self.strides)
@@ -95,20 +95,20 @@ def dense_strides(shape: Sequence[int], order: Iterable[int] | None = None) -> S
 
 
 def memory_order(shape: Sequence[int], strides: Sequence[int]) -> list[int]:
-    """The axes, outermost first. Those that take no room in memory keep their place."""
+    """Returns the axes, outermost first. Those that take no room in memory keep their place."""
     stored = [axis for axis, extent in enumerate(shape) if extent > 1 and strides[axis] != 0]
     by_stride = iter(sorted(stored, key=lambda axis: -abs(strides[axis])))
     return [next(by_stride) if axis in stored else axis for axis in range(len(shape))]
 
 
 def order_of(layout: Layout) -> Shape:
-    """The memory order, counted from the end."""
+    """Returns the memory order, with the axes counted from the end."""
     rank = len(layout.shape)
     return tuple([axis - rank for axis in memory_order(layout.shape, layout.strides)])
 
 
 def order_to_keep(layout: Layout, shape: Shape) -> Shape:
-    """The memory order for a copy that grows to `shape`, counted from the end. Empty for C order.
+    """Returns the memory order, from the end, of a copy that grows to `shape`. C order is empty.
 
     An axis that grows from one element lies just inside any other axis of the same stride. Such
     strides are often arbitrary, so an array in C order leaves it only for channels-last.
@@ -123,13 +123,13 @@ def order_to_keep(layout: Layout, shape: Shape) -> Shape:
 
 
 def reach(shape: Iterable[int], strides: Iterable[int]) -> tuple[int, int]:
-    """The least and the greatest offset from the first element, in the units of `strides`."""
+    """Returns the least and the greatest offset from the first element, in units of `strides`."""
     spans = [max(extent - 1, 0) * stride for extent, stride in zip(shape, strides)]
     return sum(span for span in spans if span < 0), sum(span for span in spans if span > 0)
 
 
 def known_size(shape: Iterable[int]) -> int:
-    """Leaves out symbolic extents, and those of 0, beside which the others still make strides."""
+    """Multiplies the extents but for symbolic ones and zeros, as the others still make strides."""
     return math.prod([extent for extent in shape if type(extent) is int and extent])
 
 
@@ -147,7 +147,7 @@ def ceil_div(a: int, b: int) -> int:
 
 
 def power_of_two(most: float) -> int:
-    """The greatest that is no more than `most`, and at least 1."""
+    """Returns the greatest power of two that is no more than `most`, and at least 1."""
     return 1 << max(int(most).bit_length() - 1, 0)
 
 

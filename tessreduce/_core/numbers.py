@@ -9,13 +9,13 @@ from .errors import shown
 
 NUMBER_TYPES: tuple[Any, ...] = bool, int, float, complex
 _KINDS = "bool", "integer", "float", "complex"
-"""Both from the lowest kind to the highest."""
+"""Both tuples go from the lowest kind to the highest."""
 
 _MOST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
 def holds(dtype: DType, number_type: type) -> bool:
-    """Whether the number is of its kind, or a lower one."""
+    """Returns whether the number is of the dtype's kind, or of a lower one."""
     return NUMBER_TYPES.index(number_type) <= _KINDS.index(dtype.kind)
 
 
@@ -25,7 +25,7 @@ def number_type_of(dtype: DType) -> type:
 
 
 def dtype_to_hold(promoted: DType, result: DType) -> DType:
-    """For a layer's number: that of the arithmetic, so that it is never rounded to a half type."""
+    """A number is held in the dtype of the arithmetic, so it is never rounded to a half type."""
     if promoted.kind in ("bool", "integer"):
         return promoted
     return accumulator(promoted, result)
@@ -42,7 +42,7 @@ def dtype_beside(name: str, number_type: type, array: str, dtype: DType) -> DTyp
 
 
 def fitted(name: str, number: Any, dtype: DType) -> Any:
-    """The number in the kind and range of `dtype`. A tracer's stand-in for one is left as it is."""
+    """Returns the number in the kind and range of `dtype`. A traced number is left as it is."""
     if type(number) not in NUMBER_TYPES:
         return number
     if type(number) is float and dtype.kind == "float" and abs(number) <= _MOST_FLOAT32:

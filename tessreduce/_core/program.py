@@ -6,28 +6,26 @@ from typing import Any, NamedTuple, TypeAlias
 Array: TypeAlias = Any
 
 Runner: TypeAlias = Callable[..., Any]
-"""A loaded program. It takes the problem's operands, then `out` or None, and gives the results."""
+"""A runner is a loaded program. It takes the operands, then `out` or None, and gives results."""
 
 
 class Gpu(NamedTuple):
-    """The facts about a GPU that programs depend on."""
-
     name: str
     multiprocessors: int
     threads: int
-    """The most that all of them hold at once."""
+    """The most threads that all the multiprocessors hold at once."""
     bandwidth: float
-    """The memory's peak, in bytes for each microsecond."""
+    """The memory's peak bandwidth, in bytes for each microsecond."""
     has_clusters: bool
-    """Whether up to 16 blocks may share their memory."""
+    """Whether up to 16 blocks may share their shared memory."""
 
 
 H200 = Gpu("NVIDIA H200", 132, 132 * 2048, 4.8e6, True)
-"""What an `ArraySpec` is planned for."""
+"""An `ArraySpec` is planned for this GPU."""
 
 
 class Summary(NamedTuple):
-    """A step as a row of the printed plan."""
+    """A summary shows a step as a row of the printed plan."""
 
     method: str
     detail: str
@@ -35,7 +33,7 @@ class Summary(NamedTuple):
 
 
 class Clear(NamedTuple):
-    """A step that zeroes an array, for the outputs that a crop leaves without terms."""
+    """This step zeroes an array, for the outputs that nothing else writes."""
 
     array: str
     nbytes: int
@@ -46,9 +44,8 @@ class Clear(NamedTuple):
 
 class Program(NamedTuple):
     problem: Any
-    """A `Problem` of a type that the backend takes."""
     steps: tuple[Any, ...]
-    """Such as launches. Each backend has its own kinds, which give a `summary()` for `plan`."""
+    """Each backend has its own kinds, such as launches. All give a `summary()` for `plan`."""
     scratch: Mapping[str, int]
     """The name and the size in bytes of each temporary that the steps pass on to each other."""
 

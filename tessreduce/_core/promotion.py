@@ -8,23 +8,23 @@ from .layout import Layout
 from .numbers import NUMBER_TYPES
 
 Operand: TypeAlias = Layout | type
-"""An array, or the type of a Python number."""
+"""An operand is an array, or the type of a Python number."""
 
 
 class Promotion(Protocol):
-    """A framework's own rules for dtypes."""
+    """Each framework has its own rules for dtypes."""
 
     def sum_dtype(self, dtype: DType) -> DType:
-        """What its `sum` widens an integer type to."""
+        """Returns the dtype that the framework's `sum` widens an integer type to."""
 
     def promote(self, x: Operand, src: Operand) -> DType:
-        """The dtype of `x * src`."""
+        """Returns the dtype of `x * src`."""
 
 
 def promoted_dtypes(
     promotion: Promotion, operands: Mapping[str, Operand], asked: DType | None
 ) -> tuple[DType, DType]:
-    """The result's dtype, and the one that the operands promote to."""
+    """Returns the result's dtype, and the one that the operands promote to."""
     promoted = _promoted(promotion, *without_float8(operands, asked))
     return result_dtype(promoted, asked), promoted
 
@@ -53,7 +53,7 @@ def without_float8(operands: Mapping[str, Operand], asked: DType | None) -> list
 
 
 def _promoted(promotion: Promotion, x: Operand, src: Operand, *bias: Operand) -> DType:
-    """That of `x * src`, or of `x * src + bias`."""
+    """Returns the dtype of `x * src`, or of `x * src + bias`."""
     product = promotion.promote(x, src)
     if not bias:
         return product

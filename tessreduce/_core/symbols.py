@@ -11,21 +11,21 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 T = TypeVar("T")
 Relation: TypeAlias = Callable[[Any, Any], Any]
-"""Such as `operator.le`."""
+"""A relation is a comparison, such as `operator.le`."""
 Condition: TypeAlias = Callable[..., Any]
-"""A predicate of integers. It uses only arithmetic, `==`, `<=`, `>=`, `&` and `|`, so that it also
+"""A condition on integers uses only arithmetic, `==`, `<=`, `>=`, `&` and `|`, so that it also
 takes symbols, and arrays with no axes."""
 
 TYPICAL_EXTENT = 2**13
 
 
 def is_symbolic(value: Any) -> bool:
-    """Whether it is PyTorch's or JAX's own symbolic integer."""
+    """Returns whether it is PyTorch's or JAX's own symbolic integer."""
     return type(value).__name__ in ("SymInt", "_DimExpr")
 
 
 def _arithmetic(operation: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
-    """A method, and its reflection."""
+    """Returns the method for an operator, and the reflected one."""
     return (
         lambda self, other: self.wrap(operation(self.value, unwrap(other))),
         lambda self, other: self.wrap(operation(unwrap(other), self.value)),
@@ -33,7 +33,7 @@ def _arithmetic(operation: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
 
 
 class Symbol(ABC):
-    """An `int` to the checks. Each tracer has a subclass.
+    """The checks take a symbol for an `int`. Each tracer has a subclass.
 
     `==`, `<=` and `>=` hold only if the tracer can tell that they do, so rules are written with
     those. `<` and `>` are for choosing a memory order, and fall back on typical values.
@@ -45,17 +45,17 @@ class Symbol(ABC):
     @staticmethod
     @abstractmethod
     def decide(relation: Relation, a: Any, b: Any) -> bool | None:
-        """None if the tracer can't tell."""
+        """Returns None if the tracer can't tell whether the relation holds."""
 
     @staticmethod
     @abstractmethod
     def defer(relation: Relation, a: Any, b: Any) -> bool:
-        """Has the traced program check it when it runs. False if the tracer needs a proof."""
+        """Makes the traced program check the relation. Returns False if it must be proved."""
 
     @classmethod
     @abstractmethod
     def forbid(cls, condition: Condition, values: Sequence[Any], message: str) -> bool:
-        """Whether it is known to hold. If not, the traced program refuses sizes where it does."""
+        """Returns whether it is known to hold. If not, the program refuses sizes where it does."""
 
     @staticmethod
     @abstractmethod
@@ -64,7 +64,7 @@ class Symbol(ABC):
     @staticmethod
     @abstractmethod
     def typical(value: Any) -> int:
-        """Its value if every unknown is `TYPICAL_EXTENT`."""
+        """Returns its value if every unknown is `TYPICAL_EXTENT`."""
 
     @classmethod
     def wrap(cls, tree: T) -> T:
@@ -135,12 +135,11 @@ def has_symbols(tree: Any) -> bool:
 
 
 def unwrap(tree: T) -> T:
-    """The inverse of `Symbol.wrap`."""
     return _map_leaves(lambda leaf: leaf.value if isinstance(leaf, Symbol) else leaf, tree)
 
 
 def deferred(relation: Relation, a: int, b: int) -> bool:
-    """For a requirement that is not known to hold: whether the traced program will check it."""
+    """Returns whether the traced program will check a requirement that is not known to hold."""
     symbol = next((each for each in (a, b) if isinstance(each, Symbol)), None)
     if symbol is None or symbol.decide(relation, *unwrap((a, b))) is not None:
         return False
@@ -148,7 +147,7 @@ def deferred(relation: Relation, a: int, b: int) -> bool:
 
 
 def is_refused(condition: Condition, numbers: Sequence[int], message: str) -> bool:
-    """Whether the condition holds now. A traced program raises `message` if it holds later."""
+    """Returns whether the condition holds now. A traced program raises `message` if it does later."""
     symbol = next((each for each in numbers if isinstance(each, Symbol)), None)
     if symbol is None:
         return bool(condition(*numbers))
@@ -156,7 +155,7 @@ def is_refused(condition: Condition, numbers: Sequence[int], message: str) -> bo
 
 
 def at_least(least: int, value: int) -> int:
-    """`max`, which for a symbol may be an expression."""
+    """Returns the greater of the two, which for a symbol may be an expression."""
     if value >= least:
         return value
     if isinstance(value, Symbol):

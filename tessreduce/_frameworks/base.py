@@ -28,18 +28,17 @@ Signature: TypeAlias = tuple[Any, ...]
 """It determines an array's `Layout`, and is cheaper to take and to hash."""
 
 Arguments: TypeAlias = tuple[Sequence[Array], Sequence[Any]]
-"""A call's arrays and its options."""
 
 
 class Entry:
-    """A checked call, and all that the cache keeps to repeat it."""
+    """An entry is a checked call, with all that the cache keeps to repeat it."""
 
     def __init__(self, framework: "Framework", problem: Problem, layouts: Sequence[Any]) -> None:
         spend(ENTRY_BYTES, problem.out, *layouts)
         self.framework, self.problem, self.layouts = framework, problem, layouts
         self.needs_casts = any(problem.casts)
         self.run: Runner = lambda *arrays: self.lower()(*arrays)
-        """Takes the operands, then `out` or None. A call that is only traced is never lowered."""
+        """It takes the operands, then `out` or None. A call that is only traced is never lowered."""
         self.stand_in = framework.stand_in(problem)
         self.gradients: dict[Hashable, Any] = {}
         """Autograd keeps the call's backward passes here."""
@@ -88,7 +87,7 @@ class Framework(ABC):
         return self.run(function, arrays, options)
 
     def run(self, function: Function, arrays: Sequence[Array], options: Sequence[Any]) -> Any:
-        """`call`, once every array is the framework's own."""
+        """Makes the call, once every array is the framework's own."""
         out = arrays[-1]
         arrays = self.adopt_all(function, arrays)
         result = self.entry(function, function.parse(*options), arrays).run(*arrays)
@@ -152,7 +151,7 @@ class Framework(ABC):
             )
 
     def adopt_all(self, function: Function, arrays: Sequence[Array]) -> list[Array]:
-        """The arrays in the form that backends read, after the checks that can't be cached."""
+        """Returns the arrays in the form that backends read, after checks that can't be cached."""
         if arrays[-1] is not None:
             self.check_out(**dict(zip(function.arrays, arrays)))
         return [a if a is None else self.adopt(name, a) for name, a in zip(function.arrays, arrays)]
@@ -175,15 +174,15 @@ class Framework(ABC):
 
     @abstractmethod
     def is_ready(self, array: Any) -> bool:
-        """True if it is absent, or surely needs no `convert`."""
+        """Returns True if the array is absent, or surely needs no `convert`."""
 
     def number_type(self, value: Any) -> type | None:
-        """The type of Python number that it is or stands for, if any."""
+        """Returns the type of Python number that the value is or stands for, if any."""
         return type(value) if type(value) in NUMBER_TYPES else None
 
     @abstractmethod
     def scalar(self, number: Any, dtype: DType, like: Array) -> Array:
-        """An array with no axes, that can go with `like`."""
+        """Returns the number as an array with no axes, which can go with `like`."""
 
     @abstractmethod
     def signature(self, array: Array) -> Signature: ...
@@ -223,7 +222,7 @@ class Framework(ABC):
         return start < other_stop and other_start < stop
 
     def memory_range(self, array: Array) -> tuple[int, int]:
-        """The addresses of the array's first byte and of the byte after its last."""
+        """Returns the addresses of the array's first byte and of the byte after its last."""
         raise NotImplementedError
 
     def mark_written(self, out: Array) -> None:  # noqa: B027

@@ -72,7 +72,7 @@ class CuPy(NumPyLike, CudaMemory):
         return Layout(shape, strides, dtype, f"cuda:{device}", misalignment)
 
     def check_writable(self, out: Array) -> None:
-        """Every CuPy array is."""
+        """Every CuPy array can be written."""
 
     def allocator(self, layout: Layout) -> Callable[[], Array]:
         dtype = self.native_dtype(layout.dtype)

@@ -68,7 +68,7 @@ class Jax(Framework):
         return result_dtype(promoted, asked), promoted
 
     def _result_type(self, operands: Mapping[str, Any], asked: DType | None) -> tuple[DType, bool]:
-        """The dtype that a layer's operands promote to, and whether it is weak."""
+        """Returns the dtype that the operands promote to, and whether it is weak."""
         types = map(_promotes_as, without_float8(self.describe_operands(operands), asked))
         native, is_weak = jax.dtypes.result_type(*types, return_weak_type_flag=True)
         return as_dtype("the promoted dtype", native), is_weak
@@ -120,7 +120,7 @@ def _promotes_as(operand: Operand) -> Any:
 
 
 def _share_a_dtype(arrays: Sequence[Any]) -> bool:
-    """Then weak types change nothing."""
+    """Weak types change nothing among arrays of one dtype."""
     are_arrays = all(isinstance(a, jax.Array) and hasattr(a, "weak_type") for a in arrays)
     return are_arrays and len({array.dtype for array in arrays}) == 1
 

@@ -13,8 +13,6 @@ from tessreduce._core.symbols import TYPICAL_EXTENT, Condition, Relation, Symbol
 
 
 class Dimension(Symbol):
-    """A symbolic dimension of JAX's."""
-
     @staticmethod
     def decide(relation: Relation, a: Any, b: Any) -> bool | None:
         with suppress(jax.errors.InconclusiveDimensionOperation):

@@ -20,8 +20,6 @@ from .kinds import NAMES, as_ndarray, is_jax_array, library_of
 
 
 class NumPyLike(Framework, Memory):
-    """What CuPy shares with NumPy."""
-
     def __init__(self) -> None:
         self._promoted: dict[Hashable, tuple[DType, DType]] = {}
 

@@ -19,7 +19,7 @@ BACKEND_KEY = "CUDA" if torch.version.cuda else None
 """Asking for a GPU would start CUDA, before a script has chosen its devices or forked."""
 
 Counts = dict[str, tuple[int, int]]
-"""Each operator's calls so far: ours, then stock."""
+"""For each operator, it counts the calls that were ours and those that stayed stock."""
 
 _LOCK = threading.RLock()
 

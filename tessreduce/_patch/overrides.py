@@ -26,7 +26,7 @@ from tessreduce._runtime.cuda import why_no_kernels
 from . import rules
 
 LEAST_ELEMENTS = 2**20
-"""Of the big tensor. With fewer we save an H200 under 20 us, and each new shape takes 1 ms to plan.
+"""With fewer in the big tensor we save an H200 under 20 us, and a new shape takes 1 ms to plan.
 """
 
 _SCATTERED_BYTES = 64
@@ -34,37 +34,37 @@ _SCATTERED_BYTES = 64
 through L2 on its own. Stock's simplest copies are then up to 15% faster."""
 
 Kernel = Callable[..., Tensor]
-"""Takes the dispatcher's keys, then the operator's arguments."""
+"""A kernel takes the dispatcher's keys, then the operator's arguments."""
 
 Level = Literal["backend", "autograd", "inference"]
 _COMPOSITE: tuple[Level, ...] = "autograd", "inference"
-"""For an operator that is made of others. Given a backend's kernel, tracers would keep it whole."""
+"""These suit an operator that is made of others. Given a backend's kernel, tracers keep it whole."""
 
 
 @dataclass(eq=False)
 class Override:
     name: str
     arguments: str
-    """Their names in the schema that `rule` was written for."""
+    """The arguments' names in the schema that `rule` was written for."""
     rule: rules.Rule
     size: Callable[..., int] | None = None
-    """The big tensor's elements, from the arguments. By default the first one is about as large."""
+    """It counts the big tensor's elements. By default the first argument is about as large."""
     is_padding: bool = False
     levels: tuple[Level, ...] = ("backend",)
-    """Where in the dispatcher it is overridden."""
+    """The places in the dispatcher where the operator is overridden."""
     stock_cost: int = 1
-    """We take tensors that many times smaller."""
+    """The stock operator is so slow that we take tensors this many times smaller."""
     lags_if_scattered: bool = False
-    """Such a source then stays stock, unless taking it also gives us the gradient."""
+    """Whether a scattered source stays stock, unless taking it also gives us the gradient."""
     flattens: bool = False
     """Whether its result is flat when it is given only one more argument, and no `dim`."""
     waits_for: "Override | None" = None
-    """A gradient's is registered only once that forward operator has met a tensor worth taking.
+    """A gradient's override is registered once that forward operator meets a tensor worth taking.
 
     Until then a small model's backward pass stays out of Python, which costs it 20 us a call.
     """
     wake_gradient: Callable[[], None] | None = None
-    """Set while an override waits for this one."""
+    """It is set while another override waits for this one."""
     ours: int = 0
     stock: int = 0
 
@@ -117,7 +117,7 @@ def _is_scattered(x: Tensor) -> bool:
 
 
 class _Signature(tuple[Any, ...]):
-    """A tensor's, among arguments of which others are tuples too."""
+    """The type tells a tensor's signature from the other arguments that are tuples."""
 
 
 def _as_key(argument: Any) -> Any:
@@ -214,4 +214,4 @@ DETERMINISTIC_REPLICATE = Override(
     is_padding=True,
     levels=("autograd",),
 )
-"""A Python function, which `F.pad` calls in place of an operator."""
+"""This one is a Python function, which `F.pad` calls in place of an operator."""

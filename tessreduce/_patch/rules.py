@@ -25,7 +25,7 @@ Rule = Callable[..., Expand | Reduce | None]
 
 
 def of_length(length: int, rule: Rule) -> Rule:
-    """For an operator of so many widths or sizes. They are its first tuple that is no layout."""
+    """Limits a rule to so many widths or sizes, which are its first tuple that is no layout."""
 
     def checked(*arguments: Any) -> Expand | Reduce | None:
         given = next(each for each in arguments if type(each) is tuple)
@@ -53,7 +53,7 @@ def pad(mode: Mode, x: Layout, padding: Shape) -> Expand | None:
 
 
 def _can_pad(mode: Mode, extent: int, before: int, after: int) -> bool:
-    """Whether the margins copy only what a crop leaves, and no more than stock kernels allow."""
+    """The margins must copy only what a crop leaves, and no more than stock kernels allow."""
     left = extent + min(before, 0) + min(after, 0)
     if mode == "wrap":
         return left == extent >= max(before, after)
@@ -74,14 +74,14 @@ def deterministic_replicate(x: Layout, padding: Shape) -> Expand | None:
 
 @cache
 def _indexing_keeps_channels_last(device: str) -> bool:
-    """On a GPU, PyTorch 2.11's does and 2.13's does not."""
+    """On a GPU, PyTorch 2.11's indexing keeps that format and 2.13's does not."""
     by_indexing = inspect.unwrap(getattr(compat.decompositions(), compat.DETERMINISTIC_REPLICATE))
     image = torch.empty((2, 2, 2, 2), device=device, memory_format=torch.channels_last)
     return not by_indexing(image, (1, 1, 1, 1)).is_contiguous()
 
 
 def upsample(x: Layout, sizes: Shape, *scales: float | None) -> Expand | None:
-    """Nearest, by whole factors. A scale that is given must be the factor too."""
+    """Takes nearest upsampling by whole factors. A scale that is given must be the factor too."""
     if len(x.shape) != len(sizes) + 2 or x.size == 0 or x.dtype.kind != "float":
         return None
     factors = tuple(size // extent for size, extent in zip(sizes, x.shape[2:]))
@@ -127,7 +127,7 @@ def _copy(x: Layout, dims: Shape, formula: Formula) -> Expand:
 
 
 def _gradient(problem: Expand, grad: Layout, like: Layout) -> Reduce | None:
-    """The adjoint of a copy, in the memory format of `like`."""
+    """Returns the adjoint of a copy, in the memory format of `like`."""
     big = problem.out
     if (grad.shape, grad.dtype, grad.device) != (big.shape, big.dtype, big.device):
         return None
@@ -135,7 +135,7 @@ def _gradient(problem: Expand, grad: Layout, like: Layout) -> Reduce | None:
 
 
 def _in_format_of(like: Layout, shape: Shape) -> Layout:
-    """A fresh array: channels-last if PyTorch takes `like` to be, and else in C order."""
+    """Describes a new array: channels-last if PyTorch takes `like` to be, and else in C order."""
     tensor = torch.empty_strided(like.shape, like.strides, device="meta")
     is_channels_last = compat.suggest_memory_format(tensor) != torch.contiguous_format
     order = (0, *range(2, len(shape)), 1) if is_channels_last else None

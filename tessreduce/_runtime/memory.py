@@ -12,7 +12,6 @@ from tessreduce._core.program import Array
 
 class Memory(ABC):
     library: str
-    """The module that its arrays come from."""
 
     @abstractmethod
     def native_dtype(self, dtype: DType) -> Any: ...
@@ -32,7 +31,7 @@ class CudaMemory(Memory):
     address: Callable[[Array], int]
     current_device: Callable[[], int]
     current_stream: Callable[[int], int]
-    """The handle of the caller's stream on a device."""
+    """It returns the handle of the caller's stream on a device."""
 
     is_rocm: bool
     """Whether the framework is built for AMD's GPUs, which it then calls CUDA devices too."""

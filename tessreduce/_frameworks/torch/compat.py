@@ -34,7 +34,7 @@ assert_async: Callable[[torch.Tensor, str], None] = torch._assert_async
 
 # Their public forms take 1 to 5 us longer. A build without CUDA lacks the last two.
 empty_strided_cuda: Callable[..., torch.Tensor] = _C._dynamo.guards._empty_strided_cuda
-"""Inductor's allocator: takes a shape, strides and a dtype, and uses the current device."""
+"""Inductor's allocator takes a shape, strides and a dtype, and uses the current device."""
 current_device: Any = getattr(_C, "_cuda_getDevice", None)
 current_stream: Any = getattr(_C, "_cuda_getCurrentRawStream", None)
 
@@ -49,48 +49,48 @@ def is_exporting_to_onnx() -> bool:
 
 
 def is_eager() -> bool:
-    """Whether nothing traces or transforms a call. Every call asks, so this is one function."""
+    """Returns whether nothing traces or transforms a call. It is one function, as all calls ask."""
     if is_dynamo_compiling() or forward_ad._current_level >= 0:
         return False
     return not (_count_dispatch_modes() or is_jit_tracing() or is_functorch_active())
 
 
 def is_forward_mode_active() -> bool:
-    """In any thread. A compiler enters forward mode without saying so here."""
+    """It may be so in another thread. A compiler enters forward mode without saying so here."""
     return forward_ad._current_level >= 0
 
 
 def unpack_dual(tensor: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor | None]:
-    """The primal and the tangent, whoever entered forward mode. It has only one level."""
+    """Returns the primal and the tangent, whoever entered forward mode, which has one level."""
     return torch._unpack_dual(tensor, 0)
 
 
 def only_functionalizes() -> bool:
-    """Whether every `torch.func` transform under way, if any, is `functionalize`."""
+    """Returns whether every `torch.func` transform under way, if any, is `functionalize`."""
     transforms = _C._functorch.get_interpreter_stack() or ()
     return all(each.key() == _C._functorch.TransformType.Functionalize for each in transforms)
 
 
 def size_hint(size: Any) -> int:
-    """What a size is in the example being compiled, or 1 if that depends on data. No guard."""
+    """Returns a size in the example being compiled, or 1 if it depends on data, with no guard."""
     return int(size.node.hint or 1) if isinstance(size, torch.SymInt) else int(size)
 
 
 def is_known(condition: Any) -> bool:
-    """Whether it holds for every shape that the graph being compiled will serve. No guard."""
+    """Returns whether it holds for every shape that the graph will serve, with no guard."""
     if isinstance(condition, bool):
         return condition
     return bool(_symbolic_shapes().statically_known_true(condition))
 
 
 def guard_or_none(condition: Any) -> bool | None:
-    """Whether it holds, which the graph being compiled may guard on. None if data decides that."""
+    """Returns whether it holds, which the graph may guard on, or None if data decides that."""
     shapes = _symbolic_shapes()
     return True if shapes.guard_or_false(condition) else shapes.guard_or_true(condition) and None
 
 
 def holds_in_example(condition: Any) -> bool:
-    """Whether it holds for the example being compiled, as far as that is known. No guard."""
+    """Returns whether it is known to hold for the example being compiled, with no guard."""
     return bool(condition.node.hint if isinstance(condition, torch.SymBool) else condition)
 
 
@@ -99,19 +99,19 @@ def has_hint(size: Any) -> bool:
 
 
 def evaluate_at(size: Any, extent: int) -> int:
-    """What a size is if each of its symbols is `extent`. No guard."""
+    """Returns the size that results if each of its symbols is `extent`, with no guard."""
     if not isinstance(size, torch.SymInt):
         return int(size)
     return int(size.node.expr.subs(dict.fromkeys(size.node.expr.free_symbols, extent)))
 
 
 def _symbolic_shapes() -> Any:
-    """It imports SymPy, which takes a third of a second."""
+    """The module is loaded late since it imports SymPy, which takes a third of a second."""
     return importlib.import_module("torch.fx.experimental.symbolic_shapes")
 
 
 def direct_apply(function: type[torch.autograd.Function]) -> Callable[..., torch.Tensor]:
-    """`function.apply`, less PyTorch's Python around both passes. Not for `torch.func`."""
+    """Returns `function.apply`, less the Python that PyTorch wraps around both passes."""
     function._backward_cls.apply = function.backward  # type: ignore[attr-defined]
     apply: Callable[..., torch.Tensor] = vars(_C._FunctionBase)["apply"].__get__(None, function)
     return apply
@@ -123,7 +123,7 @@ suggest_memory_format: Callable[[torch.Tensor], torch.memory_format]
 suggest_memory_format = _prims_common.suggest_memory_format
 
 DETERMINISTIC_REPLICATE = "_replication_pad"
-"""The function of `decompositions()` that `F.pad` calls in deterministic mode, for no operator."""
+"""In deterministic mode, `F.pad` calls this function of `decompositions()` and no operator."""
 
 
 def decompositions() -> Any:
@@ -139,7 +139,7 @@ def unregister(library: Any) -> None:
 
 
 def hide_from_dynamo(function: Any) -> None:
-    """`disable_dynamo` at no cost to a call. It holds for all that share the function's code."""
+    """Does what `disable_dynamo` does at no cost to a call, for all that share its code."""
     frames = _C._dynamo.eval_frame
     skip = frames._FrameAction.SKIP
     frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))

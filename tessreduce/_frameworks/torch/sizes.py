@@ -14,8 +14,6 @@ T = TypeVar("T")
 
 
 class Size(Symbol):
-    """A `torch.SymInt`."""
-
     @staticmethod
     def decide(relation: Relation, a: Any, b: Any) -> bool | None:
         return compat.guard_or_none(relation(a, b))
@@ -47,7 +45,7 @@ class Size(Symbol):
 
 
 def with_sizes(function: Callable[..., T], *arguments: Any) -> T:
-    """`Size.apply`, which only a traced call need pay for."""
+    """Calls the function with symbols for sizes, which only a traced call need pay for."""
     return Size.apply(function, *arguments) if compat.is_traced() else function(*arguments)
 
 

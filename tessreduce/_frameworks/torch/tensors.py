@@ -30,13 +30,13 @@ _SYMBOLIC_NUMBERS = {torch.SymBool: bool, torch.SymInt: int, torch.SymFloat: flo
 
 
 class TracedNumber(NamedTuple):
-    """A NumPy scalar, which Dynamo holds as a tensor with no axes. It promotes as a number."""
+    """Dynamo holds a NumPy scalar as a tensor with no axes, but it must promote as a number."""
 
     value: Tensor
 
 
 def eager_signatures(tensors: Sequence[Any]) -> tuple[tuple[Signature | None, ...] | None, bool]:
-    """Each tensor's, or None for an absent one, and whether any requires grad.
+    """Returns each tensor's signature, or None for an absent one, and whether any requires grad.
 
     There are none unless a backend may read every tensor as it is. Every call takes these, so it
     does the work of `is_eager_tensor` and `Tensors.signature` at once.
@@ -59,7 +59,7 @@ def eager_signatures(tensors: Sequence[Any]) -> tuple[tuple[Signature | None, ..
 
 
 def is_eager_tensor(tensor: Tensor | None) -> bool:
-    """Whether a backend may read `tensor` unseen by the dispatcher. True of an absent one."""
+    """Returns whether a backend may read `tensor` unseen by the dispatcher. None counts as one."""
     if tensor is None:
         return True
     if compat.is_traced() or type(tensor) not in _ORDINARY_TYPES or tensor.is_meta:
@@ -88,7 +88,7 @@ def is_recorded(*tensors: Tensor | None) -> bool:
 
 
 def traced_signature(t: Tensor | None) -> Signature | None:
-    """It needs no address. Its extents and strides are `torch.SymInt`s where shapes are dynamic."""
+    """A traced tensor has no address, and has `torch.SymInt`s where its shape is dynamic."""
     return None if t is None else (t.shape, t.stride(), t.dtype, t.device, 0)
 
 
@@ -103,7 +103,7 @@ def empty(layout: Layout) -> Tensor:
 
 
 def rounded(tensor: Tensor, dtype: DType) -> Tensor:
-    """Rounded once. From float64 to a half type, it has no derivative."""
+    """Rounds once. From float64 to a half type, the result has no derivative."""
     if tensor.dtype == torch.float64 and dtype.is_half:
         tensor = round_to_odd(tensor.view(torch.int64)).view(torch.float64)
     return tensor.to(Tensors.native_dtype(dtype))
@@ -118,7 +118,7 @@ def _is_host_scalar(tensor: Tensor) -> bool:
 
 
 def _placed(scalar: Tensor, like: Any) -> Tensor:
-    """A tensor with no axes, where it can go with `like`."""
+    """Moves a tensor with no axes to where it can go with `like`."""
     if _is_host_scalar(scalar) and not like.is_cpu:
         # Its value becomes a kernel's argument. A copy would wait, and no graph could capture it.
         scalar = torch.fill(torch.empty((), dtype=scalar.dtype, device=like.device), scalar)
@@ -236,7 +236,7 @@ class Tensors(Framework, CudaMemory):
         return comparable and bool(super().may_share_memory(out, array))
 
     def memory_range(self, array: Tensor) -> tuple[int, int]:
-        """Within its storage, for a tensor that has no address."""
+        """The range of a tensor that has no address is counted within its storage."""
         size = array.element_size()
         start: Any = array.data_ptr() if is_eager_tensor(array) else array.storage_offset() * size
         return start, start + (reach(array.shape, array.stride())[1] + 1) * size

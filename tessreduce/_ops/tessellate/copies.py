@@ -63,7 +63,7 @@ def _check_pad(x: Layout, pad_width: tuple[Any, Any], mode: Modes) -> Expand:
 
 
 def _pad_widths(shape: Shape, rows: tuple[Shape, ...], axes: Shape | None) -> list[Shape]:
-    """The widths before and after each axis."""
+    """Returns the widths before and after each axis."""
     _check_not_negative("pad_width", "width", *[width for row in rows for width in row])
     pairs: list[Shape] = [(row[0], row[-1]) for row in rows]
     if axes is not None:
@@ -124,7 +124,7 @@ def _check_not_negative(name: str, noun: str, *values: int) -> None:
 
 
 def _function(name: str, parse: Callable[..., Any], check: Callable[..., Expand]) -> Function:
-    """`x` takes the place of `forward`'s `src`, and there is no other array."""
+    """The copy's `x` is its problem's `src`, so the place of the problem's own `x` stays empty."""
 
     def check_arrays(promotion: Promotion, _: None, x: Layout, out: None, *options: Any) -> Expand:
         return check(x, *options)

@@ -114,7 +114,7 @@ def copy_problem(
 def layer_problem(
     operation: Operation, x: Layout, dtype: DType, src: Source, bias: Source | None = None
 ) -> Expand:
-    """Its result keeps `x`'s memory order."""
+    """The problem's result keeps `x`'s memory order."""
     x = broadcast("x", x, "the result", src.index_map.extents)
     return Expand(src.index_map, operation, x, src.layout, x.dense_like(dtype), bias=bias)
 
@@ -180,7 +180,7 @@ def _can_weigh(weight: DType, grad: DType) -> bool:
 
 
 def _checked_out(out: Layout | None, fresh: Layout) -> Layout:
-    """The caller's `out` if it can stand for `fresh`, and `fresh` if there is none."""
+    """Returns the caller's `out` if it can stand for `fresh`, and `fresh` if there is none."""
     if out is None:
         return fresh
     pairs = zip(out.shape, fresh.shape)

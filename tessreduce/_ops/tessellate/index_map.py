@@ -18,9 +18,9 @@ class IndexMap(NamedTuple):
     periods: Shape
     shifts: Shape
     src_shape: Shape
-    """`periods`, less any leading 1s that the caller left out."""
+    """It is `periods`, less any leading 1s that the caller left out."""
     modes: tuple[Mode, ...] = ()
-    """Empty, as are the stretches, if every axis is regular."""
+    """The modes and the stretches are empty if every axis is regular."""
     stretches: Shape = ()
 
     @classmethod
@@ -32,7 +32,7 @@ class IndexMap(NamedTuple):
         modes: tuple[Mode, ...] = (),
         stretches: Shape = (),
     ) -> Self:
-        """All the others line up with the last of `extents`."""
+        """The other arguments line up with the last entries of `extents`."""
         rank = len(extents)
         periods = pad_rank(src_shape, rank)
         if not (offsets or modes or stretches):
@@ -45,14 +45,14 @@ class IndexMap(NamedTuple):
 
     @classmethod
     def of_axes(cls, axes: list[Axis]) -> Self:
-        """Canonical ones, outermost first."""
+        """The axes must be canonical, and come outermost first."""
         extents, periods, shifts, _, _, modes, stretches = zip(*axes) if axes else [()] * 7
         if all(axis.mode == "wrap" and is_plainly(axis.stretch, 1) for axis in axes):
             modes = stretches = ()
         return cls(extents, periods, shifts, periods, modes, stretches)
 
     def axes(self) -> list[Axis]:
-        """Outermost first, and without strides."""
+        """Returns the axes, outermost first and without strides."""
         axes = map(Axis, self.extents, self.periods, self.shifts)
         if self.is_regular:
             return [*axes]
@@ -74,12 +74,12 @@ class IndexMap(NamedTuple):
 
     @property
     def crops(self) -> bool:
-        """Whether a map that only wraps, in whole blocks, leaves some of the source out."""
+        """Whether some of the source is left out. The map must only wrap, in whole blocks."""
         return any(axis.blocks < axis.period for axis in self.axes())
 
     @property
     def formula(self) -> Formula:
-        """In tuples, which are empty where they would hold only defaults."""
+        """Its parts are tuples, which are empty where they would hold only defaults."""
         if self.is_regular and not self.is_shifted:
             return TILING
         first = len(self.extents) - len(self.src_shape)
@@ -101,5 +101,5 @@ def _axis(extent: int, period: int, offset: int, mode: Mode, stretch: int) -> Ax
 
 
 def is_plainly(value: Any, default: int | str) -> bool:
-    """Never true of a symbolic value, on which a comparison would make a compiler guard."""
+    """It is never true of a symbolic value, on which a comparison would make a compiler guard."""
     return type(value) is type(default) and value == default

@@ -49,7 +49,7 @@ def map_for_forward(
 
 
 def map_for_operator(big: Shape, source: Shape, formula: Formula) -> IndexMap:
-    """Any map that can be run. Whether it is a likely mistake was for its public call to say."""
+    """Takes any map that can be run, since the public call has refused likely mistakes."""
     check_extents("shape", big + source)
     names = Names("the big tensor", big, "the source", source)
     if len(source) > len(big):
@@ -60,7 +60,7 @@ def map_for_operator(big: Shape, source: Shape, formula: Formula) -> IndexMap:
 def maps_for_layer(
     x: Shape, sources: Mapping[str, Shape], formula: Formula, tiled_axes: Shape
 ) -> list[IndexMap]:
-    """For `add`, `multiply` and `affine`: each source lines up with `x` on its own."""
+    """Each source of `add`, `multiply` or `affine` lines up with `x` on its own."""
     all_names = [Names("x", x, *source) for source in sources.items()]
     longest = max(all_names, key=lambda names: len(names.source_shape))
     parts = _in_tuples(formula, len(longest.source_shape), longest)
@@ -148,7 +148,7 @@ def _check_empty_axes(extents: Shape, periods: Shape, modes: tuple[str, ...], na
 
 
 def _in_tuples(formula: Formula, count: int, names: Names) -> tuple[Any, ...]:
-    """Each part of the formula for the last of `count` axes, and empty if it is the default."""
+    """Returns each part of the formula for the last of `count` axes. A default becomes empty."""
     if formula is TILING:
         return (), (), ()
     stretch = formula.stretch

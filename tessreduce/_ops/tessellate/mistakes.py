@@ -20,7 +20,7 @@ from .options import Formula
 
 
 class Names(NamedTuple):
-    """The two shapes as the caller wrote them, for messages."""
+    """Messages show the two shapes as the caller wrote them."""
 
     big: str
     big_shape: Shape
@@ -36,7 +36,7 @@ class Names(NamedTuple):
 
 
 class Pairing(NamedTuple):
-    """A source against the big shape, as the caller lined them up. Both include the batch axes."""
+    """A source is lined up against the big shape. Both include the batch axes."""
 
     extents: Shape
     source: Shape
@@ -46,7 +46,7 @@ class Pairing(NamedTuple):
     batch_dims: int = 0
 
     def axes(self) -> dict[int, Axis]:
-        """The source's axes other than batch axes, by their index in the big shape."""
+        """Returns the source's axes other than batch axes, by their index in the big shape."""
         rank, (offsets, _, stretches) = len(self.extents), self.parts
         periods, stretches = pad_rank(self.source, rank), pad_rank(stretches, rank)
         axes = map(Axis, self.extents, periods, pad_rank(offsets, rank, 0))
@@ -89,7 +89,7 @@ def _differ(a: Any, b: Any) -> Any:
 
 
 def _tuple_remedy(name: str, value: int, default: int, axes: dict[int, Axis]) -> str:
-    """It moves each axis whose extents differ, but for a broadcast batch before the channels."""
+    """The tuple moves each axis whose extents differ, but for a broadcast batch in front."""
     rest = dropwhile(lambda axis: axis.period == 1, axes.values())
     values = [default if axis.extent == axis.period else value for axis in rest]
     if entries := (*dropwhile(partial(eq, default), values),):
@@ -98,7 +98,7 @@ def _tuple_remedy(name: str, value: int, default: int, axes: dict[int, Axis]) ->
 
 
 def _batch_dims_remedy(pairing: Pairing, equal: list[int]) -> str:
-    """It serves only if all the equal axes come first."""
+    """`batch_dims` serves only if all the equal axes come first."""
     extents, source, _, names, _ = pairing
     count = len([*takewhile(lambda pair: eq(*pair), zip(extents, source))])
     if not names.dims or len(source) < len(extents) or max(equal) >= count:
@@ -173,7 +173,7 @@ def _is_known(pairing: Pairing) -> bool:
 def _fitting_stretch(
     pairings: Sequence[Pairing], tiled_axes: Sequence[int], factors: Sequence[int]
 ) -> Shape:
-    """A stretch of these factors with which every source would fit. Empty if there is none."""
+    """Returns a stretch of these factors with which every source would fit, or an empty one."""
     if not all(map(_is_known, pairings)):
         return ()
     stretch, all_axes = [], [pairing.axes() for pairing in pairings]
@@ -189,7 +189,7 @@ def _fitting_stretch(
 
 
 def _reshapes(pairing: Pairing) -> Iterator[str]:
-    """The remedy for a source of fewer axes whose extents meet equal ones elsewhere, if they do."""
+    """Offers a shape for a source of fewer axes whose extents meet equal ones elsewhere."""
     extents, source, _, names, _ = pairing
     if len(source) >= len(extents) or not _is_known(pairing):
         return
@@ -203,7 +203,7 @@ def _reshapes(pairing: Pairing) -> Iterator[str]:
 
 
 def _matched(extents: Shape, source: Shape) -> Shape:
-    """The source with 1s put in, so that each extent meets the first equal one. Empty if none."""
+    """Puts 1s in the source, so that each extent meets the first equal one. Empty if none does."""
     left, shape = [extent for extent in source if extent != 1], []
     for extent in extents:
         shape.append(left.pop(0) if left[:1] == [extent] else 1)

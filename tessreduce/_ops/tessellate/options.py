@@ -27,7 +27,7 @@ _PYTORCH_MODES = {"circular": "wrap", "replicate": "edge", "zeros": "constant"}
 
 
 class Formula(NamedTuple):
-    """`big[i] = src[mode((i + offset) // stretch)]`, as a caller gives it.
+    """A caller gives the index map as `big[i] = src[mode((i + offset) // stretch)]`.
 
     Each part is one value for all of the source's axes, or a tuple for the last of them.
     """
@@ -38,7 +38,7 @@ class Formula(NamedTuple):
 
 
 TILING = Formula()
-"""No offset, mode or stretch."""
+"""This formula has no offset, mode or stretch."""
 
 
 def parse_backward(
@@ -52,7 +52,7 @@ def parse_backward(
     accumulate: Any,
     backend: Any,
 ) -> tuple[Any, ...]:
-    """The defaults are spared a function call each."""
+    """Defaults are tested in line, which spares each a function call."""
     only_tiles = offset is None and mode is WRAP and type(stretch) is int and stretch == 1
     return (
         as_integers("src_dims", src_dims),
@@ -117,7 +117,7 @@ def _as_mode(mode: Any) -> Mode:
 
 
 def as_pad_width(pad_width: Any) -> tuple[tuple[Shape, ...], Shape | None]:
-    """Any of NumPy's forms, as rows of one or two widths. For a dict, the rows' axes too."""
+    """Returns any of NumPy's forms as rows of one or two widths, and for a dict the rows' axes."""
     if type(pad_width) is tuple:  # A loop finds the usual form sooner than `all` would.
         for row in pad_width:
             if not (type(row) is tuple and len(row) == 2 and type(row[0]) is type(row[1]) is int):

@@ -32,7 +32,7 @@ class Plan:
     __module__ = "tessreduce"
 
     backend: str
-    """"cutensor", "kernel" or "array-api"."""
+    """It is "cutensor", "kernel" or "array-api"."""
     _reasons: tuple[tuple[str, str], ...]
     _problem: Reduce
     _gpu: Gpu
@@ -40,7 +40,7 @@ class Plan:
 
     @property
     def reasons(self) -> Mapping[str, str]:
-        """For each backend that was passed over, why."""
+        """Says why each backend was passed over."""
         return MappingProxyType(dict(self._reasons))
 
     @property
@@ -77,7 +77,7 @@ class Plan:
         )
 
     def _modes(self) -> list[tuple[str, str, str, str]]:
-        """The einsum's indices, outermost first: each axis's tiles, then its period."""
+        """Returns the einsum's indices, outermost first: each axis's tiles, then its period."""
         modes = []
         for axis in reversed(self._problem.axes() if self._problem.out.size else ()):
             if not axis.is_regular:
@@ -114,7 +114,7 @@ def plan_backward(arrays: Sequence[Any], options: Sequence[Any]) -> Plan:
 
 
 def _describe(arrays: Sequence[Any], options: Any) -> tuple[Framework, list[Layout | None]]:
-    """The arrays' framework (NumPy if all are specs), and the layout of each array or spec."""
+    """Returns the arrays' framework, or NumPy's if all are specs, and the layout of each."""
     given = _without_stand_ins(arrays, options)
     specs = {name: each for name, each in given.items() if isinstance(each, ArraySpec)}
     real = {name: each for name, each in given.items() if not (each is None or name in specs)}
@@ -135,7 +135,7 @@ def _describe(arrays: Sequence[Any], options: Any) -> tuple[Framework, list[Layo
 
 
 def _without_stand_ins(arrays: Sequence[Any], options: Any) -> dict[str, Any]:
-    """With an array or a spec for whatever `backward` would convert, such as a number."""
+    """Puts an array or a spec in the place of whatever `backward` would convert, such as a number."""
     grad, weight, out = arrays
     if not isinstance(grad, ArraySpec):
         real = [None if isinstance(each, ArraySpec) else each for each in arrays]
@@ -151,7 +151,7 @@ def _without_stand_ins(arrays: Sequence[Any], options: Any) -> dict[str, Any]:
 
 
 def _table(header: tuple[str, ...], rows: Sequence[tuple[str, ...]]) -> list[str]:
-    """Text in the first and last columns, numbers between them."""
+    """The first and the last column hold text, and those between them numbers."""
     if not rows:
         return []
     widths = [max(map(len, column)) for column in zip(header, *rows)]

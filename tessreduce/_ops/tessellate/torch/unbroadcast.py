@@ -76,7 +76,7 @@ def lower(problem: Unbroadcast, lower_step: Callable[[Problem], Runner]) -> Runn
 
 
 def lower_gradients(problem: Reduce, lower_step: Callable[[Problem], Runner]) -> Runner:
-    """A pass for each gradient of a product with a broadcast `x`, where no kernel gives both."""
+    """Gives each gradient of a product a pass of its own, where no kernel gives them together."""
     assert problem.src and problem.grad_x
     grad, weight, src, bias = problem.grad, problem.weight, problem.src, problem.grad_bias
     copies = []
@@ -99,7 +99,7 @@ def lower_gradients(problem: Reduce, lower_step: Callable[[Problem], Runner]) ->
 def _views(
     axes: Sequence[Axis], chosen: Sequence[Region], grad: Layout, weight: Layout, out: Layout
 ) -> tuple[tuple[Layout, ...], Shape]:
-    """Those of the three arrays for a region of each axis, and their offsets."""
+    """Returns the three arrays' views of one region of each axis, and their offsets."""
     modes, offsets = [], [0, 0, 0]
     steps = zip(grad.strides, weight.strides, out.strides)
     for axis, region, (in_grad, in_weight, in_out) in zip(axes, chosen, steps):
@@ -138,7 +138,7 @@ def _widen(grad: Layout, periods: Shape) -> Shape:
 
 
 def _copies(run: int, tiles: int, dtype: DType) -> int:
-    """How many copies of `run` make a long run of whole vectors. A divisor of `tiles` is best."""
+    """Returns how many copies of `run` make a long run of whole vectors, best dividing `tiles`."""
     step = VECTOR_BYTES // math.gcd(VECTOR_BYTES, run * dtype.size)
     least = round_up(ceil_div(LONG_RUN, run), step)
     return next((copies for copies in range(least, 4 * least, step) if tiles % copies == 0), least)
