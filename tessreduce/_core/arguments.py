@@ -88,7 +88,9 @@ def dtype_of_array(name: str, native: Any) -> DType:
 
 
 def unsupported(name: str, found: str) -> TypeError:
-    return TypeError(f"{name} is {found}, which is not supported; use one of {', '.join(DTYPES)}")
+    return TypeError(
+        f"{name} is {found}, which is not supported; use a float, complex, integer or bool type"
+    )
 
 
 def as_backends(backend: Any) -> Backends:

@@ -147,7 +147,7 @@ def deferred(relation: Relation, a: int, b: int) -> bool:
 
 
 def is_refused(condition: Condition, numbers: Sequence[int], message: str) -> bool:
-    """Returns whether the condition holds now. A traced program raises `message` if it does later."""
+    """Returns whether the condition holds now. If it does later, the program raises `message`."""
     symbol = next((each for each in numbers if isinstance(each, Symbol)), None)
     if symbol is None:
         return bool(condition(*numbers))

@@ -38,7 +38,7 @@ class Entry:
         self.framework, self.problem, self.layouts = framework, problem, layouts
         self.needs_casts = any(problem.casts)
         self.run: Runner = lambda *arrays: self.lower()(*arrays)
-        """It takes the operands, then `out` or None. A call that is only traced is never lowered."""
+        """It takes the operands, then `out` or None. A call that is only traced never lowers."""
         self.stand_in = framework.stand_in(problem)
         self.gradients: dict[Hashable, Any] = {}
         """Autograd keeps the call's backward passes here."""

@@ -38,7 +38,7 @@ Kernel = Callable[..., Tensor]
 
 Level = Literal["backend", "autograd", "inference"]
 _COMPOSITE: tuple[Level, ...] = "autograd", "inference"
-"""These suit an operator that is made of others. Given a backend's kernel, tracers keep it whole."""
+"""These suit an operator that is made of others. Tracers keep one with a backend's kernel whole."""
 
 
 @dataclass(eq=False)

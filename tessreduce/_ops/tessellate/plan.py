@@ -135,7 +135,7 @@ def _describe(arrays: Sequence[Any], options: Any) -> tuple[Framework, list[Layo
 
 
 def _without_stand_ins(arrays: Sequence[Any], options: Any) -> dict[str, Any]:
-    """Puts an array or a spec in the place of whatever `backward` would convert, such as a number."""
+    """Puts an array or a spec in place of what `backward` would convert, such as a number."""
     grad, weight, out = arrays
     if not isinstance(grad, ArraySpec):
         real = [None if isinstance(each, ArraySpec) else each for each in arrays]

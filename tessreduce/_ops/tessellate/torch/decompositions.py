@@ -35,7 +35,7 @@ That of a few sums may pass 1e-6, so those are taken in float64, which is slower
 
 AnyProblem = Reduce | Expand | Unbroadcast
 Split = tuple[int, int, int]
-"""An axis as whole tiles, the source's extent, and whole blocks."""
+"""An axis is split into whole tiles, the source's extent, and whole blocks."""
 
 _IS_SUMMED = True, False, True
 
@@ -86,7 +86,7 @@ def run(problem: AnyProblem, first: Any, second: Any, bias: Any = None) -> Tenso
 
 
 def _parts(problem: AnyProblem) -> tuple[Layout, list[IndexMap], list[DType]]:
-    """The big tensor, each source's map, and every dtype."""
+    """Returns the big tensor, each source's map, and every dtype."""
     if isinstance(problem, Expand):
         maps = [source.index_map for source in problem.sources]
         return problem.out, maps, [problem.out.dtype, *problem.dtypes]
@@ -122,7 +122,7 @@ def _splits(index_map: IndexMap) -> Iterator[Split]:
 
 
 def _inner_run(splits: Iterable[Split], big: Layout) -> tuple[float, bool]:
-    """How many of the innermost elements are all summed or all kept, and whether summed.
+    """Returns how many innermost elements are all summed or all kept, and whether summed.
 
     If that is all of them, the run is infinite.
     """

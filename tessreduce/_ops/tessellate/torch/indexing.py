@@ -41,7 +41,7 @@ def _is_inexact(tensor: Tensor) -> bool:
 
 
 def _changing_axes(index_map: IndexMap) -> list[tuple[int, Axis]]:
-    """Those that shrink come first, so that no step is larger than both ends of the map."""
+    """The axes that shrink come first, so that no step is larger than both ends of the map."""
     axes = [(index, axis) for index, axis in enumerate(index_map.axes()) if not _is_kept(axis)]
     hint = compat.size_hint
     return sorted(axes, key=lambda each: hint(each[1].extent) / max(hint(each[1].period), 1))
@@ -57,7 +57,7 @@ def _broadcasts(axis: Axis) -> bool:
 
 
 def _sources(axis: Axis, device: torch.device) -> Tensor:
-    """The source index that each big index copies. That of a zero is the source's extent."""
+    """Returns the source index that each big index copies, or for a zero the source's extent."""
     blocks = torch.arange(axis.extent, device=device) + axis.shift
     if not is_plainly(axis.stretch, 1):
         blocks = blocks // axis.stretch
