@@ -20,7 +20,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("tests.support")
 
 _PATIENT = settings(deadline=None, suppress_health_check=list(HealthCheck))
 settings.register_profile("thorough", _PATIENT, max_examples=1000, derandomize=False)

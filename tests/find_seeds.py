@@ -1,6 +1,6 @@
 """Finds a case on either side of each threshold, for `test_thresholds.py`.
 
-python tests/find_seeds.py [ROUTE ...]
+python -m tests.find_seeds [ROUTE ...]
 
 It keeps the seeds that still serve, and prefers those in use, as each new one compiles kernels.
 Ctrl-C ends a route's search, and saves what it has found.
@@ -12,8 +12,8 @@ import sys
 from contextlib import suppress
 from itertools import chain, product
 
-from support.routes import FACTORS, ROUTES, SEEDS_FILE
-from support.thresholds import thresholds
+from tests.support.routes import FACTORS, ROUTES, SEEDS_FILE
+from tests.support.thresholds import thresholds
 
 MOST_SEEDS = 30_000
 

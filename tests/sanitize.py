@@ -1,6 +1,6 @@
 """Runs every kernel variant under compute-sanitizer, then the guard-band tests.
 
-python tests/sanitize.py
+python -m tests.sanitize
 """
 
 import shutil
@@ -10,11 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from pathlib import Path
 
-from support.variants import ROLES
+from tests.support.variants import ROLES
 
 TOOLS = ("memcheck", "racecheck", "initcheck")
 PYTEST = [sys.executable, "-m", "pytest", "-q", "--require-gpu", "-m", "gpu"]
-VARIANTS = "tests/test_kernel_variants.py"
+VARIANTS = "tests/tessellate/test_kernel_variants.py"
 ROOT = Path(__file__).parent.parent
 
 
@@ -40,7 +40,13 @@ def main():
     if shutil.which("compute-sanitizer") is None:
         sys.exit("compute-sanitizer is not on the PATH; it comes with the CUDA toolkit")
     # These put inputs between NaNs and fill outputs with them. They also fill the kernel cache.
-    guarded = [VARIANTS, "tests/test_backward.py", "tests/test_layers.py", "-k", "launch or kernel"]
+    guarded = [
+        VARIANTS,
+        "tests/tessellate/test_backward.py",
+        "tests/tessellate/test_layers.py",
+        "-k",
+        "launch or kernel",
+    ]
     results = [passes("guard bands", [*PYTEST, "-n", "auto", *guarded])]
     with ThreadPoolExecutor() as pool:
         results += pool.map(is_clean, *zip(*product(TOOLS, ROLES)))

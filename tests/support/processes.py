@@ -8,12 +8,12 @@ from textwrap import dedent
 
 import tessreduce
 
-TESTS = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 
 
 def run_python(*arguments, cwd=None, **environment):
     """Returns what the process printed. It must succeed."""
-    paths = [Path(tessreduce.__file__).parents[1], TESTS, os.environ.get("PYTHONPATH")]
+    paths = [Path(tessreduce.__file__).parents[1], ROOT, os.environ.get("PYTHONPATH")]
     environment["PYTHONPATH"] = os.pathsep.join(str(path) for path in paths if path)
     done = subprocess.run(
         [sys.executable, *arguments],

@@ -1,0 +1,265 @@
+"""Ordinary programs that work with PyTorch's own operations, and so must with ours."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+pytest.importorskip("torch")
+
+import torch
+from tests.support.processes import run_code
+from tests.support.torch_cases import (
+    ON_GPU,
+    cases,
+    every_device,
+    main_cases,
+    random,
+    with_gradients,
+)
+from torch._dynamo.testing import CompileCounterWithBackend
+from torch.autograd import forward_ad
+from torch.func import functionalize, grad, hessian, jacfwd, jvp, vmap
+from torch.testing import assert_close
+
+import tessreduce
+from tessreduce import add, affine, backward, forward, multiply, pad, repeat, tile
+
+pytestmark = pytest.mark.needs("torch")
+every_compiler = pytest.mark.parametrize("backend", ["eager", "aot_eager", "inductor"])
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler():
+    torch.compiler.reset()
+
+
+def compiled(function, backend="aot_eager"):
+    return torch.compile(function, backend=backend, fullgraph=True)
+
+
+def in_forward_mode(function):
+    """The tangent of `function` for tangents of the inputs' cosines."""
+
+    def tangent(*inputs):
+        with forward_ad.dual_level():
+            duals = [forward_ad.make_dual(each, each.cos()) for each in inputs]
+            return forward_ad.unpack_dual(function(*duals) + duals[0].sum()).tangent
+
+    return tangent
+
+
+@every_device
+class TestForwardModeInACompiledFunction:
+    @every_compiler
+    def test_a_pad_beside_its_input(self, device, backend):
+        def tangent(x):
+            with forward_ad.dual_level():
+                x = forward_ad.make_dual(x, torch.ones_like(x))
+                return forward_ad.unpack_dual(pad(x, 1, "edge")[1:-1, 1:-1] + x).tangent
+
+        assert compiled(tangent, backend)(random((2, 3), device)).tolist() == [[2] * 3] * 2
+
+    @main_cases
+    @pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+    def test_a_dual_level(self, device, case, backend):
+        inputs = case.inputs(device, requires_grad=False)
+        expected = in_forward_mode(case.defined)(*inputs)
+        assert_close(compiled(in_forward_mode(case.ours), backend)(*inputs), expected)
+
+    @cases("backward-broadcast-weight", "multiply", "affine-crossed")
+    def test_tangents_on_every_operand(self, device, case):
+        def derivatives(function, *inputs):
+            def loss(factors):
+                return function(*[a * factor for a, factor in zip(inputs, factors)]).sin().sum()
+
+            second = hessian(loss)(inputs[0].new_ones(len(inputs)))
+            return jvp(function, inputs, tuple(each.cos() for each in inputs)), second
+
+        inputs = case.inputs(device, requires_grad=False)
+        ours = compiled(lambda *inputs: derivatives(case.ours, *inputs))
+        assert_close(ours(*inputs), derivatives(case.defined, *inputs))
+
+
+def test_a_patched_pad_keeps_its_tangent_in_a_graph_that_runs_eagerly(monkeypatch):
+    monkeypatch.setattr("tessreduce._patch.installation.BACKEND_KEY", "CPU")
+    tangent = in_forward_mode(lambda x: torch.nn.functional.pad(x, (1, 1), "circular"))
+    expected = tangent(x := random((2, 64, 64)))
+    with tessreduce.patch_torch():
+        assert_close(compiled(tangent, "eager")(x), expected)
+
+
+class Tile(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, src):
+        ctx.shape = src.shape
+        return src.repeat(2, 3)
+
+    @staticmethod
+    def backward(ctx, grad):
+        return backward(grad, ctx.shape)
+
+
+HOOKS = {
+    "backward": lambda g: backward(g, g.shape, offset=(1,), weight=g),
+    "forward": lambda g: forward(g[:1], g.shape),
+    "add": lambda g: add(g, g[0, :2], tiled_axes=1),
+    "multiply": lambda g: multiply(g, 0.5),
+    "affine": lambda g: affine(g, g[0], 1),
+    "pad": lambda g: pad(g[1:], {0: (1, 0)}, "edge"),
+    "repeat": lambda g: repeat(g[:, :2], 2, 1),
+    "tile": lambda g: tile(g[:, :2], 2),
+}
+
+
+@every_device
+class TestInACompiledBackwardPass:
+    @every_compiler
+    def test_of_an_autograd_function(self, device, backend):
+        src = [random((2, 4), device).requires_grad_()]
+        ours = compiled(lambda src: Tile.apply(src).T.sin(), backend)
+        expected = with_gradients(lambda src: src.repeat(2, 3).T.sin(), src)
+        assert_close(with_gradients(ours, src), expected)
+
+    @pytest.mark.skipif(torch.__version__ < "2.12", reason="PyTorch needs compiled autograd for it")
+    @pytest.mark.parametrize("name", HOOKS)
+    def test_of_a_hook(self, device, name):
+        def model(x):
+            hidden = x.sin()
+            hidden.register_hook(HOOKS[name])
+            return hidden * 3
+
+        x = [random((3, 4), device).requires_grad_()]
+        assert_close(with_gradients(compiled(model), x), with_gradients(model, x))
+
+
+WITH_A_NUMBER = {
+    "add": lambda x, number: add(x, number),
+    "affine": lambda x, number: affine(x, number, number * 2),
+    "weight": lambda x, number: backward(x, 2, weight=number),
+}
+
+
+@every_device
+@pytest.mark.parametrize("name", WITH_A_NUMBER)
+class TestNumbersInACompiledFunction:
+    @pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+    def test_a_changing_float_compiles_as_often_as_in_stock(self, device, name, backend):
+        function, x = WITH_A_NUMBER[name], random((3, 4), device, torch.float32)
+        counter = CompileCounterWithBackend(backend)
+        ours, counts = compiled(function, counter), []
+        for step in range(6):
+            assert_close(ours(x, 0.1 * step + 0.05), function(x, 0.1 * step + 0.05))
+            counts.append(counter.frame_count)
+        assert counts[1] == counts[-1]
+
+    @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
+    def test_a_numpy_scalar(self, device, name, dtype):
+        def model(x, given):
+            return WITH_A_NUMBER[name](x, 1 / np.sqrt(x.shape[-1] + 1)), multiply(x, given)
+
+        x = random((3, 4), device, dtype)
+        for given in np.float64(0.3), np.float64(0.7), np.int64(3), np.array(0.1):
+            assert_close(compiled(model)(x, given), model(x, given))
+
+
+def test_a_compiled_numpy_scalar_promotes_integers_as_a_number_does():
+    x = torch.arange(4)
+    assert_close(compiled(lambda x: multiply(x, np.float64(0.5)))(x), x * 0.5)
+
+
+class Calling(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *tensors):
+        return self.function(*tensors)
+
+
+def transformed(function, inputs):
+    def loss(*inputs):
+        return function(*inputs).sin().sum()
+
+    every, batch = tuple(range(len(inputs))), [torch.stack([each, each * 2]) for each in inputs]
+    return (
+        vmap(function)(*batch),
+        vmap(grad(loss, every))(*batch),
+        jacfwd(function, every)(*inputs),
+        hessian(loss, every)(*inputs),
+        grad(lambda *inputs: grad(loss)(*inputs).square().sum(), every)(*inputs),
+    )
+
+
+@every_device
+@main_cases
+class TestUnderTorchFunc:
+    def test_an_exported_program(self, device, case):
+        inputs = case.inputs(device, requires_grad=False)
+        program = torch.export.export(Calling(case.ours), inputs).module()
+        assert_close(transformed(program, inputs), transformed(case.defined, inputs))
+
+    def test_functionalize(self, device, case):
+        def mutating(function):
+            return lambda *inputs: function(inputs[0].clone().mul_(2), *inputs[1:]).add_(1)
+
+        inputs = case.inputs(device, requires_grad=False)
+        ours, defined = mutating(case.ours), mutating(case.defined)
+        assert_close(functionalize(ours)(*inputs), defined(*inputs))
+        assert_close(transformed(functionalize(ours), inputs), transformed(defined, inputs))
+
+
+def test_functionalize_takes_out():
+    def total(x):
+        out = torch.ones(2)
+        backward(x, 2, out=out, accumulate=True)
+        return out
+
+    assert functionalize(total)(torch.ones(6)).tolist() == [4, 4]
+
+
+def test_no_grad_holds_for_every_level_of_a_transform():
+    def loss(x):
+        with torch.no_grad():
+            constant = multiply(x, x)
+        return (constant * x).sum()
+
+    assert grad(lambda x: grad(loss)(x).sum())(torch.ones(3)).tolist() == [0, 0, 0]
+
+
+@every_device
+def test_out_while_another_thread_is_in_forward_mode(device):
+    entered, done = threading.Event(), threading.Event()
+
+    def stay_in_forward_mode():
+        with forward_ad.dual_level():
+            entered.set()
+            done.wait()
+
+    x, out = torch.ones(6, device=device), torch.zeros(2, device=device)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(stay_in_forward_mode)
+        try:
+            assert entered.wait(60)
+            assert backward(x, 2, out=out).tolist() == [3, 3]
+            assert forward(out, 6, out=x).tolist() == [3] * 6
+        finally:
+            done.set()
+
+
+ENDS_AFTER_A_GRADIENT = """
+    import torch
+    import tessreduce
+
+    x = torch.randn(8, 64, 64, device="cuda", requires_grad=True)
+    src = torch.randn(8, 4, 1, device="cuda", requires_grad=True)
+    y = tessreduce.multiply(x, src, tiled_axes=1)
+    torch.autograd.grad(y, (x, src), y.detach())
+"""
+
+
+@pytest.mark.parametrize("runs", [pytest.param(8, marks=ON_GPU)])
+def test_a_script_may_end_just_after_a_gradient(runs):
+    with ThreadPoolExecutor(4) as pool:
+        assert [*pool.map(run_code, [ENDS_AFTER_A_GRADIENT] * runs)] == [""] * runs
