@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 import tessreduce
-from bench.peers.tiled_ops import with_view
+from bench.contenders.peers.tiled_ops import with_view
 
 
 class Operations(NamedTuple):

@@ -8,10 +8,10 @@ from functools import partial
 import torch
 
 from bench.cases import Case, workload_cases
+from bench.contenders.gradient import BACKENDS, gradient_contest, with_backend
+from bench.contenders.peers import cutensor, pytorch, xla
 from bench.contest import hold, precompile
-from bench.gradient import BACKENDS, gradient_contest, with_backend
 from bench.inputs import DEVICE
-from bench.peers import cutensor, pytorch, xla
 from bench.random_cases import model_cases
 from bench.results import KERNEL, Row
 

@@ -10,7 +10,7 @@ import numpy as np
 import tessreduce
 from bench.cases import Case, workload_cases
 from bench.clock import wall_times
-from bench.peers.formulas import pad_reshape_sum
+from bench.contenders.peers.formulas import pad_reshape_sum
 from bench.results import AUTO, TOLERANCE, Row, new_row, progress, recording, verdict
 
 _VARIANCE = 1 / 12  # of the uniform values

@@ -8,8 +8,8 @@ from functools import partial
 import torch
 
 from bench.clock import wall_times
-from bench.layers import LAYERS, Layer, expected_of, with_gradients
-from bench.resizing import RESIZINGS, Resizing
+from bench.contenders.layers import LAYERS, Layer, expected_of, with_gradients
+from bench.contenders.resizing import RESIZINGS, Resizing
 from bench.results import TOLERANCE, Row, chosen, progress, recording, verdict
 
 _MOST_ELEMENTS = 6_000_000

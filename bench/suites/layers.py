@@ -8,13 +8,14 @@ from functools import cache
 import torch
 
 import tessreduce
-from bench import fused, reference
+from bench import reference
 from bench.cases import Case, workload_cases
+from bench.contenders import fused
+from bench.contenders.gradient import gradient_contest
+from bench.contenders.layers import LAYERS
+from bench.contenders.peers import pytorch, xla
 from bench.contest import Contender, Contest, hold, precompile
-from bench.gradient import gradient_contest
 from bench.inputs import fresh, fresh_grad
-from bench.layers import LAYERS
-from bench.peers import pytorch, xla
 from bench.reference import Expected
 from bench.results import AUTO, Row, new_row
 

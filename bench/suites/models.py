@@ -11,11 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from bench.clock import wall_times
+from bench.contenders.peers.atomic import with_atomics
+from bench.contenders.peers.pytorch import compile_static
 from bench.inputs import DEVICE
 from bench.models.catalogue import MODELS, Model
 from bench.models.operations import PATCHED, STOCK, Operations
-from bench.peers.atomic import with_atomics
-from bench.peers.pytorch import compile_static
 from bench.results import AUTO, NATIVE, Row, chosen, progress, recording, verdict
 from bench.timing import Job, graph_time
 

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from bench.cases import Case, workload_cases
+from bench.contenders.gradient import BACKENDS, gradient_contest
 from bench.contest import precompile
-from bench.gradient import BACKENDS, gradient_contest
 from bench.results import KERNEL, Row, progress, recording
 from bench.timing import memory_use
 

@@ -10,12 +10,12 @@ from torch import Tensor
 
 from bench import reference
 from bench.cases import ITEMSIZE, Case
+from bench.contenders.fused import compile_form, differentiated
+from bench.contenders.peers.pytorch import compile_static, compiling_ahead
+from bench.contenders.resizing import RESIZINGS, Resizing
 from bench.contest import Contender, Contest, Entrant, hold, precompile
-from bench.fused import compile_form, differentiated
 from bench.inputs import fresh
-from bench.peers.pytorch import compile_static, compiling_ahead
 from bench.reference import Expected
-from bench.resizing import RESIZINGS, Resizing
 from bench.results import AUTO, Declined, Row, chosen, new_row
 
 

@@ -10,9 +10,9 @@ from torch import Tensor
 
 import tessreduce
 from bench.cases import Case, Shape
+from bench.contenders.peers.pytorch import compile_static
 from bench.contest import Contender, Contest, Entrant, hold
 from bench.inputs import fresh
-from bench.peers.pytorch import compile_static
 from bench.reference import Expected
 from bench.results import AUTO, Row, new_row
 

@@ -4,8 +4,8 @@ from argparse import Namespace
 from collections.abc import Iterator
 
 from bench.cases import workload_cases
+from bench.contenders.gradient import BACKENDS, gradient_contest
 from bench.contest import hold, precompile
-from bench.gradient import BACKENDS, gradient_contest
 from bench.results import AUTO, Row
 
 

@@ -3,8 +3,8 @@
 from argparse import Namespace
 from collections.abc import Iterator
 
+from bench.contenders.gradient import BACKENDS, gradient_contest, with_backend
 from bench.contest import hold, precompile
-from bench.gradient import BACKENDS, gradient_contest, with_backend
 from bench.random_cases import random_cases
 from bench.results import KERNEL, Row
 

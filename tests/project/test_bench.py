@@ -16,7 +16,7 @@ from bench import reports
 from bench.cases import ITEMSIZE, WORKLOADS, Case, workload_cases
 from bench.cli import main
 from bench.clock import wall_times
-from bench.peers.formulas import boxes, pad_reshape_sum
+from bench.contenders.peers.formulas import boxes, pad_reshape_sum
 from bench.random_cases import LARGEST_BYTES, LAYOUTS, SMALLEST_BYTES, random_cases
 from bench.reports.figures import each_at_most, mean, measured, over_floor, ratio
 from bench.results import AUTO, FLOOR, Declined, is_failure, new_row, recording, verdict
@@ -103,7 +103,7 @@ def test_a_nan_or_a_wrong_shape_never_passes(torch):
 
 @pytest.mark.parametrize("x_shape", [(2, 6, 3), (6, 3)])
 def test_tiled_products_agree(x_shape, torch):
-    from bench.peers.tiled_ops import with_repeat, with_view
+    from bench.contenders.peers.tiled_ops import with_repeat, with_view
 
     x, src = torch.randn(x_shape), torch.randn(2, 3, 1)
     for form in (with_repeat, with_view):
@@ -269,7 +269,7 @@ def test_bad_arguments_exit_2(arguments, message, tmp_path, monkeypatch, capsys)
 def test_each_resizing_is_the_same_in_both_forms():
     import torch
 
-    from bench.resizing import RESIZINGS
+    from bench.contenders.resizing import RESIZINGS
 
     for whole in RESIZINGS.values():
         own = len(whole.pad or whole.repeat or whole.scale)

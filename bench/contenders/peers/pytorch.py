@@ -10,8 +10,8 @@ from typing import Any
 import torch
 
 from bench.cases import Case
+from bench.contenders.peers.formulas import pad_reshape_sum
 from bench.contest import Contender
-from bench.peers.formulas import pad_reshape_sum
 from bench.results import progress
 
 _MOST_WORKERS = 14

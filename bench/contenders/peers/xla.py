@@ -7,8 +7,8 @@ from types import ModuleType
 from typing import Any
 
 from bench.cases import Case
+from bench.contenders.peers.formulas import pad_reshape_sum
 from bench.contest import Contender
-from bench.peers.formulas import pad_reshape_sum
 from bench.results import Declined
 
 

@@ -11,9 +11,9 @@ from torch import Tensor
 
 import tessreduce
 from bench.cases import Shape
+from bench.contenders.peers.tiled_ops import with_repeat, with_view
 from bench.inputs import channels_last
 from bench.models.operations import STOCK
-from bench.peers.tiled_ops import with_repeat, with_view
 from bench.reference import Expected, widen
 from bench.results import AUTO
 

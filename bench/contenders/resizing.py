@@ -102,5 +102,5 @@ def _frozen(value: object) -> object:
 
 RESIZINGS = {
     each["name"]: Resizing(**{key: _frozen(value) for key, value in each.items()})
-    for each in json.loads(Path(__file__).with_name("padding.json").read_text())
+    for each in json.loads((Path(__file__).parents[1] / "padding.json").read_text())
 }

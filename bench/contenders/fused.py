@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from bench.cases import ITEMSIZE, Case
+from bench.contenders.layers import Layer, expected_of, with_gradients
+from bench.contenders.peers.pytorch import compile_static
+from bench.contenders.resizing import Resizing
 from bench.contest import Contender, Contest, Entrant
 from bench.inputs import DEVICE, fresh
-from bench.layers import Layer, expected_of, with_gradients
-from bench.peers.pytorch import compile_static
-from bench.resizing import Resizing
 from bench.results import AUTO, new_row
 
 

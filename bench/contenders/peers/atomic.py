@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from bench import kernels
-from bench.peers.tiled_ops import repeats_to_meet
+from bench.contenders.peers.tiled_ops import repeats_to_meet
 
 _THREADS = 256
 

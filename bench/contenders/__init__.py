@@ -1,0 +1,1 @@
+"""What is timed: our calls and layers, and their rivals in `peers/`."""
