@@ -1,6 +1,5 @@
 """The same call gives the same bits, whatever else has run or is running."""
 
-import hashlib
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,14 +7,9 @@ import pytest
 from tests.support.host import normal, poison
 from tests.support.processes import run_code
 from tests.support.targets import CPU, CUTENSOR, KERNEL, NATIVE, on
-from tests.support.workload import SHAPE, bits_of, call_at_each_shape, new_shapes, run_mix
+from tests.support.workload import SHAPE, bits_of, call_at_each_shape, digest, new_shapes, run_mix
 
 import tessreduce
-
-
-def digest(target):
-    results = run_mix(target, target.put(normal(SHAPE)))
-    return hashlib.sha256(b"".join(bits_of(target, results))).hexdigest()
 
 
 @on(NATIVE)
@@ -66,7 +60,7 @@ def test_after_the_caches_have_turned_over(target):
 def test_in_another_process(target):
     printed = run_code(f"""
         from tests.support.targets import CuPy
-        from tests.contracts.test_determinism import digest
+        from tests.support.workload import digest
         print(digest(CuPy("cuda", {target.backend!r})))
     """)
     assert printed.strip() == digest(target)

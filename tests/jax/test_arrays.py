@@ -5,115 +5,33 @@ from functools import partial
 
 import numpy as np
 import pytest
+
+pytest.importorskip("jax")
+
+import jax
+import jax.numpy as jnp
 from tests.support import oracle
-from tests.support.host import HALVES, NUMBERS, assert_equal, rounded, small_integers
+from tests.support.host import HALVES, NUMBERS, rounded, small_integers
+from tests.support.jax_arrays import (
+    assert_same,
+    batched,
+    gradient,
+    second_gradient,
+    tangent,
+    values,
+)
+from tests.support.operations import JAX_CASES
 from tests.support.problems import MODES, for_problems
 from tests.support.processes import run_python
 from tests.support.targets import NUMPY
 
 import tessreduce
 
-jax = pytest.importorskip("jax")
-jnp = jax.numpy
-
-SHAPE, SRC_DIMS, OFFSET = (6, 7, 2, 4), (3, 3, 5, 1), (1, -1, 4, 0)
-"""One axis of each kind: tiled, ragged, cropped and summed."""
-
-
-def values(shape, dtype="float32", seed=0):
-    return jnp.asarray(small_integers(shape, dtype, seed))
-
-
-def assert_same(actual, expected):
-    assert isinstance(actual, jax.Array)
-    assert_equal(np.asarray(actual), np.asarray(expected))
-
 
 def for_jax_problems(check, **options):
     """XLA compiles each problem, so there are fewer than for other frameworks."""
     with jax.enable_x64(True):
         for_problems(NUMPY, lambda _, problem: check(problem), share=0.5, offset=True, **options)
-
-
-def gather(src):
-    return src.ravel()[oracle.source_index(SHAPE, SRC_DIMS, offset=OFFSET)].reshape(SHAPE)
-
-
-def scatter(grad):
-    index = oracle.source_index(SHAPE, SRC_DIMS, offset=OFFSET)
-    return jnp.zeros(SRC_DIMS, grad.dtype).ravel().at[index].add(grad.ravel()).reshape(SRC_DIMS)
-
-
-FUNCTIONS = {
-    "backward": (
-        lambda grad: tessreduce.backward(grad, SRC_DIMS, offset=OFFSET),
-        scatter,
-        [SHAPE],
-    ),
-    "weighted": (
-        lambda grad, weight: tessreduce.backward(grad, SRC_DIMS, offset=OFFSET, weight=weight),
-        lambda grad, weight: scatter(grad * weight),
-        [SHAPE, (7, 1, 4)],
-    ),
-    "forward": (lambda src: tessreduce.forward(src, SHAPE, offset=OFFSET), gather, [SRC_DIMS]),
-    "add": (
-        partial(tessreduce.add, offset=OFFSET, tiled_axes=(0, 1, 2)),
-        lambda x, s: x + gather(s),
-        [SHAPE, SRC_DIMS],
-    ),
-    "multiply": (
-        partial(tessreduce.multiply, offset=OFFSET, tiled_axes=(0, 1, 2)),
-        lambda x, src: x * gather(src),
-        [SHAPE, SRC_DIMS],
-    ),
-    "affine": (
-        partial(tessreduce.affine, tiled_axes=1),
-        lambda x, scale, shift: x * jnp.tile(scale, 3)[:, :7] + shift,
-        [(4, 7), (4, 3), (7,)],
-    ),
-    "pad": (
-        lambda x: tessreduce.pad(x, ((4, 1), (2, 3)), ("reflect", "edge")),
-        lambda x: jnp.pad(jnp.pad(x, ((4, 1), (0, 0)), "reflect"), ((0, 0), (2, 3)), "edge"),
-        [(3, 4)],
-    ),
-    "repeat": (partial(tessreduce.repeat, repeats=3), partial(jnp.repeat, repeats=3), [(3, 2)]),
-    "tile": (partial(tessreduce.tile, reps=(2, 1, 3)), partial(jnp.tile, reps=(2, 1, 3)), [(3, 2)]),
-    "blocks": (
-        partial(tessreduce.multiply, stretch=3),
-        lambda x, src: x * src.repeat(3, 0).repeat(3, 1)[:5, :7],
-        [(5, 7), (2, 3)],
-    ),
-    "gathered": (
-        lambda grad: tessreduce.backward(grad, 4, batch_dims=1, offset=-2, mode="symmetric"),
-        lambda grad: jnp.zeros((3, 4), grad.dtype).at[:, [1, 0, 0, 1, 2, 3, 3]].add(grad),
-        [(3, 7)],
-    ),
-}
-"""Each function, the same in terms of indexing, and the shapes of their arguments."""
-
-
-def gradient(function):
-    def loss(*arguments):
-        return (function(*arguments) ** 2).real.sum()
-
-    return lambda *arguments: jax.grad(loss, tuple(range(len(arguments))))(*arguments)
-
-
-def second_gradient(function):
-    first = gradient(function)
-    return gradient(lambda *arguments: jnp.concatenate([g.ravel() for g in first(*arguments)]))
-
-
-def tangent(function):
-    return lambda *arguments: jax.jvp(function, arguments, tuple(1 - a for a in arguments))
-
-
-def batched(function):
-    def call(first, *others):
-        batch = jnp.stack([first, 1 - first], axis=1)
-        return jax.vmap(function, (1, *[None] * len(others)))(batch, *others)
-
-    return call
 
 
 @pytest.mark.parametrize("modes", [(), MODES], ids=["tiles", "modes"])
@@ -176,13 +94,6 @@ class TestValues:
         assert_same(result, rounded(oracle.backward(grad, src_dims, offset=1), "float32"))
         result = tessreduce.forward(jnp.asarray(src), shape, offset=1)
         assert_same(result, oracle.forward(src, shape, offset=1))
-
-    def test_a_result_survives_its_input(self):
-        array = values((4,))
-        results = tessreduce.backward(array, (4,)), tessreduce.forward(array, (4,))
-        array.delete()
-        for result in results:
-            assert_same(result, small_integers((4,)))
 
     def test_out_is_refused(self):
         with pytest.raises(TypeError, match="can't be written"):
@@ -289,26 +200,6 @@ class TestDtypes:
                 assert actual.weak_type == expected.weak_type
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
-@pytest.mark.parametrize(
-    ("transform", "dtype"),
-    [
-        (jax.jit, "float32"),
-        (gradient, "float32"),
-        (gradient, "complex64"),
-        (second_gradient, "float32"),
-        (tangent, "float32"),
-        (batched, "float32"),
-    ],
-    ids=["jit", "grad", "complex-grad", "grad-of-grad", "jvp", "vmap"],
-)
-def test_transformations_agree_with_indexing(name, transform, dtype):
-    function, reference, shapes = FUNCTIONS[name]
-    arguments = [values(shape, dtype, seed) for seed, shape in enumerate(shapes)]
-    actual, expected = (jax.jit(transform(each))(*arguments) for each in (function, reference))
-    jax.tree.map(assert_same, actual, expected)
-
-
 @pytest.mark.parametrize("transform", [jax.jit, gradient, second_gradient, tangent, batched])
 def test_transformations_of_a_sum_that_depends_on_the_platform(transform):
     def tessellated(x):
@@ -333,8 +224,9 @@ def check_sharding(axis_type):
     def shard(array, *spec):
         return jax.device_put(array, jax.NamedSharding(mesh, jax.P(*spec)))
 
-    for function, reference, shapes in FUNCTIONS.values():
-        arguments = [values(shape, seed=seed) for seed, shape in enumerate(shapes)]
+    for case in JAX_CASES.values():
+        function, reference = case.ours, case.defined
+        arguments = [*map(jnp.asarray, case.arrays())]
         sharded = [shard(a, "devices") if len(a) % 2 == 0 else shard(a) for a in arguments]
         assert_same(function(*sharded), reference(*arguments))
         with jax.set_mesh(mesh):

@@ -11,7 +11,7 @@ from tests.support import oracle
 from tests.support.checks import check_backward
 from tests.support.host import Layout
 from tests.support.problems import Problem
-from tests.support.processes import run_code
+from tests.support.processes import GREEN_CONTEXT, run_code
 from tests.support.targets import CUTENSOR, on
 
 import tessreduce
@@ -94,26 +94,6 @@ class TestAGpu:
         as_rocm = "from tessreduce._frameworks.torch.tensors import Tensors; Tensors.is_rocm = True"
         printed = run_code(as_rocm, TRAINS)
         assert printed.startswith("array-api 1 ") and "ROCm" in printed
-
-
-GREEN_CONTEXT = """
-    import cupy, torch
-    from cuda.bindings import driver
-    import tessreduce
-    from tessreduce._runtime.cuda.driver import checked
-
-    grad = torch.ones(16, 2**17, device="cuda")
-    out = torch.zeros(16, 1, device="cuda")
-    torch.cuda.synchronize()
-    FINE_SPLIT = DEFAULT_STREAM = NON_BLOCKING = 1
-    kind = driver.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM
-    whole = checked(driver.cuDeviceGetDevResource(0, kind))
-    parts = checked(driver.cuDevSmResourceSplitByCount(1, whole, FINE_SPLIT, {multiprocessors}))
-    description = checked(driver.cuDevResourceGenerateDesc(parts, 1))
-    green = checked(driver.cuGreenCtxCreate(description, 0, DEFAULT_STREAM))
-    handle = checked(driver.cuGreenCtxStreamCreate(green, NON_BLOCKING, 0))
-    stream = torch.cuda.ExternalStream(int(handle))
-"""
 
 
 @pytest.mark.gpu

@@ -7,8 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from packaging.requirements import Requirement
-from tests.runtime.test_other_gpus import GREEN_CONTEXT
-from tests.support.processes import run_code
+from tests.support.processes import GREEN_CONTEXT, run_code
 
 import tessreduce
 from tessreduce._core.program import H200

@@ -53,7 +53,7 @@ def check_backward(target, problem):
         return runner.backward(grad, problem.src_dims, **keywords)
 
     allowed = cutensor_or_kernel(problem, grad, out)
-    _check_call(target, call, [grad, weight], out, expected)
+    check_call(target, call, [grad, weight], out, expected)
 
 
 def check_forward(target, problem):
@@ -66,7 +66,7 @@ def check_forward(target, problem):
     def call(src, out):
         return tessreduce.forward(src, problem.dims, out=out, **problem.tiling)
 
-    _check_call(target, call, [src], out, oracle.forward(src, problem.dims, **problem.tiling))
+    check_call(target, call, [src], out, oracle.forward(src, problem.dims, **problem.tiling))
 
 
 def check_layer(operation, target, problem, src_dtype=None, dtype=None):
@@ -82,7 +82,7 @@ def check_layer(operation, target, problem, src_dtype=None, dtype=None):
     def call(x, src, _):
         return getattr(tessreduce, operation)(x, src, **options)
 
-    _check_call(target, call, [x, src], None, rounded(expected, dtype or problem.dtype))
+    check_call(target, call, [x, src], None, rounded(expected, dtype or problem.dtype))
 
 
 def stored(target, shape, dtype, layout, seed=0):
@@ -132,7 +132,7 @@ def unchanged(target, *arrays):
         assert np.array_equal(target.bytes_around(array), memory), "an array was written to"
 
 
-def _check_call(target, call, inputs, out, expected):
+def check_call(target, call, inputs, out, expected):
     *inputs, given = (None if each is None else target.put(each) for each in (*inputs, out))
     with unchanged(target, *(array for array in inputs if array is not None)):
         result = call(*inputs, given)

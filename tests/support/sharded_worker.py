@@ -18,7 +18,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import tessreduce
 
-from .torch_cases import CASES, Case, Definition, random
+from .operations import CASES, Case, Definition
+from .tensors import random
 
 WHOLE = Replicate()
 CHECKS = {}

@@ -1,5 +1,6 @@
 """A mix of calls on one array, for the tests of streams, threads, graphs and caches."""
 
+import hashlib
 import random
 from functools import partial
 from types import SimpleNamespace
@@ -8,20 +9,13 @@ import numpy as np
 
 import tessreduce
 
-from . import oracle
-from .host import assert_equal
+from .host import assert_equal, normal
+from .operations import OPERATIONS, Definition
 
 SHAPE = (1040, 1028)
 
 TURNOVER = 2100
 """Over twice as many shapes as any of the library's caches holds under `small_cache`."""
-
-_ORACLE = SimpleNamespace(
-    backward=oracle.backward,
-    forward=oracle.forward,
-    add=partial(oracle.layer, "add"),
-    multiply=partial(oracle.layer, "multiply"),
-)
 
 
 def run_mix(target, x):
@@ -30,7 +24,9 @@ def run_mix(target, x):
 
 
 def assert_mix_is_right(target, results, values):
-    for result, expected in zip(results, _mix(target, _ORACLE, values), strict=True):
+    for result, expected in zip(
+        results, _mix(target, Definition, values.astype("float64")), strict=True
+    ):
         assert_equal(target.get(result), expected.astype("float32"))
 
 
@@ -62,25 +58,18 @@ def call_at_each_shape(target, shapes):
 
 
 def _library(target):
-    functions = {name: getattr(tessreduce, name) for name in vars(_ORACLE)}
+    functions = {name: getattr(tessreduce, name) for name in vars(Definition)}
     functions["backward"] = partial(tessreduce.backward, backend=target.backend)
     return SimpleNamespace(**functions)
 
 
+def digest(target):
+    results = run_mix(target, target.put(normal(SHAPE)))
+    return hashlib.sha256(b"".join(bits_of(target, results))).hexdigest()
+
+
 def _mix(target, library, x):
-    results = [
-        library.backward(x, ()),
-        library.backward(x, (4, 1)),
-        library.backward(x, SHAPE[1:]),
-        library.backward(x, (2,)),
-        library.backward(x, (24, 20)),
-        library.backward(x, (1100, 4), offset=(7, 0)),
-    ]
+    calls = [each.large_on_cutensor for each in OPERATIONS]
     if target.backend != "cutensor":
-        results += [
-            library.backward(x, (4,), weight=x),
-            library.forward(x[:7, :12], SHAPE, offset=-1),
-            library.add(x, x[0]),
-            library.multiply(x, x[:7, :12], tiled_axes=(0, 1)),
-        ]
-    return results
+        calls += [each.large for each in OPERATIONS]
+    return [result for call in calls for result in call(library, x)]

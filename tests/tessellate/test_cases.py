@@ -1,7 +1,7 @@
 """Problems on which implementations of this gradient are known to go wrong.
 
 As in LBANN, the first axis is always the mini-batch. The wider class of each case is tested with
-its hazard: in test_numerics.py, test_determinism.py, test_limits.py and test_backward.py.
+its hazard: in test_numerics.py, test_limits.py, test_backward.py and contracts/test_determinism.py.
 """
 
 import math

@@ -8,7 +8,7 @@ pytest.importorskip("torch")
 
 import torch
 from tests.support.oracle import axes_to_tile
-from tests.support.torch_cases import ON_GPU, every_device
+from tests.support.tensors import ON_GPU, every_device
 from torch.testing import assert_close
 
 import tessreduce

@@ -348,11 +348,9 @@ class TestTorch:
         return lambda *arrays: function(*map(torch.tensor, arrays))
 
     def export(self, torch, function, arrays, **options):
-        class Model(torch.nn.Module):
-            def forward(self, *tensors):
-                return function(*tensors)
+        from tests.support.tensors import Calling
 
-        return torch.export.export(Model(), tuple(map(torch.tensor, arrays)), **options)
+        return torch.export.export(Calling(function), tuple(map(torch.tensor, arrays)), **options)
 
     def test_compile_with_dynamic_sizes(self, torch, name):
         compiled = torch.compile(TRACED[name], backend="aot_eager", fullgraph=True, dynamic=True)

@@ -71,12 +71,6 @@ class TestAgainstNumPy:
             check(target, "pad", x, 7, mode)
         check(target, "repeat", x, 2, 1)
 
-    def test_a_result_never_aliases_x(self, target):
-        x = target.put(np.ones((2, 3), "float32"))
-        for result in tessreduce.pad(x, 0), tessreduce.repeat(x, 1), tessreduce.tile(x, 1):
-            with unchanged(target, x):
-                result[...] = 7
-
 
 @pytest.mark.parametrize(
     "pad_width",

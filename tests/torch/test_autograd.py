@@ -1,9 +1,7 @@
 """Reverse and forward mode: values, dtypes, and the work and memory that are spared."""
 
 import weakref
-from contextlib import nullcontext
 from functools import partial
-from itertools import product
 
 import pytest
 
@@ -11,24 +9,12 @@ pytest.importorskip("torch")
 
 import torch
 from tests.support.caches import forget_calls
+from tests.support.operations import CASES, Case, Definition, cases, every_case
 from tests.support.oracle import axes_to_tile
-from tests.support.torch_cases import (
-    CASES,
-    ON_GPU,
-    Case,
-    Definition,
-    OurOperators,
-    cases,
-    every_case,
-    every_device,
-    main_cases,
-    random,
-    with_gradients,
-)
+from tests.support.tensors import ON_GPU, OurOperators, every_device, random, with_gradients
 from torch.autograd import forward_ad, gradcheck, gradgradcheck
 from torch.autograd.graph import saved_tensors_hooks
 from torch.testing import assert_close
-from torch.utils.checkpoint import checkpoint
 
 import tessreduce
 from tessreduce._frameworks.base import Entry
@@ -46,39 +32,6 @@ HALVES = (torch.float16, torch.bfloat16)
 def small_integers(shape, device, dtype, seed=0):
     """Their products and short sums are exact in every dtype."""
     return (random(shape, seed=seed) * 1.5).round().clamp(-2, 2).to(device, dtype)
-
-
-@every_device
-@every_case
-@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128], ids=str)
-def test_values_and_gradients_follow_the_definition(device, case, dtype):
-    inputs = case.inputs(device, dtype)
-    assert_close(with_gradients(case.ours, inputs), with_gradients(case.defined, inputs))
-
-
-@every_case
-@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128], ids=str)
-def test_gradcheck_and_gradgradcheck(case, dtype):
-    inputs = case.inputs("cpu", dtype)
-    options = {"fast_mode": True, "check_batched_grad": True}
-    assert gradcheck(
-        case.ours, inputs, check_forward_ad=True, check_batched_forward_grad=True, **options
-    )
-    assert gradgradcheck(case.ours, inputs, check_fwd_over_rev=True, **options)
-
-
-@every_device
-@main_cases
-def test_fourth_derivatives(device, case):
-    def derivatives(function):
-        inputs = case.inputs(device)
-        loss = function(*inputs).sin().sum()
-        for _ in range(4):
-            gradients = torch.autograd.grad(loss, inputs, create_graph=True)
-            loss = sum((gradient / 8).sin().sum() for gradient in gradients)
-        return gradients
-
-    assert_close(derivatives(case.ours), derivatives(case.defined))
 
 
 @every_device
@@ -257,21 +210,6 @@ def test_after_one_forward_pass_a_step_checks_and_lowers_nothing(
 
 
 @every_device
-@main_cases
-def test_one_layer_takes_gradients_and_saved_tensors_in_any_layout(device, case):
-    def spaced(tensor, step):
-        return torch.stack([tensor] * step, -1)[..., step // 2]
-
-    inputs = case.inputs(device)
-    _, *expected = with_gradients(case.defined, inputs)
-    for grad_step, saved_step in product([1, 2, 3, 4, 1], [1, 2, 3]):
-        with saved_tensors_hooks(torch.detach, partial(spaced, step=saved_step)):
-            result = case.ours(*inputs)
-        cotangent = spaced(random(result.shape, device), grad_step)
-        assert_close(torch.autograd.grad(result, inputs, cotangent), tuple(expected))
-
-
-@every_device
 @pytest.mark.parametrize("name", LAYERS)
 @pytest.mark.parametrize("shapes", [((0, 4), (1, 2)), ((1, 4), (0, 2)), ((3, 0), (2, 3))], ids=str)
 def test_empty_tensors_have_zero_gradients(device, name, shapes):
@@ -282,18 +220,6 @@ def test_empty_tensors_have_zero_gradients(device, name, shapes):
     result, *gradients = with_gradients(case.ours, inputs)
     assert result.numel() == 0
     assert_close(gradients, [torch.zeros_like(each) for each in inputs])
-
-
-@every_device
-@main_cases
-def test_lazily_conjugated_and_negated_inputs(device, case):
-    inputs = case.inputs(device, torch.complex128)
-    for view in (torch.conj, lambda tensor: tensor.conj().imag):
-        results = (
-            with_gradients(lambda *tensors, f=f, view=view: f(*map(view, tensors)), inputs)
-            for f in (case.ours, case.defined)
-        )
-        assert_close(*results)
 
 
 @every_device
@@ -372,52 +298,12 @@ def test_an_operand_that_is_not_needed_is_freed():
     assert result.requires_grad and alive() is None
 
 
-@every_case
-def test_results_and_gradients_may_be_changed_in_place(case):
-    def run(function):
-        inputs = case.inputs()
-        loss = function(*inputs).mul_(3).square().sum()
-        return [g.mul_(2) for g in torch.autograd.grad(loss, inputs, create_graph=True)]
-
-    assert_close(run(case.ours), run(case.defined))
-
-
 def test_writing_to_out_invalidates_what_autograd_saved():
     x, src = random((4, 6)).requires_grad_(), random((3,))
     result = tessreduce.multiply(x, src, tiled_axes=1)
     tessreduce.backward(random((6,)), (3,), out=src)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         result.sum().backward()
-
-
-@every_device
-@main_cases
-def test_activation_checkpointing(device, case):
-    def recomputed(*tensors):
-        return checkpoint(case.ours, *tensors, use_reentrant=False)
-
-    inputs = case.inputs(device)
-    assert_close(with_gradients(recomputed, inputs), with_gradients(case.defined, inputs))
-
-
-@every_device
-@main_cases
-def test_autocast_changes_no_bit(device, case):
-    inputs = case.inputs(device, torch.float32)
-    with torch.autocast(device, torch.bfloat16):
-        results = with_gradients(case.ours, inputs)
-    assert_close(results, with_gradients(case.ours, inputs), rtol=0, atol=0)
-
-
-@every_device
-@main_cases
-@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
-def test_modes_that_record_nothing(device, case, mode):
-    inputs = [torch.nn.Parameter(tensor) for tensor in case.inputs(device)]
-    with mode():
-        result = case.ours(*inputs)
-    assert not result.requires_grad
-    assert_close(result, case.defined(*inputs))
 
 
 class TestFusedGradients:
@@ -558,27 +444,6 @@ def test_gradients_need_no_temporary_of_the_results_size(device, x_shape):
     assert torch.cuda.max_memory_allocated() - before < x.nbytes + result.nbytes // 2
 
 
-@main_cases
-@pytest.mark.parametrize("device", [pytest.param("cuda", marks=ON_GPU)])
-def test_cuda_graph_of_forward_and_backward(device, case):
-    def step(function, inputs):
-        result = function(*inputs)
-        return result.detach(), *torch.autograd.grad(result.square().sum(), inputs)
-
-    inputs = case.inputs(device)
-    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        step(case.ours, inputs)
-    with torch.cuda.graph(graph, stream=stream):
-        results = step(case.ours, inputs)
-    for seed in (20, 21):
-        for tensor in inputs:
-            tensor.detach().copy_(random(tensor.shape, device, seed=seed))
-        graph.replay()
-        assert_close(results, step(case.defined, inputs))
-
-
 @every_device
 @pytest.mark.parametrize("src_dims", [(2,), ()])
 def test_a_scaled_loss_reaches_half_factors_without_overflow(device, src_dims):
@@ -603,16 +468,3 @@ def test_a_sparse_embedding_of_a_tessellated_table(device):
     table = tessreduce.forward(src, (4, 2))
     torch.nn.functional.embedding(rows.to(device), table, sparse=True).sum().backward()
     assert src.grad.flatten().tolist() == [2, 0, 0, 4]
-
-
-@every_device
-@cases(*[name for name in CASES if name != "repeat-flat"])
-@pytest.mark.parametrize("how", ["eager", "create_graph", "operator"])
-def test_a_sparse_incoming_gradient(device, case, how):
-    """A flat `repeat` ends in PyTorch's own `reshape`, which takes none."""
-    inputs = case.inputs(device)
-    with OurOperators() if how == "operator" else nullcontext():
-        result = case.ours(*inputs)
-    grad = random(result.shape, device).relu()
-    actual = torch.autograd.grad(result, inputs, grad.to_sparse(), create_graph=how != "eager")
-    assert_close(actual, torch.autograd.grad(case.defined(*inputs), inputs, grad))

@@ -12,13 +12,14 @@ pytest.importorskip("torch")
 
 import torch
 import torch.nn.functional as F
-from tests.support.torch_cases import (
-    CASES,
+from tests.support.model import defined, model_inputs, ours
+from tests.support.operations import CASES, Definition, cases
+from tests.support.tensors import (
     ON_GPU,
-    Definition,
-    cases,
-    every_case,
+    Calling,
+    compile_whole,
     every_device,
+    fresh_compiler,
     random,
     with_gradients,
 )
@@ -27,45 +28,8 @@ from torch.testing import assert_close
 
 import tessreduce
 
+__all__ = ["fresh_compiler"]
 pytestmark = pytest.mark.needs("torch")
-
-
-@pytest.fixture(autouse=True)
-def fresh_compiler():
-    torch.compiler.reset()
-
-
-def compile_whole(function, backend="aot_eager", **options):
-    return torch.compile(function, backend=backend, fullgraph=True, **options)
-
-
-def model(library, weight, style, bias):
-    """All four functions, with extents and an offset that are read from shapes."""
-    modulated = library.multiply(weight, style, tiled_axes=1)
-    biased = library.add(modulated.sin(), bias, offset=weight.shape[0], tiled_axes=2)
-    squared = library.multiply(biased, style, tiled_axes=1)
-    pooled = library.backward(squared, style.shape[1:], batch_dims=1, weight=weight)
-    return library.forward(pooled, (weight.shape[0] + 1, 2), batch_dims=1, offset=-1)
-
-
-def model_inputs(device, batch, rows, period, dtype=torch.float64):
-    shapes = (rows, 3), (batch, period, 1), (2,)
-    return [random(s, device, dtype, seed).requires_grad_() for seed, s in enumerate(shapes)]
-
-
-def ours(*tensors):
-    return model(tessreduce, *tensors)
-
-
-def defined(*tensors):
-    return model(Definition, *tensors)
-
-
-@every_case
-def test_values_and_gradients(case):
-    inputs = case.inputs()
-    compiled = compile_whole(case.ours, dynamic=True)
-    assert_close(with_gradients(compiled, inputs), with_gradients(case.defined, inputs))
 
 
 @cases("backward-broadcast-weight", "multiply")
@@ -113,13 +77,10 @@ def test_one_inductor_graph_serves_every_width_and_count(device):
 
 @pytest.mark.parametrize("strict", [False, True])
 def test_a_saved_program_pads_and_repeats_at_any_size(strict, tmp_path):
-    class Model(torch.nn.Module):
-        def forward(self, x, scales):
-            return resized(tessreduce, x, scales)
-
-    free = [dict.fromkeys(range(rank), torch.export.Dim.DYNAMIC) for rank in (3, 2)]
+    module = Calling(lambda x, scales: resized(tessreduce, x, scales))
+    free = tuple(dict.fromkeys(range(rank), torch.export.Dim.DYNAMIC) for rank in (3, 2))
     example = tuple(resized_inputs("cpu", *RESIZED_SIZES[0]))
-    program = torch.export.export(Model(), example, dynamic_shapes=free, strict=strict)
+    program = torch.export.export(module, example, dynamic_shapes=[free], strict=strict)
     torch.export.save(program, tmp_path / "model.pt2")
     loaded = torch.export.load(tmp_path / "model.pt2").module()
     for sizes in RESIZED_SIZES:
@@ -129,15 +90,14 @@ def test_a_saved_program_pads_and_repeats_at_any_size(strict, tmp_path):
 
 
 def test_an_exported_width_may_be_0_and_an_exported_block_ragged():
-    class Model(torch.nn.Module):
-        def forward(self, x):
-            scaled = tessreduce.multiply(x, x[0, ::4].clone(), stretch=4)
-            return tessreduce.pad(scaled, ((0, 0), (0, 40 - x.shape[1])), "edge")
+    def call(x):
+        scaled = tessreduce.multiply(x, x[0, ::4].clone(), stretch=4)
+        return tessreduce.pad(scaled, ((0, 0), (0, 40 - x.shape[1])), "edge")
 
-    free = [{1: torch.export.Dim.DYNAMIC}]
-    program = torch.export.export(Model(), (random((3, 13)),), dynamic_shapes=free).module()
+    free = [({1: torch.export.Dim.DYNAMIC},)]
+    program = torch.export.export(Calling(call), (random((3, 13)),), dynamic_shapes=free).module()
     for length in 9, 16, 40:
-        assert_close(program(random((3, length))), Model()(random((3, length))))
+        assert_close(program(random((3, length))), call(random((3, length))))
 
 
 @every_device
@@ -255,15 +215,11 @@ def test_errors_keep_their_words():
 
 @pytest.mark.parametrize("strict", [False, True])
 def test_an_exported_program_is_dynamic_and_trainable(strict):
-    class Model(torch.nn.Module):
-        def forward(self, weight, style, bias):
-            return ours(weight, style, bias)
-
     free = torch.export.Dim.DYNAMIC
     program = torch.export.export(
-        Model(),
+        Calling(ours),
         tuple(model_inputs("cpu", 4, 20, 5)),
-        dynamic_shapes=({0: free}, {0: free, 1: free}, None),
+        dynamic_shapes=[({0: free}, {0: free, 1: free}, None)],
         strict=strict,
     )
     inputs = model_inputs("cpu", 6, 23, 7)

@@ -6,8 +6,17 @@ pytest.importorskip("torch")
 
 import torch
 import torch.nn.functional as F
+from tests.support.operations import Case
 from tests.support.oracle import axes_to_tile
-from tests.support.torch_cases import ON_GPU, Case, every_device, random, with_gradients
+from tests.support.tensors import (
+    ON_GPU,
+    Calling,
+    compile_whole,
+    every_device,
+    fresh_compiler,
+    random,
+    with_gradients,
+)
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch._subclasses import FakeTensorMode
@@ -18,6 +27,7 @@ from tessreduce._frameworks.torch import FRAMEWORK
 from tessreduce._ops.tessellate.functions import MULTIPLY
 from tessreduce._ops.tessellate.torch import decompositions
 
+__all__ = ["fresh_compiler"]
 pytestmark = pytest.mark.needs("torch")
 
 PLAIN = [
@@ -44,15 +54,6 @@ OPAQUE = [
     Case("empty", ((0, 4), (4,)), lambda t, x, s: t.multiply(x, s)),
     Case("pad", ((3, 4),), lambda t, x: t.pad(x, ((0, 0), (0, 4)), "reflect")),
 ]
-
-
-@pytest.fixture(autouse=True)
-def fresh_compiler():
-    torch.compiler.reset()
-
-
-def compile_whole(function, backend="inductor", **options):
-    return torch.compile(function, backend=backend, fullgraph=True, **options)
 
 
 def listing(operators):
@@ -111,19 +112,16 @@ def test_what_a_compiler_would_change_stays_ours(call):
 
 
 def test_deterministic_algorithms_and_exports_keep_our_operators():
-    class Model(torch.nn.Module):
-        def forward(self, x):
-            return tessreduce.affine(x, x[0], x[1])
-
+    model = Calling(lambda x: tessreduce.affine(x, x[0], x[1]))
     operators, x = set(), random((3, 4))
     torch.use_deterministic_algorithms(True)
     try:
-        compile_whole(Model(), listing(operators))(x)
+        compile_whole(model, listing(operators))(x)
     finally:
         torch.use_deterministic_algorithms(False)
     assert operators == {"tessreduce.affine.default"}
     for strict in False, True:
-        assert "tessreduce.affine" in str(torch.export.export(Model(), (x,), strict=strict).graph)
+        assert "tessreduce.affine" in str(torch.export.export(model, (x,), strict=strict).graph)
 
 
 @pytest.mark.parametrize(
@@ -172,7 +170,7 @@ def test_a_compiled_layer_saves_no_more_than_stock(device):
         shapes, saved = [(4, 64, 32), (4, 1, 32), (4, 1, 32)], []
         inputs = [random(s, device, torch.bfloat16).requires_grad_() for s in shapes]
         with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t.nbytes), id):
-            compile_whole(layer)(*inputs)
+            compile_whole(layer, "inductor")(*inputs)
         return sum(saved)
 
     assert 0 < saved_bytes(tessreduce.affine) <= saved_bytes(lambda x, s, b: x * s + b)
@@ -200,7 +198,7 @@ def test_long_sums_stay_accurate(device, shape, src_shape):
     def both(x, bias):
         return tessreduce.add(x, bias), tessreduce.backward(x, src_shape)
 
-    compiled = compile_whole(both, dynamic=False)
+    compiled = compile_whole(both, "inductor", dynamic=False)
     bias = torch.zeros(src_shape, device=device, requires_grad=True)
     for x, tolerance in (torch.ones(shape), 0), (torch.rand(shape), 1e-6):
         x = x.to(device)

@@ -7,8 +7,9 @@ pytest.importorskip("onnxscript")
 pytest.importorskip("onnxruntime")
 
 import torch
+from tests.support.operations import CASES
 from tests.support.problems import MODES
-from tests.support.torch_cases import CASES, every_device, random
+from tests.support.tensors import Calling, every_device, random
 from torch.export import Dim
 from torch.testing import assert_close
 
@@ -17,18 +18,9 @@ from tessreduce import add, affine, backward, forward, multiply, pad, repeat, ti
 pytestmark = [pytest.mark.needs("torch"), pytest.mark.filterwarnings("ignore::FutureWarning")]
 
 
-class Calling(torch.nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, tensors):
-        return self.function(*tensors)
-
-
 def check(function, *each_inputs, export_first=False, **options):
     """It is exported with the first inputs, and run with all of them."""
-    model, example = Calling(function).eval(), (list(each_inputs[0]),)
+    model, example = Calling(function).eval(), tuple(each_inputs[0])
     if export_first:
         model = torch.export.export(model, example)
     program = torch.onnx.export(model, example, dynamo=True, verbose=False, **options)
@@ -66,7 +58,7 @@ def test_dynamic_extents():
     inputs = [
         [random(shape).float(), random((2, 3)).float()] for shape in [(3, 9), (5, 2), (2, 40)]
     ]
-    check(model, *inputs, dynamic_shapes=([{0: Dim.DYNAMIC, 1: Dim.DYNAMIC}, None],))
+    check(model, *inputs, dynamic_shapes=(({0: Dim.DYNAMIC, 1: Dim.DYNAMIC}, None),))
 
 
 def test_dtypes_numbers_and_memory_orders():

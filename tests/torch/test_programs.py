@@ -9,45 +9,28 @@ import pytest
 pytest.importorskip("torch")
 
 import torch
+from tests.support.operations import cases
 from tests.support.processes import run_code
-from tests.support.torch_cases import (
+from tests.support.tensors import (
     ON_GPU,
-    cases,
+    compile_whole,
     every_device,
-    main_cases,
+    fresh_compiler,
+    in_forward_mode,
     random,
     with_gradients,
 )
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.autograd import forward_ad
-from torch.func import functionalize, grad, hessian, jacfwd, jvp, vmap
+from torch.func import functionalize, grad, hessian, jvp
 from torch.testing import assert_close
 
 import tessreduce
 from tessreduce import add, affine, backward, forward, multiply, pad, repeat, tile
 
+__all__ = ["fresh_compiler"]
 pytestmark = pytest.mark.needs("torch")
 every_compiler = pytest.mark.parametrize("backend", ["eager", "aot_eager", "inductor"])
-
-
-@pytest.fixture(autouse=True)
-def fresh_compiler():
-    torch.compiler.reset()
-
-
-def compiled(function, backend="aot_eager"):
-    return torch.compile(function, backend=backend, fullgraph=True)
-
-
-def in_forward_mode(function):
-    """The tangent of `function` for tangents of the inputs' cosines."""
-
-    def tangent(*inputs):
-        with forward_ad.dual_level():
-            duals = [forward_ad.make_dual(each, each.cos()) for each in inputs]
-            return forward_ad.unpack_dual(function(*duals) + duals[0].sum()).tangent
-
-    return tangent
 
 
 @every_device
@@ -59,14 +42,7 @@ class TestForwardModeInACompiledFunction:
                 x = forward_ad.make_dual(x, torch.ones_like(x))
                 return forward_ad.unpack_dual(pad(x, 1, "edge")[1:-1, 1:-1] + x).tangent
 
-        assert compiled(tangent, backend)(random((2, 3), device)).tolist() == [[2] * 3] * 2
-
-    @main_cases
-    @pytest.mark.parametrize("backend", ["eager", "aot_eager"])
-    def test_a_dual_level(self, device, case, backend):
-        inputs = case.inputs(device, requires_grad=False)
-        expected = in_forward_mode(case.defined)(*inputs)
-        assert_close(compiled(in_forward_mode(case.ours), backend)(*inputs), expected)
+        assert compile_whole(tangent, backend)(random((2, 3), device)).tolist() == [[2] * 3] * 2
 
     @cases("backward-broadcast-weight", "multiply", "affine-crossed")
     def test_tangents_on_every_operand(self, device, case):
@@ -78,7 +54,7 @@ class TestForwardModeInACompiledFunction:
             return jvp(function, inputs, tuple(each.cos() for each in inputs)), second
 
         inputs = case.inputs(device, requires_grad=False)
-        ours = compiled(lambda *inputs: derivatives(case.ours, *inputs))
+        ours = compile_whole(lambda *inputs: derivatives(case.ours, *inputs))
         assert_close(ours(*inputs), derivatives(case.defined, *inputs))
 
 
@@ -87,7 +63,7 @@ def test_a_patched_pad_keeps_its_tangent_in_a_graph_that_runs_eagerly(monkeypatc
     tangent = in_forward_mode(lambda x: torch.nn.functional.pad(x, (1, 1), "circular"))
     expected = tangent(x := random((2, 64, 64)))
     with tessreduce.patch_torch():
-        assert_close(compiled(tangent, "eager")(x), expected)
+        assert_close(compile_whole(tangent, "eager")(x), expected)
 
 
 class Tile(torch.autograd.Function):
@@ -118,7 +94,7 @@ class TestInACompiledBackwardPass:
     @every_compiler
     def test_of_an_autograd_function(self, device, backend):
         src = [random((2, 4), device).requires_grad_()]
-        ours = compiled(lambda src: Tile.apply(src).T.sin(), backend)
+        ours = compile_whole(lambda src: Tile.apply(src).T.sin(), backend)
         expected = with_gradients(lambda src: src.repeat(2, 3).T.sin(), src)
         assert_close(with_gradients(ours, src), expected)
 
@@ -131,7 +107,7 @@ class TestInACompiledBackwardPass:
             return hidden * 3
 
         x = [random((3, 4), device).requires_grad_()]
-        assert_close(with_gradients(compiled(model), x), with_gradients(model, x))
+        assert_close(with_gradients(compile_whole(model), x), with_gradients(model, x))
 
 
 WITH_A_NUMBER = {
@@ -148,7 +124,7 @@ class TestNumbersInACompiledFunction:
     def test_a_changing_float_compiles_as_often_as_in_stock(self, device, name, backend):
         function, x = WITH_A_NUMBER[name], random((3, 4), device, torch.float32)
         counter = CompileCounterWithBackend(backend)
-        ours, counts = compiled(function, counter), []
+        ours, counts = compile_whole(function, counter), []
         for step in range(6):
             assert_close(ours(x, 0.1 * step + 0.05), function(x, 0.1 * step + 0.05))
             counts.append(counter.frame_count)
@@ -161,53 +137,12 @@ class TestNumbersInACompiledFunction:
 
         x = random((3, 4), device, dtype)
         for given in np.float64(0.3), np.float64(0.7), np.int64(3), np.array(0.1):
-            assert_close(compiled(model)(x, given), model(x, given))
+            assert_close(compile_whole(model)(x, given), model(x, given))
 
 
 def test_a_compiled_numpy_scalar_promotes_integers_as_a_number_does():
     x = torch.arange(4)
-    assert_close(compiled(lambda x: multiply(x, np.float64(0.5)))(x), x * 0.5)
-
-
-class Calling(torch.nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, *tensors):
-        return self.function(*tensors)
-
-
-def transformed(function, inputs):
-    def loss(*inputs):
-        return function(*inputs).sin().sum()
-
-    every, batch = tuple(range(len(inputs))), [torch.stack([each, each * 2]) for each in inputs]
-    return (
-        vmap(function)(*batch),
-        vmap(grad(loss, every))(*batch),
-        jacfwd(function, every)(*inputs),
-        hessian(loss, every)(*inputs),
-        grad(lambda *inputs: grad(loss)(*inputs).square().sum(), every)(*inputs),
-    )
-
-
-@every_device
-@main_cases
-class TestUnderTorchFunc:
-    def test_an_exported_program(self, device, case):
-        inputs = case.inputs(device, requires_grad=False)
-        program = torch.export.export(Calling(case.ours), inputs).module()
-        assert_close(transformed(program, inputs), transformed(case.defined, inputs))
-
-    def test_functionalize(self, device, case):
-        def mutating(function):
-            return lambda *inputs: function(inputs[0].clone().mul_(2), *inputs[1:]).add_(1)
-
-        inputs = case.inputs(device, requires_grad=False)
-        ours, defined = mutating(case.ours), mutating(case.defined)
-        assert_close(functionalize(ours)(*inputs), defined(*inputs))
-        assert_close(transformed(functionalize(ours), inputs), transformed(defined, inputs))
+    assert_close(compile_whole(lambda x: multiply(x, np.float64(0.5)))(x), x * 0.5)
 
 
 def test_functionalize_takes_out():

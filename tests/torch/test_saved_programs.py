@@ -30,7 +30,8 @@ LOAD = """
 """
 
 LAYERS_OF_0_2 = """
-    from tests.support.torch_cases import Definition as D, random
+    from tests.support.operations import Definition as D
+    from tests.support.tensors import random
 
     def defined(x, src, shift):
         return (
@@ -61,8 +62,8 @@ LAYERS_OF_0_2 = """
 CHECKS = {
     "0.1.0-layers.pt2": [
         """
-        from tests.torch.test_compile import defined, model_inputs
-        from tests.support.torch_cases import with_gradients
+        from tests.support.model import defined, model_inputs
+        from tests.support.tensors import with_gradients
 
         inputs = model_inputs("cpu", 6, 23, 7)
         torch.testing.assert_close(with_gradients(program, inputs), with_gradients(defined, inputs))
@@ -70,7 +71,8 @@ CHECKS = {
     ],
     "0.1.0-dtypes.pt2": [
         """
-        from tests.support.torch_cases import Definition, random
+        from tests.support.operations import Definition
+        from tests.support.tensors import random
 
         def defined(grad, x, src):
             return (
@@ -100,7 +102,8 @@ CHECKS = {
     ],
     "0.2.0-gradients.pt2": [
         """
-        from tests.support.torch_cases import Definition as D, random
+        from tests.support.operations import Definition as D
+        from tests.support.tensors import random
 
         x, src = random((4, 9)), random((4, 3))
         shifted, tiled = (D.forward(src, x.shape, offset=offset) for offset in ((0, 1), None))

@@ -9,28 +9,25 @@ import pytest
 pytest.importorskip("torch")
 
 import torch
-from tests.support.torch_cases import every_case, every_device, random, with_gradients
+from tests.support.tensors import (
+    Calling,
+    every_device,
+    fresh_compiler,
+    random,
+    with_gradients,
+)
 from torch.export import Dim
 from torch.testing import assert_close
 
 import tessreduce
 from tessreduce import add, affine, backward, forward, multiply, pad, repeat, tile
 
+__all__ = ["fresh_compiler"]
 pytestmark = pytest.mark.needs("torch")
 
 
-class Calling(torch.nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x, y):
-        return self.function(x, y)
-
-
 @pytest.fixture(autouse=True)
-def fresh_compiler():
-    torch.compiler.reset()
+def _capture_extents_from_data():
     capture = {"capture_dynamic_output_shape_ops": True, "capture_scalar_outputs": True}
     with torch._dynamo.config.patch(capture):
         yield
@@ -41,7 +38,7 @@ class TestAnExportedExtentOfOne:
     def export(self, layer, strict, src_is_dynamic=False):
         dynamic = {1: Dim("L", min=1)}, {1: Dim("M", min=1)} if src_is_dynamic else None
         example = random((3, 20, 8)), random((1, 16, 8))
-        return torch.export.export(Calling(layer), example, dynamic_shapes=dynamic, strict=strict)
+        return torch.export.export(Calling(layer), example, dynamic_shapes=[dynamic], strict=strict)
 
     @pytest.mark.parametrize(
         "layer",
@@ -84,14 +81,14 @@ AT_ANY_LENGTH = {
 def test_an_export_agrees_with_eager_mode_from_a_length_of_0(name):
     """A named dimension also fails on any guard that narrows its range."""
     function, dynamic = AT_ANY_LENGTH[name], ({0: Dim("L", min=0)}, None)
-    program = torch.export.export(Calling(function), (random((5, 6)), 0), dynamic_shapes=dynamic)
+    program = torch.export.export(Calling(function), (random((5, 6)), 0), dynamic_shapes=[dynamic])
     for length in 0, 1, 2, 7:
         assert_close(program.module()(x := random((length, 6)), 0), function(x, 0))
 
 
 def test_an_exported_source_may_have_any_length_against_a_fixed_x():
     layer, dynamic = partial(add, tiled_axes=0), (None, {0: Dim("L")})
-    program = torch.export.export(Calling(layer), (SRC, random((5, 3))), dynamic_shapes=dynamic)
+    program = torch.export.export(Calling(layer), (SRC, random((5, 3))), dynamic_shapes=[dynamic])
     for length in 1, 2, 7:
         assert_close(program.module()(SRC, src := random((length, 3))), layer(SRC, src))
 
@@ -210,15 +207,6 @@ class TestSymbolicTrace:
         for each in traced, *copies, torch.compile(traced, backend="aot_eager", fullgraph=True):
             for batch in 2, 5:
                 assert_close(each(torch.ones(batch)), module.latents.expand(batch, 3, 4))
-
-    @every_case
-    def test_values_and_gradients(self, case):
-        def call(tensors):
-            return case.ours(*[tensors[index] for index in range(len(case.shapes))])
-
-        traced, inputs = torch.fx.symbolic_trace(call), case.inputs()
-        expected = with_gradients(case.defined, inputs)
-        assert_close(with_gradients(lambda *tensors: traced(tensors), inputs), expected)
 
     def test_every_form_of_argument(self):
         def call(x, y):
