@@ -1,0 +1,52 @@
+"""Contests of a whole layer, forward plus backward: `x * src`, `x + src` or `x * scale + shift`."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from bench.cases import ITEMSIZE, Case
+from bench.contenders.layers import Layer, expected_of, with_gradients
+from bench.contenders.peers.pytorch import compile_static
+from bench.contenders.resizing import Resizing
+from bench.contest import Contender, Contest, Entrant
+from bench.inputs import DEVICE, fresh
+from bench.results import AUTO, new_row
+
+
+def layer_contest(layer: Layer, dtype: str, peers: list[str]) -> Contest:
+    case = Case(layer.name, layer.result, layer.operands[1], dtype)
+    entrants: dict[str, Entrant] = {}
+    for name, form in layer.forms().items():
+        if name == AUTO or "torch" in peers:
+            entrants[name] = lambda _, form=form: differentiated(form)
+        if "torch-compile" in peers:
+            entrants[f"compiled-{name}"] = lambda _, form=form: differentiated(compile_static(form))
+    # Each way, everything is read or written once, but an addend of full size gets the incoming
+    # gradient itself. A product also reads its factors again.
+    sizes, big = [*map(math.prod, layer.operands)], math.prod(layer.result)
+    factors, addends = ([], sizes) if layer.function == "add" else (sizes[:2], sizes[2:])
+    elements = 2 * big + 3 * sum(factors) + sum(n if n == big else 2 * n for n in addends)
+    return Contest(
+        case,
+        new_row(case, part="layer"),
+        entrants,
+        inputs=lambda: layer.tensors(partial(fresh, dtype=dtype)),
+        expected=partial(expected_of, layer.forms()["torch"]),
+        floor_bytes=elements * ITEMSIZE[dtype],
+    )
+
+
+def first_calls(layer: Layer, dtype: str) -> list[Callable[[], None]]:
+    return [partial(compile_form, layer, dtype, name) for name in layer.forms()]
+
+
+def compile_form(layer: Layer | Resizing, dtype: str, name: str) -> None:
+    tensors = layer.tensors(partial(torch.randn, dtype=getattr(torch, dtype), device=DEVICE))
+    differentiated(compile_static(layer.forms()[name])).call(*tensors)
+
+
+def differentiated(function: Callable[..., Tensor]) -> Contender:
+    return Contender(partial(with_gradients, function))
