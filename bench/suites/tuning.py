@@ -1,13 +1,12 @@
-"""Times our kernels with other values of the constants that choose their launch settings.
+"""Times our kernels with other values for fields of the planners' `Tuning` record.
 
 It alone reaches into the library's private modules.
 """
 
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
-from types import ModuleType
 from unittest.mock import patch
 
 import tessreduce
@@ -18,14 +17,13 @@ from bench.inputs import fresh_grad
 from bench.random_cases import model_cases
 from bench.results import KERNEL, Row
 from tessreduce._frameworks.torch import FRAMEWORK
-from tessreduce._ops.tessellate.cuda.rules import few_terms, passes, threads
-from tessreduce._ops.tessellate.cuda.rules import window_choice as windows
+from tessreduce._ops.tessellate import tuning
 
 
 def run(options: Namespace) -> Iterator[Row]:
-    entrants = {KERNEL: partial(_with_setting, None)}
+    entrants = {KERNEL: partial(_tuned, tuning.TUNING)}
     for name, value in options.settings:
-        entrants[f"{name}={value}"] = partial(_with_setting, (_home_of(name), name, value))
+        entrants[f"{name}={value}"] = partial(_tuned, replace(tuning.TUNING, **{name: value}))
     groups = {
         "workloads": workload_cases(WORKLOADS, options.dtypes),
         "mid-size": workload_cases(MID_SIZE, options.dtypes),
@@ -39,15 +37,8 @@ def run(options: Namespace) -> Iterator[Row]:
     yield from hold(contests)
 
 
-def _home_of(constant: str) -> ModuleType:
-    for module in few_terms, passes, threads, windows:
-        if hasattr(module, constant):
-            return module
-    raise AttributeError(f"no launch rule has a constant called {constant}")
-
-
-def _with_setting(setting: tuple[ModuleType, str, float] | None, case: Case) -> Contender:
+def _tuned(constants: tuning.Tuning, case: Case) -> Contender:
     problem = tessreduce.plan(fresh_grad(case), case.src, backend="kernel")._problem
-    with patch.object(*setting) if setting else nullcontext():
+    with patch.object(tuning, "TUNING", constants):
         run = FRAMEWORK.lower(problem)
     return Contender(lambda grad: run(grad, None, None))

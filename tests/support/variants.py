@@ -7,6 +7,7 @@ so slow that they count as large.
 import math
 import random
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from itertools import product
 from unittest.mock import patch
@@ -17,9 +18,8 @@ from tessreduce._core.dtypes import DTYPES
 from tessreduce._core.errors import Declined
 from tessreduce._core.layout import Layout
 from tessreduce._core.program import H200
-from tessreduce._ops.tessellate import cuda
+from tessreduce._ops.tessellate import cuda, tuning
 from tessreduce._ops.tessellate.axes import are_regular, split_whole_blocks
-from tessreduce._ops.tessellate.cuda.rules import threads
 from tessreduce._ops.tessellate.functions import layer_problem
 from tessreduce._ops.tessellate.index_map import IndexMap
 from tessreduce._ops.tessellate.problems import Expand, Reduce, Source
@@ -54,7 +54,7 @@ def kind_of(launch):
     constants = dict(launch.variant.constants)
     irregular = constants.get("IRREGULAR", 0)
     traits = *map(constants.get, _TRAITS), irregular & 1, bool(constants.get("MARGIN_ELEMENTS"))
-    if launch.variant.kernel == "rows" and not constants["COLLAPSES"]:  # Is its last store cut?
+    if launch.variant.kernel == "rows" and not constants["COLLAPSES"]:  # Is a last vector partial?
         traits += (launch.params["reduce"]["out"][0]["period"] % constants["WIDTH"] > 0,)
     if (
         constants.get("SOURCES") == 2
@@ -74,11 +74,12 @@ def specimens(role, dtype):
     problems = [draw(rng, role, DTYPES[dtype]) for _ in range(count)]
     if role in ("plain", "weighted", "fused"):
         problems += _rare_problems(role, DTYPES[dtype])
+    eager_clusters = replace(tuning.TUNING, unsplit_steps=1)  # Clusters then pay at any size.
     for problem in problems:
         if role in IRREGULAR and not _needs_irregular_kernel(problem):
             continue
         programs = [*_programs(problem, gpus)]
-        with patch.object(threads, "UNSPLIT_STEPS", 1):  # Clusters then pay at any size.
+        with patch.object(tuning, "TUNING", eager_clusters):
             programs += _programs(problem, gpus[4:6] + gpus[7:])
         for program in programs:
             if len(found) % 5 == 4:

@@ -1,4 +1,4 @@
-// Element types and the conversions between them.
+// Defines the element types and the conversions between them.
 //
 // A kernel's source is its package's `types.cuh`, which includes this file, then its variant's
 // constants and type names, which `launch.py` writes, then one .cu file. It includes no toolkit
@@ -8,7 +8,7 @@
 #define INLINE __device__ __forceinline__
 #define UNROLLED _Pragma("unroll")
 
-// How the elements of one vector lie in memory.
+// Says how the elements of one vector lie in memory.
 enum class Access {
   aligned,  // side by side, on a vector boundary
   shifted,  // side by side, anywhere
@@ -52,7 +52,7 @@ struct bfloat16 {
 
   INLINE operator float() const { return __uint_as_float(unsigned(bits) << 16); }
 
-  // Rounding this again gives what rounding x once would.
+  // Rounding the result to bfloat16 gives the same as rounding x directly.
   static INLINE float round_to_odd(double x) {
     const float truncated = __double2float_rz(x);
     return __uint_as_float(__float_as_uint(truncated) | (truncated != x));
@@ -91,6 +91,10 @@ struct float8_e8m0fnu {
   }
 };
 
+template <bool, class A, class B> struct Choose { using Type = B; };
+template <class A, class B> struct Choose<true, A, B> { using Type = A; };
+template <bool IF, class A, class B> using Conditional = typename Choose<IF, A, B>::Type;
+
 template <class T> constexpr bool IS_BFLOAT16 = false;
 template <> constexpr bool IS_BFLOAT16<bfloat16> = true;
 
@@ -115,7 +119,7 @@ struct alignas(2 * sizeof(T)) Complex {
 template <class T> INLINE T conjugate(T x) { return x; }
 template <class T> INLINE Complex<T> conjugate(Complex<T> z) { return {z.re, -z.im}; }
 
-// The other dtypes, by the names that Python gives them. As unsigned, an int64 sum wraps.
+// The other dtypes go by their Python names. int64 is unsigned so that its sums wrap.
 using int8 = signed char;
 using uint8 = unsigned char;
 using int16 = short;

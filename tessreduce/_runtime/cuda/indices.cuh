@@ -1,4 +1,4 @@
-// Index arithmetic. `Index` is 32 bits wide unless the problem needs 64.
+// Does index arithmetic. `Index` is 32 bits wide unless the problem needs 64.
 #pragma once
 
 INLINE unsigned high_product(int a, int b) { return __umulhi(a, b); }
@@ -8,7 +8,7 @@ INLINE unsigned long long high_product(long long a, long long b) { return __umul
 struct FastDivmod {
   Index divisor, multiplier, shift;
 
-  // Returns the least significant digit of `number` in this base, and leaves the rest there.
+  // Divides `number` in place, and returns the remainder.
   INLINE Index take_digit(Index& number) const {
     const Index quotient = (high_product(number, multiplier) + number) >> int(shift);
     const Index remainder = number - quotient * divisor;
@@ -24,10 +24,10 @@ struct FastDivmod {
   INLINE Index remainder(Index number) const { return take_digit(number); }
 };
 
-// `index % period`, for an index below two periods.
+// Returns `index % period`, for an index below two periods.
 INLINE Index wrap(Index index, Index period) { return index < period ? index : index - period; }
 
-// One offset, or one stride, for each of the big arrays.
+// Holds one offset, or one stride, for each of the big arrays.
 struct Offsets {
   Index of[BIG_ARRAYS];
 

@@ -1,4 +1,4 @@
-// Loading and storing WIDTH neighbouring elements at a time, however they lie in memory.
+// Loads and stores WIDTH neighbouring elements at a time, however they lie in memory.
 #pragma once
 
 #include "indices.cuh"
@@ -14,21 +14,21 @@ struct Array {
 template <class T>
 using Vector = Array<T, WIDTH>;
 
-// The widest type that one instruction moves, up to BYTES.
+// `Type` is the widest type of up to BYTES that one instruction moves.
 template <int BYTES> struct WordOf { using Type = uint4; };
 template <> struct WordOf<8> { using Type = uint2; };
 template <> struct WordOf<4> { using Type = unsigned; };
 template <> struct WordOf<2> { using Type = unsigned short; };
 template <> struct WordOf<1> { using Type = unsigned char; };
 
-// The bits of a T, in as few words as it fits.
+// Holds the bits of a T in as few words as possible.
 template <class T>
 struct Words {
   using Word = typename WordOf<sizeof(T)>::Type;
   static constexpr int COUNT = sizeof(T) / sizeof(Word);
   Word at[COUNT];
 
-  // Not `__ldg`, which the compiler may move ahead of `wait_for_terms`.
+  // This avoids `__ldg`, which the compiler may move ahead of the wait for a previous launch.
   static INLINE Words read(const void* address) {
     Words words;
     UNROLLED for (int i = 0; i < COUNT; ++i) words.at[i] = ((const Word*)address)[i];
@@ -45,10 +45,10 @@ INLINE T read(const T* address) {
   return reinterpret<T>(Words<T>::read(address));
 }
 
-// Element `e` of the T's whose bits are in `bits`, converted.
+// Converts element `e` of the T's that are packed in `bits`.
 template <class To, class T, class Bits>
 INLINE To unpack(const Bits& bits, int e) {
-  if constexpr (IS_BFLOAT16<T> && sizeof(Bits) >= 4) {  // one instruction; the compiler takes two
+  if constexpr (IS_BFLOAT16<T> && sizeof(Bits) >= 4) {  // The compiler takes 2 instructions.
     const unsigned pair = reinterpret<Array<unsigned, sizeof(Bits) / 4>>(bits)[e / 2];
     return To(__uint_as_float(e % 2 ? pair & 0xffff0000 : pair << 16));
   } else {
@@ -56,11 +56,11 @@ INLINE To unpack(const Bits& bits, int e) {
   }
 }
 
-// A load in two halves, so that a thread can start many before it waits for any.
+// Splits a load into `start` and `get`, so that a thread can start many before it waits for any.
 //
-// `start` is told that `count` elements are wanted. With none, it reads nothing and all come back
-// as zeros. Otherwise those from `count` on are arbitrary, and it reads up to REACH elements from
-// `first`: the caller checks that the array is that long.
+// `start` loads `count` elements. With none, it reads nothing and `get` returns zeros. Otherwise
+// elements from `count` on are arbitrary, and it reads up to REACH elements from `first`: the
+// caller checks that the array is that long.
 template <class T, Access ACCESS>
 struct Load;
 
@@ -105,8 +105,8 @@ struct Load<T, Access::shifted> {
     return unpack<To, T>(bits, e % (4 / sizeof(T)));
   }
 
-  // The i-th group of four bytes, counting from the one that holds the first element. Both
-  // choices are named first: a choice between array elements compiles to a search of the array.
+  // Returns the i-th four bytes, counting from those that hold the first element. Both candidates
+  // get a name, since a choice between array elements compiles to a search of the array.
   INLINE unsigned quad(int i) const {
     const uint2 word = words[i / 2], next = words[(i + 1) / 2];
     const unsigned here = i % 2 ? word.y : word.x, after = i % 2 ? next.x : next.y;
@@ -126,12 +126,12 @@ struct Load<T, Access::strided> {
     }
   }
 
-  // Those that do not exist come back as zeros. Each SHARERS in a row are one element.
-  template <int SHARERS>
+  // Missing elements read as zeros. Every REPEATS neighbours are the same element.
+  template <int REPEATS>
   INLINE void gather(const T* data, const Index (&offsets)[WIDTH], const bool (&exist)[WIDTH]) {
     UNROLLED for (int e = 0; e < WIDTH; ++e) {
-      elements[e] = e % SHARERS ? elements[e - 1] : Words<T>{};
-      if (e % SHARERS == 0 && exist[e]) elements[e] = Words<T>::read(data + offsets[e]);
+      elements[e] = e % REPEATS ? elements[e - 1] : Words<T>{};
+      if (e % REPEATS == 0 && exist[e]) elements[e] = Words<T>::read(data + offsets[e]);
     }
   }
 
@@ -160,7 +160,7 @@ struct Load<T, Access::same> {
 template <class T>
 struct Load<T, Access::ends> {
   Words<T> first, last;
-  int split;  // elements from here on are `last`
+  int split;  // Elements from this index on are `last`.
 
   template <class To>
   INLINE To get(int e) const {
@@ -168,7 +168,7 @@ struct Load<T, Access::ends> {
   }
 };
 
-// Whether a load at `offset` would read past an array whose greatest offset is `end - 1`.
+// Returns whether a load at `offset` would read past an array whose last offset is `end - 1`.
 template <class T, Access ACCESS>
 INLINE bool overruns(const Load<T, ACCESS>& load, Index offset, Index end) {
   const bool exact = load.REACH == 0 || (WHOLE_VECTORS && ACCESS != Access::shifted);

@@ -1,4 +1,4 @@
-"""How a kernel can load vectors from an array. See `vectors.cuh`."""
+"""Chooses how a kernel loads vectors from an array. See `vectors.cuh`."""
 
 import math
 from enum import StrEnum
@@ -9,7 +9,7 @@ from tessreduce._core.layout import VECTOR_BYTES, Layout
 
 
 class Access(StrEnum):
-    """How a vector's elements lie in memory. See `types.cuh`."""
+    """Says how a vector's elements lie in memory. `dtypes.cuh` describes each value."""
 
     ALIGNED = "Access::aligned"
     SHIFTED = "Access::shifted"
@@ -20,27 +20,28 @@ class Access(StrEnum):
 
 
 class Operand(NamedTuple):
-    """An array as a kernel sees it, less the strides, which the axes hold."""
+    """Describes an array to a kernel. Its strides are kept with the axes."""
 
     dtype: DType
     misalignment: int = 0
-    start: int = 0
-    """The offset of the element whose indices are all 0."""
-    reach: int = 0
-    """In a region of a problem, a bound on the offsets of the whole."""
+    start: int = 0  # This is the offset of the element whose indices are all 0.
+    reach: int = 0  # In a view of part of an array, this bounds the offsets of the whole array.
 
     @classmethod
     def of(cls, layout: Layout) -> Self:
         return cls(layout.dtype, layout.misalignment)
 
+    def advanced(self, elements: int, reach: int = 0) -> Self:
+        return self._replace(start=self.start + elements, reach=self.reach or reach)
+
     def is_aligned(self, width: int, *steps: int) -> bool:
-        """Whether vectors of `width` start on a boundary, whatever multiple of `steps` is added."""
+        """Returns whether vectors of `width` stay aligned after any multiples of `steps`."""
         size = self.dtype.size
         common = math.gcd(self.misalignment + self.start * size, math.gcd(*steps) * size)
         return common % min(width * size, VECTOR_BYTES) == 0
 
     def access(self, width: int, stride: int, *steps: int) -> Access:
-        """The best way to load vectors whose elements are `stride` apart, at any such `steps`."""
+        """Returns the best load for elements `stride` apart, after any multiples of `steps`."""
         if width > 1 and stride != 1:
             return Access.STRIDED if stride else Access.SAME
         if width == 1 or self.is_aligned(width, *steps):

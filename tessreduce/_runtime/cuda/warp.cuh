@@ -4,35 +4,34 @@
 constexpr int WARP = 32;
 
 template <class T>
-INLINE T from_partner(T x, int distance) {
+INLINE T shuffle_xor(T x, int distance) {
   return __shfl_xor_sync(~0u, x, distance);
 }
 
 template <class T>
-INLINE Complex<T> from_partner(Complex<T> z, int distance) {
-  return {from_partner(z.re, distance), from_partner(z.im, distance)};
+INLINE Complex<T> shuffle_xor(Complex<T> z, int distance) {
+  return {shuffle_xor(z.re, distance), shuffle_xor(z.im, distance)};
 }
 
-// The totals of each team: the threads whose numbers differ only in the bits of `team`. The whole
-// warp calls it.
+// Sums over lanes whose numbers differ only in the bits of `mask`. The whole warp must call it.
 template <class T, int COUNT>
-INLINE void warp_reduce(T (&sums)[COUNT], int team) {
+INLINE void warp_reduce(T (&sums)[COUNT], int mask) {
   // A branch costs about what one shuffle does, so a lone sum takes its steps in two groups.
   constexpr int GROUP = COUNT == 1 ? 8 : 2;
   UNROLLED for (int least = 1; least < WARP; least *= GROUP) {
-    if (!(team & (least * GROUP - least) & (WARP - 1))) continue;
+    if (!(mask & (least * GROUP - least) & (WARP - 1))) continue;
     UNROLLED for (int distance = least; distance < min(least * GROUP, WARP); distance *= 2) {
       UNROLLED for (T& sum : sums) {
-        const T other = from_partner(sum, distance);
-        if (GROUP == 2 || team & distance) sum += other;
+        const T other = shuffle_xor(sum, distance);
+        if (GROUP == 2 || mask & distance) sum += other;
       }
     }
   }
 }
 
 template <class T>
-INLINE T warp_total(T sum, int team) {
+INLINE T warp_total(T sum, int mask) {
   T sums[]{sum};
-  warp_reduce(sums, team);
+  warp_reduce(sums, mask);
   return sums[0];
 }

@@ -5,30 +5,29 @@ from tessreduce._runtime.cuda import load as load
 from tessreduce._runtime.cuda import probe as probe
 from tessreduce._runtime.cuda.launch import Launch
 
+from .. import tuning as tuning_module
 from ..problems import Expand, Reduce
 from . import gradients, irregular
 from .kernels import expand
-from .kernels.sum_problem import KernelProblem
 
 
 def plan(problem: Reduce | Expand, gpu: Gpu) -> Program:
+    tuning = tuning_module.TUNING
     if problem.out.size == 0:
         return Program(problem, (), {})
     if isinstance(problem, Expand):
-        return Program(problem, (expand.launch(problem, gpu),), {})
-    if swapped := gradients.swapped(problem):
-        _, steps, scratch = plan(swapped, gpu)
-        return Program(problem, tuple(step.renamed(gradients.SWAPPED) for step in steps), scratch)
-    room = problem.grad.nbytes // 8 + 2_000_000
-    if problem.grad_x:
-        stages, scratch = gradients.stages(problem, gpu, room)
-    else:
-        stages, scratch = [KernelProblem.of(problem)], {}
-    # What the stages' own scratch leaves, and for several stages 1 MB more of the promised 4.
-    share = (room - sum(scratch.values()) + 1_000_000 * (len(stages) > 1)) // len(stages)
-    launches: list[Launch] = []
+        return Program(problem, (expand.launch(problem, gpu, tuning),), {})
+    swapped = gradients.swapped(problem)
+    budget = problem.grad.nbytes // tuning.scratch_divisor + tuning.extra_scratch_bytes
+    stages, scratch = gradients.stages(swapped or problem, gpu, tuning, budget)
+    # The stages share what is left of the scratch. Several get 1 MB more of the promised 4 MB.
+    share = (budget - sum(scratch.values()) + 1_000_000 * (len(stages) > 1)) // len(stages)
+    steps: list[Launch] = []
     for each in stages:
-        launches += (
-            [each] if isinstance(each, Launch) else irregular.launches(each, gpu, share, scratch)
-        )
-    return Program(problem, (*launches,), scratch)
+        if isinstance(each, Launch):
+            steps.append(each)
+        else:
+            steps += irregular.launches(each, gpu, share, scratch)
+    if swapped:
+        steps = [step.renamed(gradients.SWAPPED) for step in steps]
+    return Program(problem, (*steps,), scratch)

@@ -1,7 +1,7 @@
 """Plans a reduction that may have irregular axes, which only the direct kernel takes.
 
-That suits outputs of few terms, as pads have. Long sums become regular problems instead: one for
-each region of an axis, or a first pass that shrinks the input. The constants are estimates.
+That kernel suits outputs of few terms, as pads have. Long sums become regular problems instead: one
+for each region of an axis, or a first pass that shrinks the input.
 """
 
 import math
@@ -11,108 +11,85 @@ from tessreduce._core.layout import ceil_div
 from tessreduce._core.program import Gpu
 from tessreduce._runtime.cuda.launch import Launch
 
-from ..axes import (
-    Axes,
-    are_regular,
-    big_size,
-    most_terms,
-    small_size,
-    split_whole_blocks,
-    two_passes,
-)
+from ..axes import Axes, are_regular, big_size, small_size, split_whole_blocks, two_passes
 from ..axis import Axis
 from ..regions import Region, gaps, regions_in_order
 from .kernels.sum_problem import KernelProblem
-from .rules import few_terms, passes, threads
+from .rules import few_terms, passes
 
-LONG_INNER_BLOCK = 8  # From here on, the threads of a warp would load from too many lines at once.
-NARROW_TERMS = 4  # An axis with so few, such as a pad by 3, is cut only to keep a sum accurate.
-LONGEST_WAIT_US = 8  # For the slowest thread, besides a fifth of the problem's time.
-TRIP_US = 0.6  # What that thread waits for each term.
-MARGIN_TERMS = 16  # Those of a padded inner axis come from L1, so many in that time.
-
-Shares = list[tuple[KernelProblem, int]]
-"""Problems to run in the place of one, each with its share of the room for scratch."""
+Parts = list[tuple[KernelProblem, int]]  # These replace one problem. Each has a scratch budget.
+Scratch = dict[str, int]
 
 
-def launches(
-    problem: KernelProblem, gpu: Gpu, room: int, scratch: dict[str, int]
-) -> Iterator[Launch]:
-    """They use at most `room` bytes of scratch, whose arrays and sizes are added to `scratch`."""
+def launches(problem: KernelProblem, gpu: Gpu, budget: int, scratch: Scratch) -> Iterator[Launch]:
+    """Yields launches that use at most `budget` bytes, and records their arrays in `scratch`."""
     if are_regular(problem.axes):
-        for launch in passes.launches(problem, gpu, room):
+        for launch in passes.launches(problem, gpu, budget):
             written = [name for key in ("out", "unweighted_sum") if (name := launch.arrays[key])]
             for name in written if written[0] not in problem.targets else ():
                 _reserve(scratch, name, launch.bytes_written // len(written))
             yield launch
-    elif shares := _simpler_problems(problem, gpu, room, scratch):
-        for each, share in shares:
+    elif parts := _simpler_problems(problem, gpu, budget, scratch):
+        for each, share in parts:
             yield from launches(each, gpu, share, scratch)
     else:
         yield few_terms.launch(problem, gpu)
 
 
-def _simpler_problems(
-    problem: KernelProblem, gpu: Gpu, room: int, scratch: dict[str, int]
-) -> Shares:
-    """Empty if the direct kernel does well enough, or nothing else fits."""
-    axes, trips = problem.axes, _trips(problem)
-    is_late = math.prod(trips) * TRIP_US > LONGEST_WAIT_US + problem.microseconds(gpu) / 5
-    is_too_long = most_terms(axes) > threads.MOST_TERMS_PER_THREAD
-    is_heavy = is_too_long or big_size(axes) > few_terms.SCATTERED_TERMS * small_size(axes)
-    slow = [i for i, axis in enumerate(axes) if _is_slow(axis, i == 0, is_heavy, is_late)]
+def _simpler_problems(problem: KernelProblem, gpu: Gpu, budget: int, scratch: Scratch) -> Parts:
+    """Returns no parts if the direct kernel does well enough, or if nothing else fits."""
+    axes, tuning = problem.axes, problem.tuning
+    waits = [axis.terms for axis in axes]  # The slowest thread waits for their product of loads.
+    if few_terms.padded_vectors(problem):
+        waits[0] = ceil_div(waits[0], tuning.margin_loads_per_latency)
+    allowed_us = tuning.max_wait_us + problem.read_us(gpu) / tuning.wait_divisor
+    is_late = math.prod(waits) * tuning.load_latency_us > allowed_us
+    is_too_long = problem.terms > tuning.max_terms_per_thread
+    is_heavy = is_too_long or big_size(axes) > tuning.scattered_terms * small_size(axes)
+    slow = [  # One thread should not add up all the terms along these axes.
+        index
+        for index, axis in enumerate(axes)
+        if (index == 0 and axis.stretch >= tuning.long_inner_stretch)
+        or (is_heavy and axis.stretch > 1)
+        or (is_late and axis.terms > tuning.narrow_axis_terms)
+    ]
     monotonic = [i for i, axis in enumerate(axes) if axis.is_monotonic and not axis.is_regular]
-    if cuttable := [i for i in slow if i in monotonic]:
-        return _by_regions(problem, max(cuttable, key=trips.__getitem__), room)
-    if (slow or is_heavy) and (shares := _in_two_passes(problem, room, scratch)):
-        return shares
+    if splittable := [i for i in slow if i in monotonic]:
+        return _by_regions(problem, max(splittable, key=waits.__getitem__), budget)
+    if (slow or is_heavy) and (parts := _in_two_passes(problem, budget, scratch)):
+        return parts
     if is_too_long and monotonic:
-        return _by_regions(problem, max(monotonic, key=trips.__getitem__), room)
+        return _by_regions(problem, max(monotonic, key=waits.__getitem__), budget)
     return []
 
 
-def _trips(problem: KernelProblem) -> list[int]:
-    """By what each axis multiplies the slowest thread's trips to memory."""
-    trips = [axis.terms for axis in problem.axes]
-    if few_terms.padded_vectors(problem):
-        trips[0] = ceil_div(trips[0], MARGIN_TERMS)
-    return trips
-
-
-def _is_slow(axis: Axis, is_inner: bool, is_heavy: bool, is_late: bool) -> bool:
-    """Whether one thread should not add up all of its terms."""
-    if (is_inner and axis.stretch >= LONG_INNER_BLOCK) or (is_heavy and axis.stretch > 1):
-        return True
-    return is_late and axis.terms > NARROW_TERMS
-
-
-def _by_regions(problem: KernelProblem, index: int, room: int) -> Shares:
-    """The largest region of that axis goes first, and the others overlap its end."""
-    axis, shares = problem.axes[index], []
-    regions = sorted(_cover(axis), key=lambda region: region.start - region.stop)
+def _by_regions(problem: KernelProblem, index: int, budget: int) -> Parts:
+    """Splits one axis. Its largest region goes first, and the others overlap that launch's end."""
+    axis, parts = problem.axes[index], []
+    regions = sorted(_covering_regions(axis), key=lambda region: region.start - region.stop)
     for number, region in enumerate(regions):
         own = problem.region(index, region).simplified()
-        if not problem.pass_index:  # Else its terms may still be on their way.
+        if not problem.pass_index:  # A later pass must wait for its terms.
             own = own._replace(
                 precedes_region=problem.precedes_region or number < len(regions) - 1,
                 follows_region=problem.follows_region or number > 0,
             )
-        shares.append((own, room * (region.stop - region.start) // axis.extent))
-    return shares
+        parts.append((own, budget * (region.stop - region.start) // axis.extent))
+    return parts
 
 
-def _in_two_passes(problem: KernelProblem, room: int, scratch: dict[str, int]) -> Shares:
-    near_terms, near_out = _two_passes(problem.axes)
-    first = problem.first_pass(near_terms)
-    if first.bytes_written > room or 2 * small_size(near_terms) > big_size(problem.axes):
+def _in_two_passes(problem: KernelProblem, budget: int, scratch: Scratch) -> Parts:
+    first_axes, second_axes = _two_passes(problem.axes)
+    first = problem.first_pass(first_axes)
+    if first.bytes_written > budget or 2 * small_size(first_axes) > big_size(problem.axes):
         return []
     _reserve(scratch, first.target, first.bytes_written)
-    share = (room - first.bytes_written) // 2
-    return [(first, share), (problem.second_passes(first, near_out)[0], share)]
+    share = (budget - first.bytes_written) // 2
+    return [(first, share), (problem.second_passes(first, second_axes)[0], share)]
 
 
 def _two_passes(axes: Axes) -> tuple[Axes, Axes]:
-    """The first sums either the blocks or the whole spans of each axis, whichever leaves less."""
+    """Splits the axes so that the first pass sums blocks or whole spans, whichever leaves less."""
     first, second = [], []
     halfway = [min(axis.span, axis.blocks) for axis in axes]
     for axis, *halves in zip(axes, *two_passes(axes, halfway)):
@@ -126,13 +103,13 @@ def _two_passes(axes: Axes) -> tuple[Axes, Axes]:
     return tuple(split_whole_blocks(first)), tuple(split_whole_blocks(second))
 
 
-def _cover(axis: Axis) -> list[Region]:
-    """The regions of a monotonic axis, and some with no repeats for the outputs that they miss."""
+def _covering_regions(axis: Axis) -> list[Region]:
+    """Returns a monotonic axis's regions, plus empty ones for the outputs that have no terms."""
     found = [*regions_in_order(axis, 0, axis.extent)]
     missed = gaps([(each.src_start, each.src_stop) for each in found], axis.period)
     return found + [Region(0, start, stop - start, repeats=0) for start, stop in missed]
 
 
-def _reserve(scratch: dict[str, int], name: str, nbytes: int) -> None:
-    """Regions share their arrays: a launch that writes one for itself overlaps no other region."""
+def _reserve(scratch: Scratch, name: str, nbytes: int) -> None:
+    """Regions can share an array, because a launch that writes one overlaps no other region."""
     scratch[name] = max(scratch.get(name, 0), nbytes)

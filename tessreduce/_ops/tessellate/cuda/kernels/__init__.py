@@ -1,3 +1,3 @@
-"""Each kernel's CUDA source, beside the Python that fills in its parameters."""
+"""Holds each kernel's CUDA source, beside the Python that describes its launch."""
 
 PACKAGE = __name__

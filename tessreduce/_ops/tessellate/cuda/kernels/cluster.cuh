@@ -1,8 +1,7 @@
 // Adds up the sums of the blocks that differ only in blockIdx.y, with no second launch.
 //
-// Those blocks are launched as one cluster, and send their sums to the shared memory of the first,
-// the *leader*. An mbarrier there counts the bytes in: a cluster-wide barrier would do, but it
-// brings a memory fence.
+// Those blocks form one cluster, and send their sums to the shared memory of the first, the leader.
+// An mbarrier there counts the bytes. A cluster-wide barrier would add a memory fence.
 #pragma once
 
 #include "sum.cuh"
@@ -10,11 +9,11 @@
 
 extern __shared__ __align__(16) Sum shared_sums[];
 
-// A pointer to shared memory that `settle` can hold in a register.
-struct Shared {
+// Points to shared memory with 32 bits, which `compute_now` can hold in one register.
+struct SharedPtr {
   unsigned address;
 
-  INLINE explicit Shared(const Sum* place) : address(__cvta_generic_to_shared(place)) {}
+  INLINE explicit SharedPtr(const Sum* place) : address(__cvta_generic_to_shared(place)) {}
   INLINE Sum* after(int bytes = 0) const { return (Sum*)__cvta_shared_to_generic(address + bytes); }
 };
 
@@ -65,8 +64,8 @@ struct Mailbox {
 #endif
 
 struct Cluster {
-  Index others;  // blocks besides the leader: 0 if the launch has no clusters
-  Index inbox;   // where in `shared_sums` their sums arrive
+  Index others;  // It counts the blocks besides the leader, and is 0 without clusters.
+  Index inbox;   // Their sums arrive at this index of `shared_sums`.
 
 #if __CUDA_ARCH__ >= 900
   // Every thread calls this while its loads are in flight, which hides the wait. `outputs` is the
@@ -75,16 +74,16 @@ struct Cluster {
     if (!others) return;
     const bool receives = threadIdx.x == 0 && blockIdx.y == 0;
     if (receives) Mailbox::open();
-    __syncwarp();  // That may compile to an instruction of the whole warp, which racecheck sees.
+    __syncwarp();  // `open` may compile to a warp-wide instruction, which racecheck sees.
     __cluster_barrier_arrive_relaxed();
     __cluster_barrier_wait();
     if (receives) Mailbox::expect(outputs * others * sizeof(Sum));
   }
 
-  // Adds the other blocks' parts of the `output`-th sum. False in those blocks, which are done.
+  // In the leader, adds the other blocks' parts of an output. Returns false in those blocks.
   INLINE bool gather(Sum& sum, int output) const {
     if (!others) return true;
-    Sum* const parts = shared_sums + int(inbox + output * (others | 1));  // odd, for the banks
+    Sum* const parts = shared_sums + int(inbox + output * (others | 1));  // avoids bank conflicts
     if (blockIdx.y > 0) {
       Mailbox::send(sum, parts + (blockIdx.y - 1));
       return false;

@@ -1,11 +1,11 @@
 // Cross: two sums of `grad` along different axes, in one pass.
 //
-// The first is of grad * conj(weight), along the *step* axis. A thread keeps it in registers, for
-// each of its UNROLL items. The second is along the axis on which those items lie, so a *team* of
-// threads finishes a part of it at every step. It is of grad * conj(src) if SUMS_GRAD_X. Otherwise
-// it is of grad alone, and that product is written out.
+// The first sums grad * conj(weight) along the step axis. A thread keeps it in registers, for each
+// of its UNROLL items. The second runs along the axis on which those items lie, so a group of
+// threads finishes a part of it at every step. If SUMS_GRAD_X, it sums grad * conj(src). Otherwise
+// it sums grad alone, and that product is written out.
 //
-//   grad                 first sum      second sum           a team is
+//   grad                 first sum      second sum           a group is
 //   (n, c, hw)           (n, c, 1)      (n, 1, hw)           rows of lanes, in shared memory
 //   (n, outputs, taps)   (n, 1, taps)   (1, outputs, taps)   the same
 //   (n, hw, c)           (n, 1, c)      (n, hw, 1)           lanes of a warp: SUMS_LANES
@@ -15,8 +15,8 @@
 #include "vectors.cuh"
 #include "warp.cuh"
 
-// Within `Offsets`: five arrays, then the indices on the inner axis, the items' and the steps'.
-// GRAD_X numbers the elements for `src_map`, even where it is not written.
+// `Offsets` holds five arrays' offsets, then the indices on the inner, item and step axes. GRAD_X
+// numbers the elements for `src_map`, even where it is not written.
 enum { GRAD, WEIGHT, GRAD_X, SECOND, FIRST, COLUMN, ROW, STEP };
 
 struct Arrays {
@@ -28,21 +28,20 @@ struct Arrays {
   Second* second;
 };
 
-// One of a thread's coordinates.
 struct Digit {
   FastDivmod count;
   Offsets strides;
 };
 
 struct Params {
-  Digit digits[RANK];  // the lane, the row within a team, and then the team's
+  Digit digits[RANK];  // They are the lane, the row within a group, and the group's position.
   Offsets element_jump, item_jump, step_jump;
   Index threads, steps;
-  Index columns, rows, extent;  // the bounds of COLUMN, ROW and STEP
+  Index columns, rows, extent;  // They bound COLUMN, ROW and STEP.
   IndexMap src_map;
 
   INLINE int lanes() const { return digits[0].count.divisor; }
-  INLINE int team_rows() const { return digits[1].count.divisor; }
+  INLINE int group_rows() const { return digits[1].count.divisor; }
   INLINE bool contains(const Offsets& at) const {
     return at.of[COLUMN] < columns && at.of[STEP] < extent;
   }
@@ -50,10 +49,10 @@ struct Params {
 
 // If COLLAPSES, the inner axis meets one source element, and a vector has one first sum.
 constexpr int SUMS = COLLAPSES ? 1 : WIDTH;
-constexpr int WEIGHTS = SUMS_GRAD_X ? 1 : UNROLL;  // x is broadcast where its gradient is summed
+constexpr int WEIGHTS = SUMS_GRAD_X ? 1 : UNROLL;  // A summed grad_x means that x is broadcast.
 
 struct Thread {
-  Offsets at;  // of its first item, in this step
+  Offsets at;  // It locates the thread's first item in this step.
   int lane, row;
   bool is_live, owns[UNROLL];
   Value sums[UNROLL][SUMS], src[UNROLL][SUMS];
@@ -72,7 +71,7 @@ struct Thread {
     }
   }
 
-  // For each of STEPS steps from `first` on.
+  // Stores one sum for each of the STEPS steps from `first` on.
   INLINE void store_second(const Arrays& arrays, const Params& p, const Offsets& first,
                            const Value (&sums)[STEPS]) const {
     UNROLLED for (int k = 0; k < STEPS; ++k) {
@@ -81,7 +80,7 @@ struct Thread {
     }
   }
 
-  // Items that lie on another axis than their elements need only one search for each of either.
+  // If items and their elements lie on different axes, each needs only one index search.
   INLINE void load_src(const Arrays& arrays, const Params& p) {
     const auto find = [&](int s, int e) {
       return p.src_map.src_offset(p.src_map.element(at.plus(s, p.item_jump).of[GRAD_X] + e));
@@ -97,7 +96,7 @@ struct Thread {
   }
 };
 
-// One step's vectors, on their way from memory. Those that do not exist are zeros.
+// Holds one step's loads in flight. Vectors that do not exist read as zeros.
 struct Step {
   Load<Grad, Access::aligned> grads[UNROLL];
   Load<Weight, WEIGHT_ACCESS> weights[WEIGHTS];
@@ -112,7 +111,7 @@ struct Step {
     }
   }
 
-  // Gives the thread's part of the second sum.
+  // Returns the thread's part of the second sum.
   INLINE Vector<Value> add_to(Thread& thread, const Arrays& arrays, const Params& p, int k) const {
     const Offsets first = thread.at.plus(k, p.step_jump);
     Vector<Value> second{};
@@ -133,7 +132,7 @@ struct Step {
   }
 };
 
-// A team of lanes. Each thread `put`s its part of every step, and then all of them `finish`.
+// Adds across a warp's lanes. Each thread `put`s its part of every step, then all `finish`.
 struct Lanes {
   Value sums[STEPS];
 
@@ -146,7 +145,7 @@ struct Lanes {
 
   INLINE void finish(const Arrays& arrays, const Params& p, const Thread& thread) {
     _Pragma("unroll 1") for (int distance = p.lanes() / 2; distance > 0; distance /= 2) {
-      UNROLLED for (Value& sum : sums) sum += from_partner(sum, distance);
+      UNROLLED for (Value& sum : sums) sum += shuffle_xor(sum, distance);
     }
     if (thread.lane == 0) thread.store_second(arrays, p, thread.at, sums);
   }
@@ -154,7 +153,7 @@ struct Lanes {
 
 extern __shared__ __align__(16) Value shared_parts[];
 
-// A team of rows, which shares out its columns anew to finish them, one element to a thread.
+// Adds across a group's rows in shared memory. Each thread then finishes one column at a time.
 struct Rows {
   static constexpr int STEP_SIZE = THREADS * WIDTH;
   int member;
@@ -173,9 +172,9 @@ struct Rows {
     __syncthreads();
     const int columns = p.lanes() * WIDTH;
     _Pragma("unroll 1")
-    for (int column = member; column < columns; column += p.lanes() * p.team_rows()) {
+    for (int column = member; column < columns; column += p.lanes() * p.group_rows()) {
       Value sums[STEPS]{};
-      _Pragma("unroll 2") for (int at = column; at < p.team_rows() * columns; at += columns) {
+      _Pragma("unroll 2") for (int at = column; at < p.group_rows() * columns; at += columns) {
         UNROLLED for (int k = 0; k < STEPS; ++k) sums[k] += parts[k * STEP_SIZE + at];
       }
       const Offsets own = thread.at.plus(column - thread.lane * WIDTH, p.element_jump);
@@ -183,9 +182,6 @@ struct Rows {
     }
   }
 };
-
-template <bool> struct TeamOf { using Type = Rows; };
-template <> struct TeamOf<true> { using Type = Lanes; };
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     cross(const Arrays arrays, const Params p) {
@@ -195,12 +191,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
   UNROLLED for (int k = 0; k < STEPS; ++k) steps[k].start(arrays, p, thread, k);
   thread.load_src(arrays, p);
   _Pragma("unroll 1") for (Index done = 0; done < p.steps; done += STEPS) {
-    TeamOf<SUMS_LANES>::Type team(p, thread, done / STEPS % 2);
-    UNROLLED for (int k = 0; k < STEPS; ++k) team.put(k, steps[k].add_to(thread, arrays, p, k));
-    // The next loads are in flight while the team adds up. Any earlier, they would spill.
+    Conditional<SUMS_LANES, Lanes, Rows> group(p, thread, done / STEPS % 2);
+    UNROLLED for (int k = 0; k < STEPS; ++k) group.put(k, steps[k].add_to(thread, arrays, p, k));
+    // The next loads are in flight while the group adds up. Any earlier, they would spill.
     __syncwarp();
     UNROLLED for (int k = 0; k < STEPS; ++k) steps[k].start(arrays, p, thread, STEPS + k);
-    team.finish(arrays, p, thread);
+    group.finish(arrays, p, thread);
     thread.at = thread.at.plus(STEPS, p.step_jump);
   }
   UNROLLED for (int s = 0; s < UNROLL; ++s) {

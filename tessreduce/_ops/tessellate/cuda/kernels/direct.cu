@@ -3,17 +3,17 @@
 // It unrolls over items, not tiles, which keeps several loads in flight even where an output has
 // one term. It takes TERMS_AT_ONCE terms of each item at a time.
 //
-// It alone takes irregular axes. The unrolled axis is never one, so the items share every search.
+// Only this kernel takes irregular axes. It never unrolls on one, so items share their searches.
 #include "margins.cuh"
 
 struct Params {
   Index items;
-  OutAxis unrolled;  // where the unrolled axis lands in `out`
+  OutAxis unrolled;  // It maps the unrolled axis to `out`.
   ReduceParams reduce;
   Margins margins;
-  AxisMap maps[IRREGULAR_AXES];  // as far as the last irregular axis
+  AxisMap maps[IRREGULAR_AXES];  // They go up to the last irregular axis.
 
-  // Along axis `a`, the index of a position's first term, and of the one after `index`.
+  // These return the index on axis `a` of a position's first term, and of the term after `index`.
   INLINE Index first_term(int a, Index position) const {
     return has_axis(IRREGULAR, a) ? maps[a < IRREGULAR_AXES ? a : 0].seek(position, 0) : position;
   }
@@ -25,7 +25,7 @@ struct Params {
 };
 
 // Visits an item's terms, innermost axis first, and none of those that a ragged edge cuts off.
-struct Odometer {
+struct TermIterator {
   Point first, point;
   bool running;
 
@@ -41,14 +41,13 @@ struct Odometer {
   }
 };
 
-// A thread's items.
 struct Items {
-  Point position;  // of the first
-  Index start;     // the same on the unrolled axis
-  Index reach;     // positions from there to the end of its period
+  Point position;  // It locates the thread's first item.
+  Index start;     // This is its position on the unrolled axis,
+  Index reach;     // and this many positions are left in that period.
   Sums sums[UNROLL];
 
-  // The same for their terms at `point`, which a ragged edge may cut short.
+  // Returns the reach of their terms at `point`, which a ragged edge may shorten.
   INLINE Index reach_at(const ReduceParams& reduce, const Point& point) const {
     return min(reach, reduce.reach(point));
   }
@@ -61,7 +60,7 @@ INLINE void gather(const Arrays& arrays, const Params& p, Items& items) {
   UNROLLED for (int s = 0; s < UNROLL; ++s) {
     items.sums[s].load_src<true>(arrays, reduce, reduce.offsets(first).plus(s, reduce.unroll.jump));
   }
-  Odometer at{first, first, items.reach > 0 && reduce.contains(first)};
+  TermIterator at{first, first, items.reach > 0 && reduce.contains(first)};
   wait_for_terms();
   while (at.running) {
     Terms terms[TERMS_AT_ONCE];
@@ -79,13 +78,13 @@ INLINE void gather(const Arrays& arrays, const Params& p, Items& items) {
   }
 }
 
-// The items' offset in `out`, leaving out the unrolled axis.
+// Returns the items' offset in `out`, leaving out the unrolled axis.
 INLINE Index out_base(const Params& p, const Items& items) {
   const Index inner = p.reduce.out[0].offset(items.position.on[0]);
   return p.reduce.out_row(items.position) + inner - p.unrolled.offset(items.start);
 }
 
-// `direct.py` sees to it that no vector of `out` wraps around the period.
+// `direct.py` ensures that no vector of `out` wraps around the period.
 INLINE void store_in_place(const Arrays& arrays, const Params& p, const Items& items) {
   const Unroll& unroll = p.reduce.unroll;
   const OutAxis& inner = p.reduce.out[0];
@@ -99,20 +98,19 @@ INLINE void store_in_place(const Arrays& arrays, const Params& p, const Items& i
   }
 }
 
-// For an `out` that is contiguous along the unrolled axis, not the inner one: the warp trades sums,
-// so that neighbouring threads write neighbouring elements.
+// If `out` is contiguous along the unrolled axis, the warp transposes its sums to coalesce stores.
 INLINE void store_transposed(const Arrays& arrays, const Params& p, const Items& items) {
-  __shared__ Sum traded[THREADS][UNROLL + 1];
-  UNROLLED for (int s = 0; s < UNROLL; ++s) traded[threadIdx.x][s] = items.sums[s].of[0];
+  __shared__ Sum staged[THREADS][UNROLL + 1];
+  UNROLLED for (int s = 0; s < UNROLL; ++s) staged[threadIdx.x][s] = items.sums[s].of[0];
   __syncwarp();
   const Index base = out_base(p, items);
-  const int member = threadIdx.x % WARP, s = member % UNROLL;
+  const int lane = threadIdx.x % WARP, s = lane % UNROLL;
   UNROLLED for (int round = 0; round < UNROLL; ++round) {
-    const int owner = round * (WARP / UNROLL) + member / UNROLL;
+    const int owner = round * (WARP / UNROLL) + lane / UNROLL;
     const Index row = __shfl_sync(~0u, base, owner);
     const Index position = __shfl_sync(~0u, items.start, owner) + s;
     if (s < __shfl_sync(~0u, items.reach, owner)) {
-      const Sum sum = traded[threadIdx.x - member + owner][s];
+      const Sum sum = staged[threadIdx.x - lane + owner][s];
       Target(arrays, row + p.unrolled.offset(position)).store_one(sum);
     }
   }

@@ -1,4 +1,4 @@
-"""The launch of `direct.cu`."""
+"""Describes a launch of `direct.cu`."""
 
 import math
 
@@ -13,14 +13,6 @@ from .reduce import Grid, out_access, out_struct, reduction_launch
 from .sum_problem import KernelProblem
 from .terms import Loader, Unroll, fullest
 
-_EVEN, _UNEVEN = (256, 3), (128, 5)
-"""A block's threads, and the blocks that a multiprocessor must hold. Where outputs differ in their
-terms, a block waits for its slowest warp, and registers are short. The first then costs up
-to 18%."""
-
-_LONGEST_RUN = 7
-"""Without such loads, bfloat16 rows of 5 take 51% longer. With them, rows of 8 and 9 take 6%."""
-
 
 def launch(
     loader: Loader,
@@ -29,26 +21,26 @@ def launch(
     transposed: int | None = None,
     padding: Padding = NO_PADDING,
 ) -> Launch:
-    """Each thread takes so many work items and terms of each at once, if its registers allow.
+    """Gives each thread `items` work items, and `terms_at_once` terms of each, if registers allow.
 
-    Its items lie on the axis that they fill best, or on the `transposed` one, along which `out`
-    is contiguous. That axis must be regular, and have no margins. The inner axis's shift must cut
-    no vector in two. With `padding`, the loader is for its middle.
+    The items lie on the axis that they fill best, or on the `transposed` axis, along which `out` is
+    contiguous. That axis must be regular and have no margins. The inner axis's shift must split no
+    vector. With `padding`, the loader describes only the middle.
     """
     (inner, *outer), width, axes = loader.axes, loader.width, loader.axes
     counts = [ceil_div(inner.period, width), *[axis.period for axis in outer]]
-    has_margins = padding.has_margins
+    has_margins, tuning = padding.has_margins, loader.problem.tuning
     regular = [index for index, axis in enumerate(axes) if axis.is_regular and index >= has_margins]
-    is_uneven = has_margins or len(regular) < len(axes)
-    threads, resident = _UNEVEN if is_uneven else _EVEN
+    threads, resident = tuning.direct_block_size, tuning.direct_blocks_per_sm
     loads = loader.loads_fitting(items * terms_at_once)
     items, transposes = min(items, loads), transposed is not None
-    if is_uneven:  # There may then be few items to choose from.
+    if has_margins or len(regular) < len(axes):  # Term counts are uneven, and items may be few.
+        threads, resident = tuning.uneven_block_size, tuning.uneven_blocks_per_sm
         items = min(items, next_power_of_two(max([counts[index] for index in regular])))
         loads = min(loads, items * terms_at_once)
     axis = regular[fullest([counts[index] for index in regular], items)]
     axis = axis if transposed is None else transposed
-    counts[axis] = ceil_div(counts[axis], items)  # The first of each thread's.
+    counts[axis] = ceil_div(counts[axis], items)  # This counts each thread's first item.
     total, maps = math.prod(counts), axis_map_structs(axes)
     return reduction_launch(
         "direct",
@@ -68,24 +60,24 @@ def launch(
 
 
 def with_unit_axis(problem: KernelProblem) -> KernelProblem:
-    """With an axis that a launch can unroll on, if the outer ones are all irregular."""
+    """Adds an axis for the launch to unroll on, if the outer axes are all irregular."""
     if any(axis.is_regular for axis in problem.axes[1:]):
         return problem
     return problem._replace(axes=(*problem.axes, unit_axis(len(problem.big))))
 
 
 def runs_loader(problem: KernelProblem) -> Loader | None:
-    """For an inner axis that is a short row and sums to one value, if rows lie in whole vectors."""
+    """Returns a loader if the inner axis is a short, summed row, and rows fill whole vectors."""
     (inner, *outer), width = problem.axes, problem.width
-    is_short_row = inner.period == inner.stride == 1 and 1 < inner.extent <= _LONGEST_RUN
+    is_run = inner.period == inner.stride == 1 and 1 < inner.extent <= problem.tuning.max_run_length
     # A dependent launch can't use such loads: see `Load<T, Access::runs>`.
-    if not is_short_row or not outer or len(problem.big) > 1 or problem.pass_index:
+    if not is_run or not outer or len(problem.big) > 1 or problem.pass_index:
         return None
     across, *rest = outer
     tile_stride = across.period * across.stride if across.tiles > 1 else 0
     aligned = problem.big[0].is_aligned(width, tile_stride, *[axis.stride for axis in rest])
-    uncut = across.shift == 0 or across.shift % width == across.period % width == 0
+    unsplit = across.shift == 0 or across.shift % width == across.period % width == 0
     fits = are_regular((inner, across)) and across.period >= width > 1
-    if aligned and uncut and fits and across.continues(inner):
+    if aligned and unsplit and fits and across.continues(inner):
         return Loader(problem, problem.axes[1:], width, run=inner.extent)
     return None

@@ -1,4 +1,4 @@
-// Expand: out = src tessellated, alone or combined with x, and then perhaps with a bias.
+// Expand: writes src tessellated, alone or combined with x and perhaps a bias.
 //
 // A thread owns WIDTH neighbouring elements of `out`. It finds their sources once, then steps
 // along the outermost axis, where finding the next ones is an addition unless it is irregular.
@@ -17,16 +17,14 @@ struct Arrays {
 // Each source has the big array's axes in its own simplest form.
 struct Source {
   IndexMap index_map;
-  Index phase_step;  // how far a step moves within the outermost period, or along that axis
+  Index phase_step;  // A step moves this far within the outermost period, or along that axis.
 };
 
 struct Params {
-  Source sources[SOURCES];     // `src`, then any bias
-  Offsets strides[MAP_RANK];  // on the first one's axes
-  Index x_stride;  // between a vector's elements
-  Index x_end;     // one past its greatest offset
-  Index size;  // elements of `out`
-  Index slab;  // elements that one step of all threads covers: whole layers of the outermost axis
+  Source sources[SOURCES];    // `src` comes first, then any bias.
+  Offsets strides[MAP_RANK];  // They follow the axes of `src`.
+  Index x_stride, x_end;      // These are x's stride within a vector, and its last offset plus 1.
+  Index size, slab;           // Each step of the grid covers `slab` of out's `size` elements.
   Offsets slab_strides;
 };
 
@@ -34,7 +32,7 @@ constexpr bool HAS_X = OPERATION != Operation::copy;
 constexpr bool HAS_BIAS = OPERATION == Operation::affine;
 constexpr int OUTER = MAP_RANK - 1, LAST = SOURCES - 1;
 
-// The source elements of a thread's vector.
+// Loads the source elements of a thread's vector.
 template <class T, const Reading& HOW>
 struct Sources {
   static constexpr Access ACCESS = HOW.access;
@@ -69,7 +67,7 @@ struct Sources {
 
   INLINE void start(const Index (&at)[COUNT], const bool (&wanted)[COUNT]) {
     if constexpr (ACCESS == Access::strided) {
-      load.template gather<HOW.sharers>(data, at, wanted);
+      load.template gather<HOW.repeats>(data, at, wanted);
     } else if constexpr (ACCESS == Access::ends) {
       load.first = wanted[0] ? Words<T>::read(data + at[0]) : Words<T>{};
       load.last = wanted[1] ? Words<T>::read(data + at[1]) : Words<T>{};
@@ -78,7 +76,7 @@ struct Sources {
     }
   }
 
-  // Loads this step's, and moves on to the next one's.
+  // Loads this step's elements, and advances to the next step.
   INLINE Load<T, ACCESS> take(const Source& p) {
     const MappedAxis& outer = p.index_map.axes[OUTER];
     if (REMAPS) remap(p);
@@ -108,9 +106,9 @@ struct Sources {
 
 struct Thread {
   Offsets at;
-  Index left;  // elements from there to the end of `out`
+  Index left;  // This many elements of `out` remain from there.
   Sources<Src, SRC> sources;
-  Sources<Bias, BIAS> biases;  // unused, and compiled away, without one
+  Sources<Bias, BIAS> biases;  // It is compiled away if there is no bias.
 };
 
 template <class T>
@@ -121,8 +119,8 @@ INLINE T combine(T x, T src, T bias) {
   return src;
 }
 
-// Takes STEPS steps at a time, with their loads in flight together, while so many are left.
-// A source that does not stream waits its turn instead, which saves registers.
+// Takes STEPS steps at a time, with their loads in flight together, while that many are left. A
+// source that does not stream is loaded one step at a time, which saves registers.
 template <int STEPS>
 INLINE void run(const Arrays& arrays, const Params& p, Thread& thread) {
   _Pragma("unroll 1") while (thread.left > (STEPS - 1) * p.slab) {

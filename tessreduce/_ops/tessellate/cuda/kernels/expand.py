@@ -1,4 +1,4 @@
-"""The launch of `expand.cu`, which serves every function but `backward`."""
+"""Describes a launch of `expand.cu`, which serves every function but `backward`."""
 
 import math
 from typing import Any, NamedTuple
@@ -13,67 +13,43 @@ from tessreduce._runtime.cuda.vectors import Access, Operand
 from ...axes import Axes, axes_of, big_size, simplify, unit_axis
 from ...axis import Axis
 from ...problems import Expand
-from . import PACKAGE
-from .indices import (
-    compiled_rank,
-    end_of,
-    index_bits,
-    index_map_constants,
-    index_map_struct,
-    map_span,
-    small_span,
-    span,
-)
-
-_THREADS = 256
-_UNROLL = 4
-_MOST_WIDTH = 8
-_MOST_STEPS, _MOST_GATHERED_STEPS = 4, 8
-"""Of one thread. Twice as many cost up to 18%. A gather takes some 200 instructions to set up."""
-
-_MOST_SHARED_STEPS = 32
-"""The same where all its steps read one vector of `x`. With 8, a large `x` costs 8% more."""
-
-_MOST_COPIES_TO_STREAM = 20
-"""A source with fewer comes from memory, not a cache. Loading it in turn costs pads up to 30%.
-Beside an `x` even a cached one is best loaded ahead: in turn, it costs up to 34%."""
+from ...tuning import Tuning
+from . import PACKAGE, indices
 
 _GATHERS = Access.STRIDED, Access.ENDS
 
 
-class Reading(NamedTuple):
-    """How a thread reads a source: see `types.cuh`."""
-
+class Reading(NamedTuple):  # `types.cuh` describes the fields.
     access: Access
     motion: str
-    sharers: int
+    repeats: int
     has_long_rows: bool
     streams: bool
 
 
-_UNREAD = Reading(Access.SAME, "Motion::slide", 1, False, False)
-"""For a bias that is not there: it loads nothing until it is taken."""
+_UNREAD = Reading(Access.SAME, "Motion::slide", 1, False, False)  # An absent bias loads nothing.
 
 
-def launch(problem: Expand, gpu: Gpu) -> Launch:
+def launch(problem: Expand, gpu: Gpu, tuning: Tuning) -> Launch:
     layouts = [problem.out, problem.x] if problem.x else [problem.out]
     out, x, sources = Operand.of(problem.out), Operand.of(layouts[-1]), problem.sources
     each_axes = [simplify(axes_of(*source, *layouts), len(layouts)) for source in sources]
     axes, size = each_axes[0], problem.out.size
-    # So many inner axes run on from each other in every big array. A vector must lie within them.
-    even = next((n for n in range(1, len(axes)) if not axes[n].continues(axes[n - 1])), len(axes))
+    # The first `dense` axes are contiguous in every big array. A vector must lie within them.
+    dense = next((n for n in range(1, len(axes)) if not axes[n].continues(axes[n - 1])), len(axes))
     widest = max([dtype.size for dtype in (out.dtype, *problem.dtypes)])
-    width = _width(axes, even, out, widest)
+    width = _width(axes, dense, out, widest, tuning)
     accesses = [_access(own, Operand.of(s.layout), width) for own, s in zip(each_axes, sources)]
-    is_cached = [source.layout.size * _MOST_COPIES_TO_STREAM <= size for source in sources]
+    is_cached = [each.layout.size * tuning.cached_source_copies <= size for each in sources]
     gathers = any(access in _GATHERS and own for access, own in zip(accesses, is_cached))
+    # Loading one step at a time costs up to 30% for an uncached source, and 34% beside an `x`.
     streams = [problem.x is not None or not own for own in is_cached]
-    most_steps = _MOST_GATHERED_STEPS if gathers else _MOST_STEPS
+    max_steps = tuning.expand_gather_steps if gathers else tuning.expand_steps
     if problem.x and not axes[-1].strides[-1]:
-        most_steps = _MOST_SHARED_STEPS
-    slab = _slab(each_axes, width, most_steps, gpu)
+        max_steps = tuning.expand_broadcast_steps
+    slab = _slab(each_axes, width, max_steps, gpu, tuning)
     layers = [slab // big_size(own[:-1]) for own in each_axes]
-    rank = compiled_rank(most) if (most := max(map(len, each_axes))) > 1 else 1
+    rank = indices.compiled_rank(most) if (most := max(map(len, each_axes))) > 1 else 1
     unit = unit_axis(len(layouts))
     padded = [(*own[:-1], *[unit] * (rank - len(own)), own[-1]) for own in each_axes]
     readings = [_reading(*each, width) for each in zip(padded, accesses, layers, streams)]
@@ -82,7 +58,7 @@ def launch(problem: Expand, gpu: Gpu) -> Launch:
     dtypes |= {"Value": problem.accumulator, "Out": out.dtype}
     if not problem.x:  # A copy needs only the size, so dtypes share kernels.
         dtypes = dict.fromkeys(dtypes, unsigned(out.dtype.size))
-    map_constants = index_map_constants(*padded)
+    map_constants = indices.index_map_constants(*padded)
     constants = dtypes | {
         "OPERATION": f"Operation::{problem.operation}",
         "BIG_ARRAYS": len(layouts),
@@ -91,35 +67,30 @@ def launch(problem: Expand, gpu: Gpu) -> Launch:
         "HAS_ZEROS": any(axis.mode == "constant" for axis in axes),
         "WIDTH": width,
         "WHOLE_VECTORS": size % width == 0,
-        "UNROLL": _UNROLL,
-        "THREADS": _THREADS,
-        "X_ACCESS": x.access(width, *[axis.strides[-1] for axis in (axes[0], *axes[even:])]),
+        "UNROLL": tuning.expand_unroll,
+        "THREADS": tuning.expand_block_size,
+        "X_ACCESS": x.access(width, *[axis.strides[-1] for axis in (axes[0], *axes[dense:])]),
         "SRC": readings[0],
         "BIAS": readings[1] if problem.bias else _UNREAD,
     }
-    bits = index_bits(
-        (size + _UNROLL * slab) // 2,
-        *[span(axes, index) for index in range(len(layouts))],
-        *map(small_span, each_axes),
-        *map(map_span, each_axes),
+    bits = indices.index_bits(
+        tuning,
+        (size + tuning.expand_unroll * slab) // 2,
+        *[indices.span(axes, index) for index in range(len(layouts))],
+        *map(indices.map_span, each_axes),
         size,
     )
     constants["BLOCKS"] = _resident_blocks(constants, bits, widest)
     return Launch(
         Variant(PACKAGE, "expand", bits, tuple(constants.items())),
-        grid=(ceil_div(min(slab, size), width * _THREADS), 1),
-        threads=_THREADS,
-        arrays={
-            "src": "src",
-            "out": "out",
-            "x": "x" if problem.x else None,
-            "bias": "bias" if problem.bias else None,
-        },
+        grid=(ceil_div(min(slab, size), width * tuning.expand_block_size), 1),
+        threads=tuning.expand_block_size,
+        arrays={name: getattr(problem, name) and name for name in ("src", "out", "x", "bias")},
         params=Struct(
             sources=[_source_struct(*each, map_constants["MAPS"]) for each in zip(padded, layers)],
             strides=[axis.strides for axis in padded[0]],
             x_stride=axes[0].strides[-1],
-            x_end=end_of(axes, -1),
+            x_end=indices.end_of(axes, -1),
             size=size,
             slab=slab,
             slab_strides=[layers[0] * stride for stride in axes[-1].strides],
@@ -131,11 +102,11 @@ def launch(problem: Expand, gpu: Gpu) -> Launch:
 
 def _source_struct(axes: Axes, layers: int, maps: int) -> Struct:
     phase_step = layers % axes[-1].period if axes[-1].is_regular else layers
-    return Struct(index_map=index_map_struct(axes, maps), phase_step=phase_step)
+    return Struct(index_map=indices.index_map_struct(axes, maps), phase_step=phase_step)
 
 
 def _resident_blocks(constants: dict[str, Any], bits: int, widest: int) -> int:
-    """A fourth on each multiprocessor saves up to 14%, where 64 registers do with no spills."""
+    """A fourth block on each SM saves up to 14%, where 64 registers are enough not to spill."""
     motions = {constants[source].motion for source in ("SRC", "BIAS")}
     is_simple = motions <= {"Motion::stay", "Motion::slide"} and not constants["HAS_ZEROS"]
     is_narrow = bits == 32 and constants["MAP_RANK"] <= 4 and widest <= 4
@@ -143,16 +114,16 @@ def _resident_blocks(constants: dict[str, Any], bits: int, widest: int) -> int:
     return 4 if is_simple and is_narrow and fits else 3
 
 
-def _width(axes: Axes, even: int, out: Operand, widest: int) -> int:
-    width = min(VECTOR_BYTES // out.dtype.size, 2 * VECTOR_BYTES // widest, _MOST_WIDTH)
-    fits = axes[0].stride == 1 and (even == len(axes) or big_size(axes[:even]) % width == 0)
-    return width if fits and out.is_aligned(width, *[axis.stride for axis in axes[even:]]) else 1
+def _width(axes: Axes, dense: int, out: Operand, widest: int, tuning: Tuning) -> int:
+    width = min(VECTOR_BYTES // out.dtype.size, 2 * VECTOR_BYTES // widest, tuning.expand_max_width)
+    fits = axes[0].stride == 1 and (dense == len(axes) or big_size(axes[:dense]) % width == 0)
+    return width if fits and out.is_aligned(width, *[axis.stride for axis in axes[dense:]]) else 1
 
 
-def _slab(each_axes: list[Axes], width: int, most_steps: int, gpu: Gpu) -> int:
-    """The elements from one step of a thread to the next: whole layers of each outermost axis."""
+def _slab(each_axes: list[Axes], width: int, max_steps: int, gpu: Gpu, tuning: Tuning) -> int:
+    """Returns the elements between a thread's steps: whole layers of each outermost axis."""
     size, threads_wanted = big_size(each_axes[0]), gpu.threads // 2
-    steps = min(power_of_two(1.4 * size / width / threads_wanted), most_steps)
+    steps = min(power_of_two(tuning.expand_round_up * size / width / threads_wanted), max_steps)
     layers = [big_size(axes[:-1]) for axes in each_axes]
     least, unit = round_up(ceil_div(size, steps), max(layers)), math.lcm(width, *layers)
     for layer, (*_, outer) in zip(layers, each_axes):
@@ -164,13 +135,13 @@ def _slab(each_axes: list[Axes], width: int, most_steps: int, gpu: Gpu) -> int:
 
 def _reading(axes: Axes, access: Access, layers: int, streams: bool, width: int) -> Reading:
     inner, gathers = axes[0], access is Access.STRIDED
-    sharers = math.gcd(inner.extent, width) if gathers and _is_block(inner) else 1
+    repeats = math.gcd(inner.extent, width) if gathers and _is_broadcast(inner) else 1
     motion = _motion(axes[-1], layers, big_size(axes) % width == 0)
-    return Reading(access, motion, sharers, gathers and inner.extent >= width, streams)
+    return Reading(access, motion, repeats, gathers and inner.extent >= width, streams)
 
 
 def _motion(outer: Axis, layers: int, whole_vectors: bool) -> str:
-    """How a thread's sources move between steps. A cut last vector would slide out of them."""
+    """Returns how sources move between steps. A partial last vector would slide out of bounds."""
     if layers >= outer.extent or (outer.is_regular and layers % outer.period == 0):
         return "Motion::stay"
     if not outer.is_regular:
@@ -186,7 +157,7 @@ def _access(axes: Axes, src: Operand, width: int) -> Access:
     in_one_block = inner.stretch % width == inner.shift % width == 0
     if width == 1 or (in_one_row and (is_constant or in_one_block)):
         return Access.SAME
-    if _is_block(inner) and inner.extent >= width - 1:
+    if _is_broadcast(inner) and inner.extent >= width - 1:
         return Access.ENDS
     whole = inner.extent % width == inner.period % width == inner.shift % width == 0
     whole = whole and inner.stretch == 1 and inner.mode in ("wrap", "constant")
@@ -194,5 +165,5 @@ def _access(axes: Axes, src: Operand, width: int) -> Access:
     return Access.ALIGNED if whole and aligned else Access.STRIDED
 
 
-def _is_block(axis: Axis) -> bool:
+def _is_broadcast(axis: Axis) -> bool:
     return axis.is_regular and axis.period == 1

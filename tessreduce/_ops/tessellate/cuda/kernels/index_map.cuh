@@ -3,16 +3,16 @@
 
 #include "indices.cuh"
 
-// An irregular axis: source = mode((index + shift) / stretch). All modes are the same arithmetic,
-// with the numbers of `indices.py`. Blocks are counted from `lead` before the source's first.
+// Maps an irregular axis: source = mode((index + shift) / stretch). All modes share this
+// arithmetic, with numbers from `indices.py`. The source's first block has the number `lead`.
 struct AxisMap {
   FastDivmod stretch, cycle;
   Index shift, lead;
-  Index low, high;  // of the blocks: those beyond stand for these
-  Index mirror;     // block `b` copies what block `mirror - b` does
-  Index size;       // of the source
+  Index low, high;  // Block numbers are clamped to this range.
+  Index mirror;     // Block `b` copies the same element as block `mirror - b`.
+  Index size;       // This is the source's extent.
 
-  // Of the source element, which `holds` denies where the index copies a zero.
+  // Returns the position in the source. `holds` is false for it if the index copies a zero.
   INLINE Index source(Index index) const {
     const Index block = clamped(cycle.remainder(block_of(index)));
     return min(block, mirror - block) - lead;
@@ -20,7 +20,7 @@ struct AxisMap {
 
   INLINE bool holds(Index position) const { return position >= 0 && position < size; }
 
-  // The least index from `index` on that copies this position. Past the axis's end if none does.
+  // Returns the least index from `index` on that copies `position`, or any beyond the axis.
   INLINE Index seek(Index position, Index index) const {
     const Index block = block_of(index), phase = cycle.remainder(block);
     const Index here = clamped(phase), own = position + lead, again = own + cycle.divisor;
@@ -36,7 +36,7 @@ struct AxisMap {
   INLINE Index clamped(Index block) const { return min(max(block, low), high); }
 };
 
-// `mask` has a bit for each axis, the innermost one's lowest.
+// Bit 0 of `mask` stands for the innermost axis.
 INLINE constexpr bool has_axis(unsigned long long mask, int axis) {
   return axis < 64 && mask >> axis & 1;
 }
@@ -46,16 +46,14 @@ struct MappedAxis {
   Index shift, src_stride;
 };
 
-// One element of the big array.
 struct Element {
-  Index index[MAP_RANK];  // along each axis
-  Index phase[MAP_RANK];  // the same within the source
-  Index row;              // the source's offset, leaving out the innermost axis
+  Index index[MAP_RANK], phase[MAP_RANK];  // They locate it in the big array and in the source.
+  Index row;  // This is its offset in the source, leaving out the innermost axis.
 };
 
 struct IndexMap {
-  MappedAxis axes[MAP_RANK];  // innermost first
-  AxisMap maps[MAPS];         // for the same axes, as far as the last irregular one
+  MappedAxis axes[MAP_RANK];  // The innermost comes first.
+  AxisMap maps[MAPS];         // They go up to the last irregular axis.
 
   static INLINE constexpr bool is_irregular(int a) { return has_axis(MAP_IRREGULAR, a); }
   INLINE const AxisMap& map(int a) const { return maps[a < MAPS ? a : 0]; }
@@ -71,7 +69,7 @@ struct IndexMap {
     return found;
   }
 
-  // The element `steps` on from `first`, if it lies in that one's row or in `last`'s, the next.
+  // Returns the element `steps` after `first`. It must lie in that row or the next, `last`'s.
   INLINE Element between(const Element& first, const Element& last, int steps) const {
     const Index index = first.index[0] + steps, extent = axes[0].extent.divisor;
     Element found;
@@ -89,7 +87,7 @@ struct IndexMap {
     return is_irregular(a) ? map(a).source(index) : axes[a].period.remainder(index + axes[a].shift);
   }
 
-  // Whether, as far as the innermost `count` axes go, it copies the source and not a zero.
+  // Returns whether the element copies the source, not a zero, on the innermost `count` axes.
   INLINE bool copies(const Element& element, int count) const {
     bool inside = true;
     UNROLLED for (int a = 0; a < count; ++a) {
@@ -98,7 +96,7 @@ struct IndexMap {
     return inside;
   }
 
-  // If it `copies`, this is inside the source, even for an element past the end of the big array.
+  // If the element `copies`, the offset is valid even past the end of the big array.
   INLINE Index src_offset(const Element& element) const {
     return element.row + element.phase[0] * axes[0].src_stride;
   }

@@ -1,4 +1,4 @@
-"""The ranks and index types that kernels are compiled for, and `index_map.cuh`'s struct."""
+"""Chooses the rank and the index type of a kernel, and fills the structs of `index_map.cuh`."""
 
 from functools import reduce
 from itertools import chain
@@ -6,28 +6,30 @@ from operator import or_
 
 from tessreduce._runtime.cuda.params import Struct
 
-from ...axes import Axes
+from ...axes import Axes, unit_axis
 from ...axis import Axis
+from ...tuning import Tuning
 
+# Kernels are compiled for these ranks only. A stretch can make two axes of one, and the last two
+# ranks leave room for an axis of partial sums and for the axis that marks an empty `grad`.
 _RANKS = (2, 3, 4, 6, 8, 16, 24, 34, 66)
-"""Kernels are compiled for these numbers of axes only; fewer are padded with axes of extent 1.
-
-The last two leave room for the axis of partial sums, and for the one that marks an empty `grad`.
-A stretch can make two axes of one.
-"""
+NO_AXES = (unit_axis(1),)
 
 
 def compiled_rank(axes: int) -> int:
     return next(rank for rank in _RANKS if rank >= axes)
 
 
-def index_bits(*magnitudes: int) -> int:
-    """32 bits are much cheaper. A bit is kept spare for the sum of two indices."""
-    return 32 if max(magnitudes) < 2**30 else 64
+def pad_to_compiled_rank(axes: Axes) -> Axes:
+    return *axes, *[unit_axis(len(axes[0].strides))] * (compiled_rank(len(axes)) - len(axes))
+
+
+def index_bits(tuning: Tuning, *magnitudes: int) -> int:
+    return 32 if max(magnitudes) < tuning.int32_index_limit else 64
 
 
 def span(axes: Axes, array: int) -> int:
-    """How far a big array reaches, in elements."""
+    """Returns how many elements of memory a big array spans."""
     return sum([abs(axis.strides[array]) * axis.extent for axis in axes])
 
 
@@ -36,13 +38,14 @@ def small_span(axes: Axes) -> int:
 
 
 def map_span(axes: Axes) -> int:
-    """Half of the most that the arithmetic of an `AxisMap` reaches."""
+    """Bounds the small array's offsets, and half of what an `AxisMap`'s arithmetic reaches."""
     irregular = [axis for axis in axes if not axis.is_regular]
-    return max([a.extent + 2 * _lead_and_cycle(a)[1] * a.stretch for a in irregular], default=0)
+    reaches = [a.extent + 2 * _lead_and_cycle(a)[1] * a.stretch for a in irregular]
+    return max([small_span(axes), *reaches])
 
 
 def end_of(axes: Axes, array: int) -> int:
-    """One past the greatest offset in a big array."""
+    """Returns one more than the greatest offset in a big array."""
     return sum([max((axis.extent - 1) * axis.strides[array], 0) for axis in axes]) + 1
 
 
@@ -51,10 +54,8 @@ def irregular_mask(axes: Axes) -> int:
 
 
 def index_map_constants(*each_axes: Axes, others: Axes = ()) -> dict[str, int]:
-    """For `IndexMap`s of one rank. `others` are the axes of any further `AxisMap`s in the kernel.
-
-    An axis that is irregular in one map is taken so in all, which serves a regular one as well.
-    """
+    """Returns the constants for `IndexMap`s of one rank, and for further `AxisMap`s of `others`. An
+    axis that is irregular in one map is treated so in all, which works for a regular one too."""
     mask = reduce(or_, map(irregular_mask, each_axes))
     return {
         "MAP_RANK": len(each_axes[0]),
@@ -65,23 +66,21 @@ def index_map_constants(*each_axes: Axes, others: Axes = ()) -> dict[str, int]:
 
 
 def index_map_struct(axes: Axes, maps: int = 0) -> Struct:
-    return Struct(
-        axes=[
-            Struct(extent=a.extent, period=a.period, shift=a.shift, src_stride=a.small_stride)
-            for a in axes
-        ],
-        maps=axis_map_structs(axes, maps),
-    )
+    structs = [
+        Struct(extent=a.extent, period=a.period, shift=a.shift, src_stride=a.small_stride)
+        for a in axes
+    ]
+    return Struct(axes=structs, maps=axis_map_structs(axes, maps))
 
 
 def axis_map_structs(axes: Axes, least: int = 0) -> list[Struct]:
-    """As far as the last irregular axis. C++ has no empty arrays, so there is always one."""
+    """Covers the axes up to the last irregular one, and at least one: C++ has no empty arrays."""
     count = max(irregular_mask(axes).bit_length(), least)
     return [*map(_axis_map_struct, axes[:count])] or [_UNUSED]
 
 
 def _axis_map_struct(axis: Axis) -> Struct:
-    """A mode that does not mirror has its mirror so far off that the next cycle comes first."""
+    """If the mode does not mirror, `mirror` is so far off that the next cycle comes first."""
     lead, cycle = _lead_and_cycle(axis)
     clamps = axis.mode == "edge"
     return Struct(

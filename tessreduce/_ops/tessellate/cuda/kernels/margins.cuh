@@ -1,4 +1,4 @@
-// The terms that padding adds along a reduction's inner axis.
+// Adds the terms that padding puts along a reduction's inner axis.
 //
 // The kernel is given only the middle of that axis, which it loads in vectors. A thread whose
 // outputs have copies in a margin adds those one by one, mostly from lines that it has just read.
@@ -6,8 +6,8 @@
 
 #include "terms.cuh"
 
-// Positions from `first` up to `stop` have copies there, from index `start` on. Those of
-// neighbouring positions lie MARGIN_STEP apart. If that is 0, one position has `copies` of them.
+// Positions from `first` up to `stop` have copies in the margin, MARGIN_STEP apart from index
+// `start` on. If MARGIN_STEP is 0, a single position has `copies` of them.
 struct Margin {
   Index first, stop, start, copies;
 
@@ -16,13 +16,13 @@ struct Margin {
   }
 };
 
-// A vector's worth of a margin's terms, for each item of an unrolled step.
+// Loads one vector of a margin's terms for each item of an unrolled step.
 struct MarginTerms {
   static constexpr int STEP = MARGIN_STEP ? MARGIN_STEP : 1;
   Load<Grad, Access::same> grads[UNROLL][WIDTH];
   Load<Weight, Access::same> weights[UNROLL][WIDTH];
 
-  // Whether any thread needs this element. A pad by 1 needs only two.
+  // Returns whether any thread needs element `e`. A pad by 1 needs only two.
   static INLINE constexpr bool is_used(int e) { return MARGIN_ELEMENTS >> e & 1; }
 
   // Elements `from` up to `to` exist. An item out of reach rereads the first, to spare a branch.
@@ -54,13 +54,13 @@ struct MarginTerms {
 struct Margins {
   Margin before, after;
 
-  // For the vectors of one unrolled step, as in `Terms::start`.
+  // `point` and `reach` describe one unrolled step, as in `Terms::start`.
   INLINE void add_to(Sums (&sums)[UNROLL], const Arrays& arrays, const ReduceParams& reduce,
                      const Point& point, Index reach) const {
     const Index position = point.on[0];
     const Offsets& strides = reduce.inner().strides;
     const int sides = 1 + after.meets_vector_at(position);
-    // The threads at a row's two ends go round together.
+    // The threads at both ends of a row share an iteration.
     _Pragma("unroll 1") for (int side = !before.meets_vector_at(position); side < sides; ++side) {
       const Margin margin = side ? after : before;
       const Index from = margin.first - position, index = margin.start - from * MARGIN_STEP;

@@ -1,4 +1,4 @@
-"""A padded inner axis, as its middle and the `Margins` of `margins.cuh`."""
+"""Splits a padded inner axis into its middle and the `Margins` of `margins.cuh`."""
 
 from itertools import islice
 from typing import NamedTuple
@@ -12,7 +12,7 @@ _NO_MARGIN = Region(0, 0, 0)
 
 
 class Padding(NamedTuple):
-    """An axis that holds the whole source once, and one run of it on either side."""
+    """Describes an axis that holds the whole source once, and one run of it on either side."""
 
     middle: Region
     before: Region = _NO_MARGIN
@@ -23,15 +23,12 @@ class Padding(NamedTuple):
         return bool(self.before.length or self.after.length)
 
     def constants(self, width: int) -> dict[str, int]:
-        """They follow from the mode and the margins' widths, and not from the source's extent."""
+        """The constants depend on the mode and the margins' widths, not on the source's size."""
         margins = self.before, self.after
         if (copies := max(margin.repeats for margin in margins)) > 1:
             return {"MARGIN_STEP": 0, "MARGIN_ELEMENTS": 2 ** min(copies, width) - 1}
-        used = {
-            at % width
-            for margin in margins
-            for at in range(margin.src_start, margin.src_stop)[:width]
-        }
+        positions = [range(margin.src_start, margin.src_stop)[:width] for margin in margins]
+        used = {position % width for each in positions for position in each}
         return {
             "MARGIN_STEP": -1 if any(margin.mirrored for margin in margins) else 1,
             "MARGIN_ELEMENTS": sum(1 << element for element in used),
@@ -51,7 +48,7 @@ NO_PADDING = Padding(_NO_MARGIN)
 
 
 def padding_of(axis: Axis) -> Padding | None:
-    """None unless each margin is a single run, as it is while no wider than the source."""
+    """Returns None unless each margin is a single run, as it is if no wider than the source."""
     middle = Region(-axis.shift % axis.cycle if axis.is_periodic else -axis.shift, 0, axis.period)
     if axis.stretch > 1 or middle.start < 0 or middle.stop > axis.extent:
         return None

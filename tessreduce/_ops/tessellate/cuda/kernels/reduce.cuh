@@ -1,8 +1,8 @@
-// What the three reduction kernels share: the problem's parameters, and finishing a sum.
+// Holds what the rows, columns and direct kernels share: their parameters and their stores.
 //
-// A *work item* is one output, a position in the period of every axis, or WIDTH neighbouring
-// ones on the inner axis. Its *terms* are the elements at that position in every tile.
-// The order of additions follows from the parameters alone, so every run gives the same bits.
+// A *work item* is one output, or WIDTH neighbouring outputs on the inner axis. Its terms are the
+// elements at its position in every tile. The order of additions follows from the parameters alone,
+// so every run gives the same bits.
 //
 // Each 64 bytes of parameters that a kernel reads before its first load delay that by 0.06 us on an
 // H200. So those come first, and the others are read while the loads are in flight.
@@ -15,8 +15,7 @@
 
 constexpr bool WEIGHTED = BIG_ARRAYS > 1;
 constexpr bool WRITES_GRAD_X = BIG_ARRAYS > 2;  // grad_x = grad * conj(tessellated src)
-// Within `Offsets`.
-constexpr int GRAD = 0, WEIGHT = WEIGHTED ? 1 : 0, GRAD_X = WRITES_GRAD_X ? 2 : 0;
+constexpr int GRAD = 0, WEIGHT = WEIGHTED ? 1 : 0, GRAD_X = WRITES_GRAD_X ? 2 : 0;  // in `Offsets`
 
 struct Arrays {
   const Grad* grad;
@@ -39,7 +38,7 @@ struct UsedArrays {
   }
 };
 
-// Where a position of one axis lands in `out`.
+// Maps a position on one axis to its offset in `out`.
 struct OutAxis {
   Index period, shift, stride;
 
@@ -53,7 +52,6 @@ struct Axis {
   Offsets strides;
 };
 
-// An index on every axis.
 struct Point {
   Index on[RANK];
 
@@ -69,12 +67,12 @@ struct Point {
 // index arithmetic, which would otherwise cost more than the loads.
 struct Unroll {
   Index axis, step;
-  Offsets jump;  // `step` in memory
+  Offsets jump;  // This is `step` times that axis's strides.
 
   INLINE Index inner_step() const { return axis == 0 ? step : 0; }
 };
 
-// The digits of a number, one for each axis. The last has no bound.
+// Splits a number into one digit for each axis. The last digit has no bound.
 struct Radix {
   FastDivmod bases[BASES];
 
@@ -88,13 +86,13 @@ struct Radix {
 };
 
 struct ReduceParams {
-  Index prefetched;  // cache lines
-  Index sharers;     // blocks that share each item: gridDim.y
+  Index prefetched;    // It counts cache lines.
+  Index split_blocks;  // This many blocks share each item: gridDim.y.
   Offsets starts;
   Radix items, tiles;
-  Axis axes[RANK];  // innermost first
+  Axis axes[RANK];  // The innermost comes first.
   Unroll unroll;
-  Index steps;  // unrolled steps, to cover all the tiles of an item
+  Index steps;  // This many unrolled steps cover all the tiles of an item.
   Offsets ends;
   // Blocks with another blockIdx.y write other partial sums, unless they are one cluster.
   Index out_start, split_stride;
@@ -106,7 +104,7 @@ struct ReduceParams {
   INLINE const Axis& inner() const { return axes[0]; }
 
   INLINE void prefetch_terms(const Arrays& arrays) const {
-    prefetch(arrays.grad, prefetched, blockIdx.x * sharers + blockIdx.y);
+    prefetch(arrays.grad, prefetched, blockIdx.x * split_blocks + blockIdx.y);
   }
 
   // On the inner axis, items lie `spacing` positions apart.
@@ -128,13 +126,13 @@ struct ReduceParams {
     return inside;
   }
 
-  // Positions from `point` to the end of the unrolled axis.
+  // Returns how many positions lie from `point` to the end of the unrolled axis.
   INLINE Index reach(Point point) const {
     UNROLLED for (int a = 0; a < RANK; ++a) point.on[a] = axes[a].extent - point.on[a];
     return point.pick(unroll.axis);
   }
 
-  // The offset in `out`, leaving out the inner axis.
+  // Returns the offset in `out`, leaving out the inner axis.
   INLINE Index out_row(const Point& position) const {
     Index offset = out_start + Index(blockIdx.y) * split_stride;
     UNROLLED for (int a = 1; a < RANK; ++a) offset += out[a].offset(position.on[a]);
@@ -142,7 +140,6 @@ struct ReduceParams {
   }
 };
 
-// Where finished sums go.
 struct Target {
   Out* out;
   Unweighted* unweighted_sum;
@@ -150,7 +147,7 @@ struct Target {
   INLINE Target(const Arrays& arrays, Index offset)
       : out(arrays.out + offset), unweighted_sum(arrays.unweighted_sum + offset) {}
 
-  // Writes the first `count`, rounding once.
+  // Writes the first `count` sums, rounding each once.
   template <Access ACCESS, int COUNT>
   INLINE void store_all(Index stride, Index count, const Array<Sum, COUNT>& sums) const {
     Array<Value, COUNT> weighted, unweighted;

@@ -1,4 +1,4 @@
-"""The launch of any reduction kernel, with the `ReduceParams` of `reduce.cuh`."""
+"""Describes the launch of any reduction kernel, and fills the `ReduceParams` of `reduce.cuh`."""
 
 import math
 from collections.abc import Sequence
@@ -9,68 +9,48 @@ from tessreduce._runtime.cuda.launch import Launch, Variant
 from tessreduce._runtime.cuda.params import Struct
 from tessreduce._runtime.cuda.vectors import Access
 
-from ...axes import most_terms, small_size, unit_axis
+from ...axes import most_terms, small_size
 from ...axis import Axis
-from . import PACKAGE
-from .indices import (
-    end_of,
-    index_bits,
-    index_map_constants,
-    index_map_struct,
-    map_span,
-    small_span,
-    span,
-)
-from .startup import launches_dependent, prefetched_lines
+from . import PACKAGE, indices
+from .sum_problem import KernelProblem
 from .terms import Loader, Unroll
 
-WARP, MOST_THREADS, MOST_BLOCKS = 32, 1024, 2**31 - 1
+WARP, MAX_THREADS, MAX_BLOCKS = 32, 1024, 2**31 - 1
+_CACHE_LINE = 128
 
 
 class ReductionLaunch(Launch):
     def in_clusters_of(self, blocks: int) -> Self:
         reduce = self.params["reduce"]
         cluster = Struct(reduce["cluster"], others=blocks - 1)
-        params = Struct(self.params, reduce=Struct(reduce, sharers=blocks, cluster=cluster))
+        params = Struct(self.params, reduce=Struct(reduce, split_blocks=blocks, cluster=cluster))
         return self._replace(grid=(self.grid[0], blocks), params=params, clustered=blocks > 1)
 
     def summary(self) -> Summary:
-        constants, sharers, summary = dict(self.variant.constants), self.grid[1], super().summary()
+        constants, split, summary = dict(self.variant.constants), self.grid[1], super().summary()
         detail = f"{summary.detail}, {constants['UNROLL']} loads of "
         detail += f"{constants['WIDTH']} elements at a time"
-        if sharers > 1:
-            detail += f", {sharers:,} blocks to {'a cluster' if self.clustered else 'an output'}"
+        if split > 1:
+            detail += f", {split:,} blocks to {'a cluster' if self.clustered else 'an output'}"
         return summary._replace(detail=detail)
 
 
 class Split(NamedTuple):
-    """So many blocks share each output. Unless they are a cluster, another launch must finish."""
-
-    blocks: int = 1
-    clustered: bool = False
-
-
-UNSPLIT = Split()
+    blocks: int = 1  # This many blocks share the terms of each output.
+    clustered: bool = False  # Without a cluster, a second launch must add up their sums.
 
 
 class Grid(NamedTuple):
-    """How work items are shared among blocks."""
-
-    items: Sequence[int]
-    """How many lie along each axis."""
-    inner_out: Axis
-    """The axis of the result that positions on the inner axis count along."""
+    items: Sequence[int]  # It counts the work items along each axis.
+    inner_out: Axis  # Positions on the inner axis count along this axis of the result.
     blocks: int
     threads: int
-    split: Split = UNSPLIT
-    outputs: int = 0
-    """Of a block that may be in a cluster."""
-    shared_sums: int = 0
-    """That a block keeps in shared memory. Those from the rest of its cluster arrive after them."""
+    split: Split = Split()
+    outputs: int = 0  # A block that may be in a cluster has this many outputs.
+    shared_sums: int = 0  # A block keeps this many in shared memory, followed by its cluster's.
 
 
 def out_access(loader: Loader) -> Access:
-    """For a kernel that stores whole vectors of outputs."""
     (inner, *outer), width = loader.axes, loader.width
     whole = inner.small_stride == 1 and inner.period % width == 0
     aligned = whole and loader.problem.out.is_aligned(width, *[a.small_stride for a in outer])
@@ -85,33 +65,32 @@ def out_struct(axis: Axis) -> Struct:
 def reduction_launch(
     kernel: str, loader: Loader, unroll: Unroll, grid: Grid, params: Struct, **constants: Any
 ) -> Launch:
-    """`params` and `constants` are the kernel's own, and are joined by those that all share."""
-    problem, axes, (sharers, clustered) = loader.problem, loader.axes, grid.split
-    partials, inbox = (1, grid.outputs * ((sharers - 1) | 1)) if clustered else (sharers, 0)
-    spans = [max(span(axes, index), operand.reach) for index, operand in enumerate(problem.big)]
-    bits = index_bits(
+    """Adds what all reduction kernels share to one kernel's own `params` and `constants`."""
+    problem, axes, (split, clustered) = loader.problem, loader.axes, grid.split
+    copies, inbox = (1, grid.outputs * ((split - 1) | 1)) if clustered else (split, 0)
+    spans = [max(indices.span(axes, index), each.reach) for index, each in enumerate(problem.big)]
+    bits = indices.index_bits(
+        problem.tuning,
         # The inputs' offsets may use the spare bit. Those of `grad_x` also number its elements.
         max(spans[:2]) // 2 + loader.width,
         *spans[2:],
         *[max(axis.extent, axis.period) for axis in axes],
-        small_span(problem.src_axes),
-        map_span(problem.axes + problem.src_axes),
+        *map(indices.map_span, (problem.axes, problem.src_axes)),
         unroll.loads * unroll.step // 2,
         grid.blocks * grid.threads,
-        partials * small_size(problem.axes),
-        small_span(problem.axes),
+        copies * small_size(problem.axes),
         problem.out.reach,
         most_terms(axes),
     )
     constants |= _constants(loader, unroll)
     return ReductionLaunch(
         Variant(PACKAGE, kernel, bits, tuple(constants.items())),
-        grid=(grid.blocks, sharers),
+        grid=(grid.blocks, split),
         threads=grid.threads,
         arrays=problem.arrays(),
         params=Struct(reduce=_reduce_struct(loader, unroll, grid), **params),
         bytes_read=problem.bytes_read + problem.bytes_written * problem.accumulate,
-        bytes_written=problem.bytes_written * partials,
+        bytes_written=problem.bytes_written * copies,
         shared_bytes=(grid.shared_sums + inbox) * problem.sum_bytes,
         clustered=clustered,
         is_dependent=problem.pass_index > 0 or problem.follows_region,
@@ -134,7 +113,7 @@ def _constants(loader: Loader, unroll: Unroll) -> dict[str, Any]:
         "BIG_ARRAYS": len(problem.big),
         "RANK": loader.rank,
         "BASES": loader.rank - 1,
-        **index_map_constants(problem.src_axes, others=problem.axes),
+        **indices.index_map_constants(problem.src_axes, others=problem.axes),
         "WIDTH": loader.width,
         "RUN": loader.run,
         "UNROLL": unroll.loads,
@@ -152,29 +131,41 @@ def _constants(loader: Loader, unroll: Unroll) -> dict[str, Any]:
 
 def _reduce_struct(loader: Loader, unroll: Unroll, grid: Grid) -> Struct:
     problem, axes, unrolled = loader.problem, loader.axes, loader.axes[unroll.axis]
-    sharers, clustered = grid.split
+    split, clustered = grid.split
     tiles = [axis.tiles for axis in axes]  # The direct kernel has no use for them, or for `steps`.
     tiles[unroll.axis] = unroll.step // unrolled.period
+    jump = [unroll.step * stride for stride in unrolled.strides]
     ones = [1] * (loader.rank - len(axes))
-    padded = *axes, *[unit_axis(len(problem.big))] * len(ones)
+    padded = indices.pad_to_compiled_rank(axes)
     return Struct(
-        prefetched=prefetched_lines(problem),
-        sharers=sharers,
+        prefetched=_prefetched_lines(problem),
+        split_blocks=split,
         starts=[operand.start for operand in problem.big],
         items=[*grid.items, *ones][:-1],
         tiles=[*tiles, *ones][:-1],
         axes=[Struct(extent=a.extent, period=a.period, strides=a.strides) for a in padded],
-        unroll=Struct(
-            axis=unroll.axis,
-            step=unroll.step,
-            jump=[unroll.step * stride for stride in unrolled.strides],
-        ),
+        unroll=Struct(axis=unroll.axis, step=unroll.step, jump=jump),
         steps=math.prod(tiles),
-        ends=[each.start + end_of(problem.axes, index) for index, each in enumerate(problem.big)],
+        ends=[each.start + indices.end_of(problem.axes, i) for i, each in enumerate(problem.big)],
         out_start=problem.out.start,
         split_stride=0 if clustered else small_size(problem.axes),
         out=[*map(out_struct, (grid.inner_out, *padded[1:]))],
-        launches_dependent=launches_dependent(problem, sharers),
-        cluster=Struct(others=sharers - 1 if clustered else 0, inbox=grid.shared_sums),
-        src_map=index_map_struct(problem.src_axes),
+        launches_dependent=_next_may_start_early(problem, split),
+        cluster=Struct(others=split - 1 if clustered else 0, inbox=grid.shared_sums),
+        src_map=indices.index_map_struct(problem.src_axes),
     )
+
+
+def _prefetched_lines(problem: KernelProblem) -> int:
+    """The prefetch starts at the gradient's address, so terms that start elsewhere get none."""
+    length = indices.end_of(problem.axes, 0) * problem.term_bytes
+    is_sparse = problem.stored_bytes(0) < problem.tuning.min_prefetch_density * length
+    if problem.pass_index or problem.big[0].start or is_sparse or problem.axes[-1].extent == 0:
+        return 0
+    return min(length, problem.tuning.prefetch_bytes) // _CACHE_LINE
+
+
+def _next_may_start_early(problem: KernelProblem, split_blocks: int) -> bool:
+    writes_scratch = any(name.startswith("partials") for name in problem.targets)
+    is_small = problem.bytes_written * split_blocks <= problem.tuning.early_launch_bytes
+    return problem.precedes_region or (writes_scratch and is_small)

@@ -1,9 +1,9 @@
-// What a reduction adds up for each output: one Value, or if it is PAIRED, two.
+// Defines `Sum`, which a reduction adds up for each output: one Value, or two if PAIRED.
 #pragma once
 
 #include "warp.cuh"
 
-// The gradients of a scale and of a bias that line up alike.
+// Holds the gradients of a scale and of a bias that sum the same terms.
 struct Pair {
   Value weighted, unweighted;
 
@@ -13,12 +13,10 @@ struct Pair {
   INLINE void operator+=(Pair other) { *this = *this + other; }
 };
 
-template <bool> struct SumOf { using Type = Value; };
-template <> struct SumOf<true> { using Type = Pair; };
-using Sum = SumOf<PAIRED>::Type;
+using Sum = Conditional<PAIRED, Pair, Value>;
 
-INLINE Pair from_partner(Pair pair, int distance) {
-  return {from_partner(pair.weighted, distance), from_partner(pair.unweighted, distance)};
+INLINE Pair shuffle_xor(Pair pair, int distance) {
+  return {shuffle_xor(pair.weighted, distance), shuffle_xor(pair.unweighted, distance)};
 }
 
 INLINE void add_term(Value& sum, Value weighted, Value) { sum += weighted; }

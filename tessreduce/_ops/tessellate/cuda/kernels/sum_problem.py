@@ -1,4 +1,4 @@
-"""What one launch of a reduction has to do, and how that becomes two or more."""
+"""Describes what one launch of a reduction must do, and splits that into several passes."""
 
 import math
 from typing import NamedTuple, Self
@@ -9,61 +9,40 @@ from tessreduce._core.program import Gpu
 from tessreduce._runtime.cuda.launch import Launch
 from tessreduce._runtime.cuda.vectors import Operand
 
-from ...axes import (
-    Axes,
-    axes_of,
-    big_size,
-    most_terms,
-    simplify,
-    small_size,
-    split_whole_blocks,
-    unit_axis,
-)
+from ...axes import Axes, axes_of, big_size, most_terms, simplify, small_size, split_whole_blocks
 from ...axis import Axis
 from ...index_map import IndexMap
 from ...problems import Reduce, Source
 from ...regions import Region
-from .indices import compiled_rank, small_span, span
+from ...tuning import Tuning
+from .indices import NO_AXES, pad_to_compiled_rank, small_span, span
 
-_EXACT_IN_FLOAT32 = 2**24
-"""The greatest count that a float32 sum of ones reaches exactly."""
-
-_MOST_SUM_BYTES = 32
-"""Of one vector of sums: a block of 1,024 then fits 48 KB of shared memory, padding included."""
-
-
-_LEAST_ALIGNED_VECTORS = 16
-"""Shorter rows are read several at a time, or one element at a time."""
+_MAX_SUM_BYTES = 32  # With such vectors of sums, 1,024 threads fit 48 KB, padding included.
 
 
 class KernelProblem(NamedTuple):
-    axes: Axes
-    """Simplified, and with no negative stride in the first big array."""
-    big: tuple[Operand, ...]
-    """The terms, then the weight and `grad_x`, if there are any."""
+    axes: Axes  # They are simplified, and the first big array has no negative stride.
+    big: tuple[Operand, ...]  # The terms come first, then any weight and `grad_x`.
     out: Operand
     sum: DType
-    width: int
-    """The elements of a full vector."""
+    width: int  # A full vector has this many elements.
+    tuning: Tuning
     accumulate: bool = False
-    src: DType | None = None
-    src_axes: Axes = (unit_axis(1),)
-    """For `grad_x`: the source's index map, in `grad_x`'s memory order, at a compiled rank."""
-    pass_index: int = 0
-    """How many passes come before. The last of them has just written the terms, to L2."""
-    source: str = "grad"
+    src: DType | None = None  # It is set if the launch also writes `grad_x`.
+    src_axes: Axes = NO_AXES  # This is the source's index map, in `grad_x`'s memory order.
+    pass_index: int = 0  # After pass 0, the previous launch has just written the terms to L2.
+    source: str = "grad"  # `source` and the two targets are the program's names for arrays.
     target: str = "out"
-    """With `source`, the program's names for the arrays of its terms and of its sums."""
-    unweighted_sum: Operand | None = None
+    unweighted_sum: Operand | None = None  # This paired sum is laid out like `out`.
     unweighted_target: str | None = None
-    """A paired sum of the terms without their weight. Its array is laid out as `out` is."""
-    precedes_region: bool = False
+    precedes_region: bool = False  # Launches of different regions share no data, so may overlap.
     follows_region: bool = False
-    """Whether the launch before is of other terms and outputs, so that the two may overlap."""
 
     @classmethod
-    def of(cls, problem: Reduce, *more: Layout, result: Source | None = None) -> Self:
-        """With `more` big arrays, or with the `result` of paired sums in place of its own."""
+    def of(
+        cls, problem: Reduce, tuning: Tuning, *more: Layout, result: Source | None = None
+    ) -> Self:
+        """`more` adds big arrays. For paired sums, `result` replaces the problem's own."""
         src, grad_x = problem.src, problem.grad_x
         index_map, small = result or (problem.index_map, problem.out)
         layouts = [each for each in (problem.grad, problem.weight, grad_x, *more) if each]
@@ -74,21 +53,19 @@ class KernelProblem(NamedTuple):
         axes = simplify(axes, len(big)) if problem.grad.size else _without_terms(axes)
         wide = problem.accumulator
         width = _width(problem.grad.dtype, wide.size * (2 if result else 1))
-        whole = cls(axes, big, out, wide, width, problem.accumulate)
+        whole = cls(axes, big, out, wide, width, tuning, problem.accumulate)
         if not (src and grad_x):
             return whole
         if not (whole.can_peel and whole.inner.period == 1):  # A peeled row is aligned.
-            width = _writable_width(axes, width, grad_x.dtype)
-        src_axes = simplify(axes_of(problem.index_map, src, grad_x))
-        padding = (unit_axis(1),) * (compiled_rank(len(src_axes)) - len(src_axes))
-        return whole._replace(width=width, src=src.dtype, src_axes=src_axes + padding)
+            width = _writable_width(axes, width, grad_x.dtype, tuning)
+        src_axes = pad_to_compiled_rank(simplify(axes_of(problem.index_map, src, grad_x)))
+        return whole._replace(width=width, src=src.dtype, src_axes=src_axes)
 
-    @classmethod
-    def finishing(cls, partials: Layout, source: str, result: Source, target: str) -> Self:
-        """Sums partials that the launch before has left in the array called `source`."""
-        index_map = IndexMap.of(partials.shape, result.layout.shape, ())
-        problem = cls.of(Reduce(index_map, partials, None, result.layout))
-        is_long = math.prod(axis.terms for axis in result.index_map.axes()) > _EXACT_IN_FLOAT32
+    def finishing(self, partial_sums: Layout, source: str, result: Source, target: str) -> Self:
+        """Returns the pass that finishes partial sums, which lie in the array named `source`."""
+        index_map = IndexMap.of(partial_sums.shape, result.layout.shape, ())
+        problem = self.of(Reduce(index_map, partial_sums, None, result.layout), self.tuning)
+        is_long = most_terms((*result.index_map.axes(),)) > self.tuning.max_float32_terms
         return problem._replace(source=source, target=target, pass_index=1)._widened(is_long)
 
     @property
@@ -96,69 +73,68 @@ class KernelProblem(NamedTuple):
         return self.axes[0]
 
     @property
+    def terms(self) -> int:
+        return most_terms(self.axes)
+
+    @property
+    def term_bytes(self) -> int:
+        return self.big[0].dtype.size
+
+    @property
     def targets(self) -> tuple[str, ...]:
         return (self.target, self.unweighted_target) if self.unweighted_target else (self.target,)
 
     @property
     def sum_bytes(self) -> int:
-        """Of all that is added up for one output."""
-        return self.sum.size * (2 if self.unweighted_sum else 1)
-
-    @property
-    def writes_partials(self) -> bool:
-        """Whether it leaves its sums in scratch, for a later launch to finish."""
-        return any(name.startswith("partials") for name in self.targets)
+        return self.sum.size * len(self.targets)
 
     @property
     def is_long(self) -> bool:
-        """Whether an output has so many terms that their sum is finished in double precision."""
-        return most_terms(self.axes) > _EXACT_IN_FLOAT32
+        """A long sum has too many terms for float32, and is finished in double precision."""
+        return self.terms > self.tuning.max_float32_terms
 
     @property
     def bytes_read(self) -> int:
-        """With those of `grad_x`, which is written alongside."""
+        """This includes `grad_x`, which is written as the terms are read."""
         return sum(map(self.stored_bytes, range(len(self.big))))
 
     @property
     def bytes_written(self) -> int:
-        return small_size(self.axes) * (
-            self.out.dtype.size + (self.unweighted_sum.dtype.size if self.unweighted_sum else 0)
-        )
+        results = filter(None, (self.out, self.unweighted_sum))
+        return small_size(self.axes) * sum([each.dtype.size for each in results])
 
     @property
-    def widths(self) -> list[int]:
-        """Of the vectors that may be loaded, widest first."""
-        narrower = [each for each in (4, 2) if each < self.width and self.big[0].dtype.size > 1]
+    def vector_widths(self) -> list[int]:
+        narrower = [each for each in (4, 2) if each < self.width and self.term_bytes > 1]
         return [self.width, *narrower]
 
     @property
     def can_peel(self) -> bool:
-        """Whether rows are not whole vectors, but lie alike in every big array."""
+        """Rows can be peeled if they are unaligned, but lie alike in every big array."""
         places = {(each.dtype.size, each.misalignment, each.start) for each in self.big}
         is_alike = len(places) == 1 and all(len({*axis.strides}) == 1 for axis in self.axes)
-        is_cut = not self.has_vectors(self.inner.extent, self.width)
-        return is_cut and is_alike and self.inner.stride == 1
+        is_unaligned = not self.has_vectors(self.inner.extent, self.width)
+        return is_unaligned and is_alike and self.inner.stride == 1
 
-    def microseconds(self, gpu: Gpu) -> float:
-        """To read it at the peak bandwidth. Broadcast terms count, as they are added too."""
-        return max(self.bytes_read, big_size(self.axes) * self.big[0].dtype.size) / gpu.bandwidth
+    def read_us(self, gpu: Gpu) -> float:
+        """Returns the microseconds to read the terms, even broadcast ones, at peak bandwidth."""
+        return max(self.bytes_read, big_size(self.axes) * self.term_bytes) / gpu.bandwidth
 
     def has_vectors(self, length: int, width: int) -> bool:
-        """Whether every `length` terms along the inner axis are whole, aligned vectors."""
+        """Returns whether every `length` terms of the inner axis are whole, aligned vectors."""
         whole = self.inner.stride == 1 and length % width == 0
         return whole and self.big[0].is_aligned(width, *[axis.stride for axis in self.axes[1:]])
 
-    def whole_width(self, length: int) -> int:
-        """The widest of `widths` for which that holds, or 0."""
-        return next((width for width in self.widths if self.has_vectors(length, width)), 0)
+    def aligned_width(self, length: int) -> int:
+        return max([n for n in self.vector_widths if self.has_vectors(length, n)], default=0)
 
     def stored_bytes(self, array: int) -> int:
-        """Of a big array, counting a broadcast element once."""
+        """Returns the size of a big array, counting a broadcast element once."""
         extents = [axis.extent for axis in self.axes if axis.strides[array]]
         return self.big[array].dtype.size * math.prod(extents)
 
     def arrays(self) -> dict[str, str | None]:
-        """The program's names for what the kernel's `Arrays` point to."""
+        """Returns the program's name for each pointer in the kernel's `Arrays`."""
         return {
             "grad": self.source,
             "out": self.target,
@@ -168,24 +144,20 @@ class KernelProblem(NamedTuple):
         }
 
     def region(self, index: int, region: Region) -> Self:
-        """The terms and the outputs in a region of one axis. With no repeats, it has no terms."""
+        """Restricts the problem to a region of one axis. One with no repeats has no terms."""
         axis, length = self.axes[index], region.length
         own = Axis(region.stop - region.start, length, 0, axis.strides, axis.small_stride)
         own = own._replace(stretch=max(region.repeats, 1))
         big = tuple(
-            each._replace(
-                start=each.start + region.start * axis.strides[array],
-                reach=each.reach or span(self.axes, array),
-            )
+            each.advanced(region.start * axis.strides[array], span(self.axes, array))
             for array, each in enumerate(self.big)
         )
-        start = self.out.start + region.src_start * axis.small_stride
-        out = self.out._replace(start=start, reach=self.out.reach or small_span(self.axes))
+        out = self.out.advanced(region.src_start * axis.small_stride, small_span(self.axes))
         axes = *self.axes[:index], *split_whole_blocks([own]), *self.axes[index + 1 :]
         return self._replace(axes=axes if own.extent else _without_terms(axes), big=big, out=out)
 
     def with_second_axis(self, index: int, inner_extent: int) -> Self:
-        """Cuts the inner axis, a kept one, to that extent, and puts another between its halves."""
+        """Splits the inner axis, which is not summed, and puts axis `index` between its parts."""
         inner, *others = self.axes
         count, step = inner.extent // inner_extent, inner_extent * inner.small_stride
         rest = Axis(count, count, 0, tuple(inner_extent * each for each in inner.strides), step)
@@ -197,26 +169,25 @@ class KernelProblem(NamedTuple):
         return self if is_empty else self._replace(axes=simplify(self.axes, len(self.big)))
 
     def first_pass(self, axes: Axes) -> Self:
-        """The same terms, summed only as far as the first of `two_passes`, into scratch."""
+        """Returns the pass that sums into scratch, with the first axes from `two_passes`."""
         target = f"partials_{self.source}_{self.target}"
         first = self._replace(axes=axes, out=Operand(self.sum), accumulate=False, target=target)
         if self.unweighted_sum:
             unweighted_target = f"partials_{self.source}_{self.unweighted_target}"
             first = first._replace(unweighted_sum=first.out, unweighted_target=unweighted_target)
-        # Regions share their scratch, so this one waits for the last.
+        # Regions share their scratch, so this launch must wait for the previous one.
         return first._replace(precedes_region=False, follows_region=False).simplified()
 
-    def second_passes(self, first: Self, axes: Axes, partials: int = 1) -> list["KernelProblem"]:
-        """What is left of each sum after `first`, which wrote so many arrays of partial sums."""
-        axes = simplify([*axes, Axis(partials, 1, 0, (small_size(first.axes),), 0)])
+    def second_passes(self, first: Self, axes: Axes, arrays: int = 1) -> list["KernelProblem"]:
+        """Returns a pass to finish each sum, after `first` wrote `arrays` of partial sums."""
+        axes = simplify([*axes, Axis(arrays, 1, 0, (small_size(first.axes),), 0)])
         width, terms = _width(self.sum, self.sum.size), (Operand(self.sum),)
+        results = zip(first.targets, self.targets, (self.out, self.unweighted_sum))
         return [
-            KernelProblem(axes, terms, out, self.sum, width, self.accumulate)
+            KernelProblem(axes, terms, out, self.sum, width, self.tuning, self.accumulate)
             ._replace(pass_index=self.pass_index + 1, source=source, target=target)
             ._widened(self.is_long)
-            for source, target, out in zip(
-                first.targets, self.targets, (self.out, self.unweighted_sum)
-            )
+            for source, target, out in results
             if out
         ]
 
@@ -228,31 +199,27 @@ class KernelProblem(NamedTuple):
 
 
 class Stages(NamedTuple):
-    """Launches, and problems that are still to be planned, with the scratch between them."""
-
-    steps: list[Launch | KernelProblem]
+    steps: list[Launch | KernelProblem]  # The problems among them are still to be planned.
     scratch: dict[str, int]
 
 
 def _width(terms: DType, sum_bytes: int) -> int:
-    return max(min(VECTOR_BYTES // terms.size, _MOST_SUM_BYTES // sum_bytes), 1)
+    return max(min(VECTOR_BYTES // terms.size, _MAX_SUM_BYTES // sum_bytes), 1)
 
 
-def _writable_width(axes: Axes, width: int, dtype: DType) -> int:
-    """Long rows that start anywhere can be loaded in shifted vectors, but not stored in them.
-
-    Half types then take over twice as long. In float32, single elements take a quarter longer.
-    """
-    inner, *outer = axes
-    if inner.extent < _LEAST_ALIGNED_VECTORS * width:
+def _writable_width(axes: Axes, width: int, dtype: DType, tuning: Tuning) -> int:
+    """Narrows the vectors of long, unaligned rows, which can't be stored whole. Half types would
+    take over twice as long. Float32 is not narrowed to scalars, which take a quarter longer."""
+    (inner, *outer), long_row = axes, tuning.grad_x_row_vectors * width
+    if inner.extent < long_row:
         return width
-    tiles = [inner.period] if _LEAST_ALIGNED_VECTORS * width <= inner.period < inner.extent else []
+    tiles = [inner.period] if long_row <= inner.period < inner.extent else []
     aligned = math.gcd(width, *tiles, *[axis.strides[2] for axis in outer])
     return width if aligned == 1 and dtype.size >= 4 else aligned
 
 
 def _without_terms(axes: Axes) -> Axes:
-    """For an empty gradient: every output is a sum over one axis of extent 0."""
+    """Returns the axes of an empty gradient: every output sums one axis of extent 0."""
     nowhere = (0,) * len(axes[0].strides)
     kept = [Axis(axis.period, axis.period, 0, nowhere, axis.small_stride) for axis in axes]
     return *simplify(kept, len(nowhere)), Axis(0, 1, 0, nowhere, 0)
@@ -261,13 +228,13 @@ def _without_terms(axes: Axes) -> Axes:
 def _ascending(
     axes: Axes, big: tuple[Operand, ...], out: Operand
 ) -> tuple[Axes, tuple[Operand, ...], Operand]:
-    """Takes each axis of negative stride from its other end, and the result's to match."""
+    """Reverses each axis of negative stride, in the big arrays and in the result."""
     turned = []
     for axis in axes:
         extent, period, shift, strides, small_stride, mode, stretch = axis
         if axis.stride < 0:
-            big = tuple(a._replace(start=a.start + (extent - 1) * s) for a, s in zip(big, strides))
-            out = out._replace(start=out.start + (period - 1) * small_stride)
+            big = tuple(a.advanced((extent - 1) * s) for a, s in zip(big, strides))
+            out = out.advanced((period - 1) * small_stride)
             backwards = tuple(-stride for stride in strides)
             shift = period * stretch - extent - shift
             axis = Axis(extent, period, shift, backwards, -small_stride, mode, stretch).canonical()

@@ -1,4 +1,4 @@
-// Loading a reduction's terms and adding them up.
+// Loads a reduction's terms and adds them up.
 #pragma once
 
 #include "reduce.cuh"
@@ -25,7 +25,7 @@ struct Load<T, Access::runs> {
   }
 };
 
-// The sums of one work item, and for `grad_x` the source elements that all of its terms share.
+// Holds one work item's sums, and for `grad_x` the source elements that all its terms share.
 struct Sums {
   Vector<Sum> of{};
   Vector<Value> src{};
@@ -48,10 +48,10 @@ struct Sums {
   }
 };
 
-// One vector of terms, on its way from memory.
+// Holds one vector of terms while its load is in flight.
 struct Term {
   Offsets at;
-  Index count;  // elements that exist, perhaps above WIDTH; negated if they were not loaded
+  Index count;  // This many elements exist, perhaps over WIDTH. Negative means not yet loaded.
   Load<Grad, GRAD_ACCESS> grad;
   Load<Weight, WEIGHT_ACCESS> weight;
 
@@ -79,7 +79,7 @@ struct Term {
     }
   }
 
-  // For the last vector or two of an array, where a wide load would run past its end.
+  // Handles the last vector or two of an array, where a wide load would run past its end.
   INLINE void add_one_by_one(Sums& sums, const Arrays& arrays, const ReduceParams& reduce) const {
     UNROLLED for (int e = 0; e < WIDTH; ++e) {
       const Offsets element = at.plus(e, reduce.inner().strides);
@@ -96,7 +96,7 @@ struct Term {
   }
 };
 
-// The vectors of one unrolled step.
+// Holds the vectors of one unrolled step.
 struct Terms {
   Term at[UNROLL];
 

@@ -1,23 +1,23 @@
-// The types of the constants that these kernels are specialised on.
+// Declares the types of the constants that these kernels are specialised on.
 #pragma once
 
 #include "dtypes.cuh"
 
 enum class Operation { copy, add, multiply, affine };
 
-// What an expanding thread's sources do from one step to the next.
+// Says how a thread's source elements move from one step of `expand.cu` to the next.
 enum class Motion {
-  stay,   // the step is a whole number of periods
-  slide,  // they move on, and never reach the end of the period
+  stay,   // The step is a whole number of periods.
+  slide,  // They advance, and never reach the end of the period.
   wrap,
-  remap,  // the outermost axis is irregular, so each step finds them anew
+  remap,  // The outermost axis is irregular, so each step finds them anew.
 };
 
-// How an expanding thread reads a source.
+// Says how a thread of `expand.cu` reads a source.
 struct Reading {
   Access access;
   Motion motion;
-  int sharers;         // So many neighbours in a gathered vector are one element.
-  bool has_long_rows;  // A gathered vector meets at most two.
-  bool streams;        // Its loads are in flight together, not in turn.
+  int repeats;         // This many neighbours in a gathered vector are the same element.
+  bool has_long_rows;  // A gathered vector spans at most two rows.
+  bool streams;        // The loads of several steps are in flight together.
 };

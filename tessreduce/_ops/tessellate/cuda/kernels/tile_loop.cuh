@@ -1,20 +1,20 @@
-// The loop over an item's tiles, in the rows and columns kernels.
+// Loops over a work item's tiles, for the rows and columns kernels.
 #pragma once
 
 #include "terms.cuh"
 
-// A row that starts anywhere is *peeled*: its middle is loaded in aligned vectors, and what is left
-// at either end one element at a time. Each of its first WIDTH / 2 steps takes two from either end.
-struct Ends {
+// An unaligned row is *peeled*: its middle is loaded in aligned vectors, and its ends one element
+// at a time. Each of the row's first WIDTH / 2 steps loads two elements from either end.
+struct RowEnds {
   static constexpr int COUNT = 4;
   struct Element {
     bool exists;
-    Index offset;  // The big arrays all have the same.
+    Index offset;  // It is the same in all the big arrays.
     Load<Grad, Access::same> grad;
     Load<Weight, Access::same> weight;
   } at[COUNT];
 
-  // Gives how many elements lie before the middle.
+  // Returns how many elements lie before the middle.
   INLINE int start(const Arrays& arrays, const ReduceParams& reduce, const Point& point,
                    bool exists) {
     const Index row = reduce.offsets(point).of[GRAD] - point.on[0], extent = reduce.inner().extent;
@@ -39,34 +39,34 @@ struct Ends {
   }
 };
 
-// A thread's share of an item's terms: every `lanes`-th step over its tiles, from this block's
-// `lane`-th on. A thread that `owns` no item loads nothing.
+// Sums one thread's share of an item's terms: the threads of a group, in all of the item's blocks,
+// take the steps in turn. A thread that `owns` no item loads nothing.
 //
-// If WORKS_AHEAD, making one starts its first loads, and what follows until `sum` costs no time.
+// If WORKS_AHEAD, the constructor starts the first loads, which hide any work done before `sum`.
 template <bool SRC_VARIES>
-struct Share {
+struct TileLoop {
   Point position;
   Index next, stop;
   Terms terms;
-  Ends ends;
+  RowEnds ends;
   Sums sums[1];
 
-  INLINE Share(const Arrays& arrays, const ReduceParams& reduce, const Point& position, bool owns,
-               Index lane, Index lanes)
-      : position(position), next(lane + lanes * Index(blockIdx.y)), stop(owns ? reduce.steps : 0) {
+  INLINE TileLoop(const Arrays& arrays, const ReduceParams& reduce, const Point& position,
+                  bool owns, Index member, Index size)
+      : position(position), next(member + size * Index(blockIdx.y)), stop(owns ? reduce.steps : 0) {
     wait_for_terms();
     if (WORKS_AHEAD) start_step(arrays, reduce);
-    __syncwarp();  // Or the compiler would put off some loads, to read other parameters first.
+    __syncwarp();  // Without it, the compiler delays some loads to read other parameters first.
     if (reduce.launches_dependent) let_next_launch_start();
     sums[0].load_src<SRC_VARIES>(arrays, reduce, reduce.offsets(position));
   }
 
-  INLINE Vector<Sum> sum(const Arrays& arrays, const ReduceParams& reduce, Index lanes) {
+  INLINE Vector<Sum> sum(const Arrays& arrays, const ReduceParams& reduce, Index group_size) {
     _Pragma("unroll 1") while (true) {
       if (!WORKS_AHEAD) start_step(arrays, reduce);
       if (PEELS) ends.add_to(sums[0], arrays);
       terms.add_to(sums, arrays, reduce);
-      next += lanes * reduce.sharers;
+      next += group_size * reduce.split_blocks;
       if (next >= stop) return sums[0].of;
       if (WORKS_AHEAD) start_step(arrays, reduce);
     }
@@ -79,7 +79,7 @@ struct Share {
     }
     const bool exists = (next < stop) & reduce.contains(point);
     Index reach = reduce.reach(point);
-    if (PEELS) {  // It is unrolled on the inner axis, and loads only whole vectors of that.
+    if (PEELS) {  // The loop is unrolled on the inner axis, and loads only whole vectors.
       point.on[0] += ends.start(arrays, reduce, point, exists);
       reach = reduce.inner().extent - point.on[0] - (WIDTH - 1);
     }
