@@ -17,13 +17,13 @@ from .run import has_module, has_script, run_patched
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        """One line, with no usage text before it."""
+        """Print one line, with no usage text before it."""
         self.exit(2, f"tessreduce: {message}\n")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser, arguments = _parser(), [*(sys.argv[1:] if arguments is None else arguments)]
-    if arguments[:1] == ["run"]:  # All after the program's name is the program's own.
+    if arguments[:1] == ["run"]:  # The arguments after the program's name are its own.
         own = 3 if arguments[1:2] in (["-m"], ["--"]) else 2
         _run(parser, parser.parse_args(arguments[:own]), arguments[own:])
     given = parser.parse_args(_join_negative_values(arguments))
@@ -83,14 +83,10 @@ def _parser() -> _Parser:
     add("src_dims", type=_integers, help="such as 512,1,1 or 512x1x1 or '(512, 1, 1)'")
     add("--dtype", default="float32", help="default: float32")
     add("--batch-dims", type=int, default=0, help="leading axes that pass through")
-    add(
-        "--offset",
-        type=_one_or_each(_integers),
-        default=(),
-        help="2 for all axes, or (2,) for the last",
-    )
+    per_axis = _one_or_each(_integers)
+    add("--offset", type=per_axis, default=(), help="2 for all axes, or (2,) for the last")
     add("--mode", type=_one_or_each(_names), default=(), help=f"likewise, of {', '.join(MODES)}")
-    add("--stretch", type=_one_or_each(_integers), default=(), help="likewise")
+    add("--stretch", type=per_axis, default=(), help="likewise")
     add("--strides", type=_integers, help="grad's, in elements; default: C order")
     add("--device", default="cuda", help="cuda (default) or cpu")
     add("--backend", default="auto", help="auto (default), or a list such as cutensor,kernel")

@@ -25,13 +25,13 @@ _TOLERANCE = 1e-6
 
 
 def run_demo() -> int:
-    """The exit status: 1 if any result is wrong."""
+    """Return the exit status, which is 1 if any result is wrong."""
     no_kernels, no_cutensor = cuda.why_no_kernels(0), cutensor.why_no_cutensor()
     print(f"tessreduce {__version__}")
     print("GPU       ", no_kernels or cuda.describe_gpu(0).name)
     print("cuTENSOR  ", no_cutensor or cutensor.version())
-    xp = _report("CuPy", "cupy")
-    if not (xp or no_kernels) and (torch := _report("PyTorch", "torch")):
+    xp = _import_and_report("CuPy", "cupy")
+    if not (xp or no_kernels) and (torch := _import_and_report("PyTorch", "torch")):
         xp = torch if torch.cuda.is_available() else None
     batch, backends = _GPU_BATCH, ["kernel"] if no_cutensor else ["kernel", "cutensor"]
     if no_kernels or not xp:
@@ -40,8 +40,7 @@ def run_demo() -> int:
     return 0 if all(right) else 1
 
 
-def _report(name: str, module: str) -> Any:
-    """Prints a library's version and returns it, or prints why it can't be loaded."""
+def _import_and_report(name: str, module: str) -> Any:
     try:
         library = importlib.import_module(module)
     except Exception as error:  # A broken install can fail in any way.
@@ -73,8 +72,6 @@ def _show(title: str, xp: Any, shape: Shape, backends: list[str]) -> bool:
 
 
 def _seconds(call: Callable[[], Any], calls: int = 30) -> float:
-    """Wall time of one of many back-to-back calls. Reading the last one's result waits for all."""
-    times = timeit.repeat(
-        lambda: float([call() for _ in range(calls)][-1].max()), number=1, repeat=2
-    )
-    return min(times) / calls
+    """Return the mean time of back-to-back calls. Reading the last result waits for them all."""
+    timer = timeit.Timer(lambda: float([call() for _ in range(calls)][-1].max()))
+    return min(timer.repeat(repeat=2, number=1)) / calls

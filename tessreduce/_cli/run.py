@@ -10,7 +10,7 @@ import re
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec
 from pathlib import Path
@@ -20,7 +20,7 @@ _HOOK = Path(__file__).with_name("startup") / "sitecustomize.py"
 
 
 def run_patched(name: str, arguments: Sequence[str], is_module: bool) -> NoReturn:
-    """Replaces this process, so that the program gets its ID, files and signals."""
+    """Replace this process, so that the program gets its ID, files and signals."""
     command, environment = [sys.executable, *_interpreter_options()], _starting_environment()
     if sys.flags.ignore_environment or sys.flags.no_site or os.pathsep in str(_HOOK):
         command.append(str(_HOOK))  # Python won't import the hook, so the hook runs the program.
@@ -36,26 +36,20 @@ def run_patched(name: str, arguments: Sequence[str], is_module: bool) -> NoRetur
     os.execve(sys.executable, command, environment)
 
 
-def _interpreter_options() -> Iterator[str]:
-    """Yields the options that Python was given before its program, such as -u in `-um name`."""
+def _interpreter_options() -> list[str]:
+    """Return the options that Python was given before its program, such as -u in `-um name`."""
+    options: list[str] = []
     arguments = iter(sys.orig_argv[1:])
-    for argument in arguments:
-        if argument == "--check-hash-based-pycs":
-            yield from (argument, next(arguments))
-            continue
-        if not (match := re.fullmatch(r"-(?=\w)([^cmWX]*)(.?)(.*)", argument, re.DOTALL)):
-            return
-        switches, option, value = match.groups()
-        if option in ("c", "m"):
-            yield from [f"-{switches}"] if switches else []
-            return
-        yield argument
-        if option and not value:
-            yield next(arguments)
+    while re.match(r"-\w|--check-hash-based-pycs", option := next(arguments, "")):
+        if last := re.match(r"-([^-WX]*?)[cm]", option):  # The program follows -c or -m.
+            return [*options, f"-{last[1]}"] if last[1] else options
+        takes_value = re.fullmatch(r"-[^WX]*[WX]|--.*", option)
+        options += [option, next(arguments)] if takes_value else [option]
+    return options
 
 
 def _starting_environment() -> dict[str, str]:
-    """Undoes Python's coercion of the C locale, so that the new one also turns UTF-8 mode on."""
+    """Undo Python's coercion of the C locale, so that the new process turns UTF-8 mode on too."""
     environment = dict(os.environ)
     coerces = not environment.keys() & {"LC_ALL", "PYTHONCOERCECLOCALE"}
     if coerces and sys.flags.utf8_mode and environment.get("LC_CTYPE") == "C.UTF-8":
@@ -64,14 +58,14 @@ def _starting_environment() -> dict[str, str]:
 
 
 def has_script(name: str) -> bool:
-    """Returns whether `name` is a file, a folder or zip file with a `__main__`, or - for stdin."""
+    """A script is a file, a folder or zip file with a `__main__`, or - for stdin."""
     if importer := pkgutil.get_importer(os.path.abspath(name)):
         return importer.find_spec("__main__") is not None
     return name == "-" or os.path.exists(name)
 
 
 def has_module(name: str) -> bool:
-    """Returns whether `python -m` would find something to run.
+    """Return whether `python -m` would find something to run.
 
     The module's packages will run in the new interpreter. They run here too only if the module is
     not in their folders, since a package may extend its `__path__`.

@@ -69,17 +69,8 @@ def _drop_our_frames(error: BaseException) -> None:
         error.__traceback__ = error.__traceback__.tb_next
 
 
-def _restore_pythonpath() -> None:
-    sys.path.remove(_FOLDER)
-    del sys.path_importer_cache[_FOLDER]
-    if "_TESSREDUCE_PYTHONPATH" in os.environ:
-        os.environ["PYTHONPATH"] = os.environ.pop("_TESSREDUCE_PYTHONPATH")
-    else:
-        del os.environ["PYTHONPATH"]
-
-
 def _run_program() -> None:
-    """Follows `pymain_run_python` in CPython. Unlike `runpy.run_path`, it keeps `__main__`."""
+    """Follow `pymain_run_python` in CPython. Unlike `runpy.run_path`, this keeps `__main__`."""
     import pkgutil
     import runpy
     from importlib.machinery import SourceFileLoader, SourcelessFileLoader
@@ -116,7 +107,12 @@ def _watch_imports() -> None:
 
 
 if __name__ == "sitecustomize":
-    _restore_pythonpath()
+    sys.path.remove(_FOLDER)
+    del sys.path_importer_cache[_FOLDER]
+    if "_TESSREDUCE_PYTHONPATH" in os.environ:
+        os.environ["PYTHONPATH"] = os.environ.pop("_TESSREDUCE_PYTHONPATH")
+    else:
+        del os.environ["PYTHONPATH"]
     _watch_imports()
     # The user's own module takes this one's place. If there is none, `site` ignores the error.
     del sys.modules[__name__]

@@ -1,4 +1,4 @@
-"""An index map with its arrays' strides, in its simplest form: few axes, sorted by stride."""
+"""Simplifies an index map, with its arrays' strides, to a few axes sorted by stride."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,11 +9,11 @@ from .axis import Axis
 from .index_map import IndexMap
 
 Axes = tuple[Axis, ...]
-"""Innermost first."""
+"""The innermost axis comes first."""
 
 
 def axes_of(index_map: IndexMap, small: Layout, *big: Layout) -> Axes:
-    """One axis for each of the index map's, and two for one that is stretched in whole blocks."""
+    """Return the map's axes with their strides. One stretched in whole blocks becomes two."""
     extents, periods, shifts, _, modes, stretches = index_map
     strides = zip(*[layout.strides for layout in big])
     fields = extents, periods, shifts, strides, pad_rank(small.strides, len(extents), fill=0)
@@ -23,7 +23,7 @@ def axes_of(index_map: IndexMap, small: Layout, *big: Layout) -> Axes:
 
 
 def split_whole_blocks(axes: Iterable[Axis]) -> Iterator[Axis]:
-    """Whole blocks are a view: an axis within a block, which is summed, and one across blocks."""
+    """Split each axis of whole blocks in two: one within a block, which is summed, one across."""
     for axis in axes:
         extent, period, shift, strides, small_stride, mode, stretch = axis
         if stretch == 1 or extent % stretch or shift % stretch:
@@ -35,14 +35,14 @@ def split_whole_blocks(axes: Iterable[Axis]) -> Iterator[Axis]:
 
 
 def simplify(axes: Iterable[Axis], big_arrays: int = 1) -> Axes:
-    """Drops axes of one element, sorts the rest by stride and merges neighbours. Keeps one."""
+    """Drop axes of one element, sort the rest by stride and merge neighbours. One always stays."""
     kept = [
         _without_unused_strides(axis)
         for axis in axes
         if not (axis.extent == axis.period == 1 and axis.is_regular)
     ]
     merged: list[Axis] = []
-    for axis in sorted(kept, key=_outwardness):
+    for axis in sorted(kept, key=_sorting_stride):
         if merged and (both := _merge(merged[-1], axis)):
             merged[-1] = both
         else:
@@ -55,7 +55,7 @@ def unit_axis(big_arrays: int) -> Axis:
 
 
 def two_passes(axes: Axes, periods: Sequence[int]) -> tuple[Axes, Axes]:
-    """A reduction as two: first to a dense array of `periods`, then from that to the result.
+    """Split a reduction in two: first to a dense array of `periods`, then to the result.
 
     Each of `periods` is a multiple of its axis's span, or no less than the axis's extent.
     The second pass has one big array. Neither is simplified.
@@ -79,7 +79,6 @@ def small_size(axes: Axes) -> int:
 
 
 def most_terms(axes: Axes) -> int:
-    """How many big elements one small element meets, at most."""
     return math.prod([axis.terms for axis in axes])
 
 
@@ -93,8 +92,8 @@ def _without_unused_strides(axis: Axis) -> Axis:
     return axis._replace(small_stride=0) if axis.period == 1 and axis.small_stride else axis
 
 
-def _outwardness(axis: Axis) -> float:
-    """A broadcast first array leaves the order to the next one."""
+def _sorting_stride(axis: Axis) -> float:
+    """Where the first array is broadcast, the next array's stride decides the order."""
     return abs(next(filter(None, axis.strides), math.inf))
 
 

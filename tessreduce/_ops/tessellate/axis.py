@@ -9,29 +9,28 @@ MODES: tuple[Mode, ...] = get_args(Mode)
 
 
 class Axis(NamedTuple):
-    """Index `i` of the big arrays meets index `mode((i + shift) // stretch)` of the small one.
+    """Index `i` of the big arrays maps to index `mode((i + shift) // stretch)` of the small one.
 
-    A *block* is the `stretch` neighbouring indices that share that quotient.
+    `extent` is the big arrays' length, and `period` the small array's. A *block* is the `stretch`
+    neighbouring indices that share that quotient.
     """
 
     extent: int
     period: int
-    """The small array's extent."""
     shift: int
-    strides: Shape = ()
-    """One for each big array."""
+    strides: Shape = ()  # There is one for each big array.
     small_stride: int = 0
     mode: Mode = "wrap"
     stretch: int = 1
 
     @property
     def stride(self) -> int:
-        """In the first big array, whose memory order the work follows."""
+        """The stride of the first big array, whose memory order the work follows."""
         return self.strides[0]
 
     @property
     def is_regular(self) -> bool:
-        """Whether it only tiles: `i` meets `(i + shift) % period`."""
+        """Whether the axis only tiles: `i` maps to `(i + shift) % period`."""
         return self.stretch == 1 and self.mode == "wrap"
 
     @property
@@ -40,37 +39,37 @@ class Axis(NamedTuple):
 
     @property
     def is_monotonic(self) -> bool:
-        """Whether each small index meets one run of big ones, and the runs come in its order."""
+        """Whether each small index has one run of copies, and the runs are in ascending order."""
         return not self.is_periodic or self.shift + self.extent <= self.period * self.stretch
 
     @property
     def mirror(self) -> int:
-        """In a mode that mirrors, block `j` and block `mirror - j` meet the same small index."""
+        """In a mode that mirrors, blocks `j` and `mirror - j` map to the same small index."""
         return 2 * self.period - (2 if self.mode == "reflect" else 1)
 
     @property
     def cycle(self) -> int:
-        """The blocks after which a periodic axis repeats itself."""
+        """The number of blocks after which a periodic axis repeats itself."""
         return self.period if self.mode == "wrap" else self.mirror + (self.mode == "symmetric")
 
     @property
     def span(self) -> int:
-        """The big indices after which the axis repeats itself, or ends."""
+        """The number of big indices after which the axis repeats itself, or ends."""
         return min(self.cycle * self.stretch, self.extent) if self.is_periodic else self.extent
 
     @property
     def blocks(self) -> int:
-        """Counting partial ones."""
+        """The number of blocks, including partial ones."""
         return ceil_div(self.shift % self.stretch + self.extent, self.stretch)
 
     @property
     def tiles(self) -> int:
-        """Of a regular axis, counting a ragged last one."""
+        """The number of tiles of a regular axis, including a ragged last one."""
         return ceil_div(self.extent, self.period)
 
     @property
     def terms(self) -> int:
-        """How many big indices one small index meets, at most."""
+        """The largest number of big indices that map to one small index."""
         if self.is_regular:
             return self.tiles
         if self.is_periodic:
@@ -84,7 +83,7 @@ class Axis(NamedTuple):
         return self.strides == tuple([stride * inner.extent for stride in inner.strides])
 
     def canonical(self) -> Self:
-        """The same map, regular if it can be, and with a shift and a stretch of bounded size."""
+        """Return the same map, regular if possible, with a bounded shift and stretch."""
         extent, period, shift, _, _, mode, stretch = self
         if not (extent and period):
             return self._replace(shift=0, mode="constant" if extent else "wrap", stretch=1)
@@ -102,7 +101,7 @@ class Axis(NamedTuple):
         return self._replace(shift=shift, mode=mode, stretch=stretch)
 
     def by_blocks(self) -> tuple["Axis", "Axis"]:
-        """The map as two, without strides: from indices to blocks, and from those to the source."""
+        """Factor the map in two, without strides: indices to blocks, and blocks to the source."""
         first, within = divmod(self.shift, self.stretch)
         return (
             Axis(self.extent, self.blocks, within, stretch=self.stretch).canonical(),

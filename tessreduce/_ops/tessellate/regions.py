@@ -11,22 +11,21 @@ from .axis import Axis
 
 
 class Region(NamedTuple):
-    """`tiles` runs of the big axis, a span apart, that all copy one run of the source."""
+    """`tiles` runs of the big axis, a span apart, that all copy `length` source elements."""
 
     start: int
     src_start: int
     length: int
-    """Of the source's run."""
     tiles: int = 1
     revisits: bool = False
-    """Whether an earlier region copies any of that run too."""
+    """Whether an earlier region copies any of those elements too."""
     repeats: int = 1
     """How many times in a row each element is copied."""
     mirrored: bool = False
 
     @property
     def stop(self) -> int:
-        """Of the first run of the big axis."""
+        """The end of the first run on the big axis."""
         return self.start + self.length * self.repeats
 
     @property
@@ -35,13 +34,13 @@ class Region(NamedTuple):
 
 
 def regions(axis: Axis) -> list[Region]:
-    """They cover every big index that copies something. The axis is canonical, and not empty."""
+    """Return regions that cover every copied index of a canonical, non-empty axis."""
     if axis.is_regular:
-        return _of_tiles(axis.extent, axis.period, axis.shift)
+        return _regular_regions(axis.extent, axis.period, axis.shift)
     tiles = axis.extent // axis.span
     found = [each._replace(tiles=tiles) for each in regions_in_order(axis, 0, axis.span)]
     found += regions_in_order(axis, tiles * axis.span, axis.extent)
-    found.sort(key=lambda region: -region.length)  # The longest then need not be added.
+    found.sort(key=lambda region: -region.length)  # The longest is stored, and not added.
     return [
         each._replace(revisits=any(_overlap(each, earlier) for earlier in found[:index]))
         for index, each in enumerate(found)
@@ -49,7 +48,7 @@ def regions(axis: Axis) -> list[Region]:
 
 
 def regions_in_order(axis: Axis, start: int, stop: int) -> Iterator[Region]:
-    """Regions of one tile each, in order from `start` to `stop`. A span takes at most five."""
+    """Yield regions of one tile each, from `start` to `stop`. A span needs at most five."""
     if axis.mode == "constant":
         start, stop = max(start, -axis.shift), min(stop, axis.period * axis.stretch - axis.shift)
     while start < stop:
@@ -58,13 +57,13 @@ def regions_in_order(axis: Axis, start: int, stop: int) -> Iterator[Region]:
 
 
 def gaps(ranges: Iterable[tuple[int, int]], extent: int) -> list[tuple[int, int]]:
-    """The ranges of an axis that lie between these, which do not overlap."""
+    """Return the parts of an axis that these disjoint ranges do not cover."""
     ends = [0, *[end for each in sorted(ranges) for end in each], extent]
     return [(start, stop) for start, stop in zip(ends[::2], ends[1::2]) if start < stop]
 
 
-def _of_tiles(extent: int, period: int, shift: int) -> list[Region]:
-    """The whole tiles, then the ragged last one.
+def _regular_regions(extent: int, period: int, shift: int) -> list[Region]:
+    """Return a region of the whole tiles, then one of the ragged last tile.
 
     A shifted axis takes fewer regions if its period is cut instead: where the ragged tile ends,
     and where the shift wraps around.

@@ -16,10 +16,8 @@ _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 class Target(NamedTuple):
-    """What NVRTC compiles for, to run on some GPU."""
-
     capability: int
-    """Such as 90. The kernels use its features, whatever more the GPU has."""
+    """A compute capability such as 90. The kernels use no newer feature, even if the GPU has it."""
     is_ptx: bool = False
     """Whether the driver must finish compiling, for a GPU that NVRTC does not know."""
 
@@ -28,18 +26,18 @@ class Target(NamedTuple):
 
 
 def target_for(capability: int) -> Target | None:
-    """None for a GPU that is older than all that NVRTC knows."""
+    """Return None for a GPU that is older than any that NVRTC supports."""
     known = [each for each in nvrtc.nvrtcGetSupportedArchs()[1] if each <= capability]
     return Target(max(known), is_ptx=capability not in known) if known else None
 
 
 def compiled(variant: Variant, architecture: str) -> bytes:
-    """From the disk cache if it is there and intact. A cache that can't be used is done without."""
+    """Return the image from the disk cache if intact, or compile it. Cache errors are ignored."""
     source = variant.source()
     key = repr((source, architecture, nvrtc_version(), source_files(variant.package)))
-    suffix = "ptx" if _is_ptx(architecture) else "cubin"
+    suffix = "ptx" if architecture.startswith("compute_") else "cubin"
     name = f"{variant.kernel}-{hashlib.sha256(key.encode()).hexdigest()[:32]}.{suffix}"
-    with suppress(OSError, RuntimeError):  # `Path.home` raises the second
+    with suppress(OSError, RuntimeError):  # `Path.home` can raise RuntimeError.
         stored = (cache_directory() / name).read_bytes()
         image, digest = stored[:-_DIGEST_BYTES], stored[-_DIGEST_BYTES:]
         if hashlib.sha256(image).digest() == digest:
@@ -69,7 +67,7 @@ def compile_source(source: str, architecture: str, package: str) -> bytes:
                 f"NVRTC could not compile a kernel for {architecture}:\n"
                 + log[:-1].decode(errors="replace")
             )
-        kind = "PTX" if _is_ptx(architecture) else "CUBIN"
+        kind = "PTX" if architecture.startswith("compute_") else "CUBIN"
         image = bytearray(getattr(nvrtc, f"nvrtcGet{kind}Size")(program)[1])
         getattr(nvrtc, f"nvrtcGet{kind}")(program, image)
         return bytes(image)
@@ -82,12 +80,7 @@ def nvrtc_version() -> tuple[int, int]:
     return major, minor
 
 
-def _is_ptx(architecture: str) -> bool:
-    return architecture.startswith("compute_")
-
-
 def _write_atomically(path: Path, contents: bytes) -> None:
-    """Another process sees the whole file or none of it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as private:
         draft = Path(private) / "draft"

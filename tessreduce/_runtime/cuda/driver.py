@@ -18,17 +18,17 @@ from .launch import Launch, Variant
 from .replay import LoadedStep
 
 _CAPABILITY_WITH_CLUSTERS = 90
-"""A block exits straight after it sends its sums. The CUDA guide asks it to wait, which would take
-a barrier across the cluster. So clusters are kept to the architecture that they are tested on."""
+"""A block exits straight after it sends its sums, though the CUDA guide asks for a barrier across
+the cluster first. So clusters are used only on the architecture that they are tested on."""
 
 _ALLOW_16 = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
-"""Lets a kernel's clusters have over 8 blocks."""
+"""This attribute lets a kernel's clusters have more than 8 blocks."""
 
 _LEAST_DRIVER_TO_CAPTURE_DEPENDENT_LAUNCHES = 12, 3
 
 
 def checked(answer: tuple[Any, ...]) -> Any:
-    """What a driver call gave after its status, if anything."""
+    """Raise if a driver call failed, and otherwise return its first value, if any."""
     status, *values = answer
     if status:
         raise RuntimeError(f"the CUDA driver answered {status.name}")
@@ -36,7 +36,7 @@ def checked(answer: tuple[Any, ...]) -> Any:
 
 
 def driver_version() -> tuple[int, int]:
-    """Of the newest CUDA that it supports."""
+    """Return the newest CUDA version that the driver supports."""
     major, rest = divmod(checked(driver.cuDriverGetVersion()), 1000)
     return major, rest // 10
 
@@ -47,7 +47,7 @@ class _Thread(threading.local):
         address = buffer.buffer_info()[0]
         buffer[0] = address + 16
         self.arguments = buffer, address
-        """For the driver to copy: the addresses of a kernel's two structs, then its `Arrays`."""
+        """The buffer holds the addresses of a kernel's two structs, then its `Arrays` struct."""
 
 
 _THREAD = _Thread()
@@ -56,7 +56,7 @@ _THREAD = _Thread()
 class Device:
     def __init__(self, index: int) -> None:
         self._handle = checked(driver.cuDeviceGet(index))
-        self._kernels: dict[Variant, tuple[Any, Any]] = {}  # Kept, as a graph may launch them.
+        self._kernels: dict[Variant, tuple[Any, Any]] = {}  # A graph may still launch any.
         self._loading = threading.Lock()
 
         def attribute(name: str) -> int:
@@ -66,7 +66,7 @@ class Device:
         major, minor = (attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
         self.capability = 10 * major + minor
         multiprocessors = attribute("MULTIPROCESSOR_COUNT")
-        transfers = 2 * attribute("MEMORY_CLOCK_RATE") / 1000  # in a microsecond
+        transfers = 2 * attribute("MEMORY_CLOCK_RATE") / 1000  # per microsecond
         self.gpu = Gpu(
             checked(driver.cuDeviceGetName(256, self._handle)).partition(b"\0")[0].decode(),
             multiprocessors,
@@ -81,17 +81,17 @@ class Device:
 
     @cached_property
     def _primary_context(self) -> Any:
-        """Asking for it starts it."""
+        """Retaining the primary context initialises it, so this waits until it is needed."""
         return checked(driver.cuDevicePrimaryCtxRetain(self._handle))
 
     def bind_context(self) -> None:
-        """Gives a thread that has not used CUDA yet the device's primary context."""
+        """Give a thread that has not used CUDA yet the device's primary context."""
         if not int(checked(driver.cuCtxGetCurrent())):
             checked(driver.cuCtxSetCurrent(self._primary_context))
 
     @contextmanager
     def context_pushed(self, may_be_callers: bool = False) -> Iterator[None]:
-        """The primary one, or if allowed the caller's own on this device."""
+        """Push the primary context or, if `may_be_callers`, the current one if on this device."""
         context = checked(driver.cuCtxGetCurrent()) if may_be_callers else 0
         if not int(context) or int(checked(driver.cuCtxGetDevice())) != int(self._handle):
             context = self._primary_context
@@ -129,7 +129,7 @@ class Device:
         return LoadedStep(run, whole.arrays)
 
     def _context_after_failure(self, stream: int, status: Any) -> Any:
-        """Returns the context of a stream for which `cuStreamGetCtx` answered `status`."""
+        """Return the context of a stream for which `cuStreamGetCtx` answered `status`."""
         if status == driver.CUresult.CUDA_ERROR_NOT_SUPPORTED:
             # Drivers before CUDA 13 refuse a stream from `cuGreenCtxStreamCreate`. That call and
             # `cuStreamGetCtx_v2` both came in 12.5, so an older driver never gets here.
@@ -150,14 +150,14 @@ class Device:
 
         def run(stream: int, *addresses: int) -> None:
             nonlocal latest
-            known_stream, config, params_address = latest  # Threads share it: it is only replaced.
+            known_stream, config, params_address = latest  # Threads swap the tuple whole.
             if stream != known_stream:  # Naming `params` here is also what keeps it alive.
                 config, params_address = _launch_config(*settings, stream), params.buffer_info()[0]
                 latest = stream, config, params_address
             buffer, pointers = _THREAD.arguments
             write(buffer, 8, params_address, *addresses)
             if cuLaunchKernelEx(config, function, pointers, 0)[0]:
-                self.bind_context()  # The thread may have none yet, or one of another library's.
+                self.bind_context()  # The thread may have no context, or another library's.
                 checked(cuLaunchKernelEx(config, kernel, pointers, 0))
 
         return LoadedStep(run, arrays)
@@ -168,7 +168,7 @@ class Device:
         return self.target.capability >= 90 and can_capture
 
     def _kernel(self, variant: Variant) -> tuple[Any, Any]:
-        """Its handle in the primary context, and one for any context, which takes 0.4 us longer."""
+        """Return a handle for the primary context, and one for any that is 0.4 us slower."""
         if handles := self._kernels.get(variant):
             return handles
         image = compiler.compiled(variant, str(self.target))  # Threads may compile side by side.

@@ -12,15 +12,14 @@ from .params import Struct, Structs, declarations, leaves, packer
 
 
 class Variant(NamedTuple):
-    """All that is fixed when a kernel is compiled."""
+    """Everything that is fixed when a kernel is compiled."""
 
     package: str
-    """The Python package that holds the kernel's .cu file, and a `types.cuh` for its constants."""
+    """The Python package that holds the file `{kernel}.cu`, and a `types.cuh` for its constants."""
     kernel: str
-    """The name of the kernel, and of its .cu file."""
     index_bits: int
     constants: tuple[tuple[str, Any], ...]
-    """C++ names, each with its dtype, enumerator, bool, int, or a named tuple for a struct."""
+    """Each C++ name with its value: a dtype, enumerator, bool, int, or named tuple for a struct."""
 
     @property
     def structs(self) -> Structs:
@@ -42,15 +41,12 @@ class Variant(NamedTuple):
 
 
 class Launch(NamedTuple):
-    """A step of a program."""
-
     variant: Variant
     grid: tuple[int, int]
     threads: int
     arrays: Mapping[str, str | None]
     """For each pointer in the kernel's `Arrays`, the program's name for its array, if any."""
     params: Struct
-    """The kernel's `Params`."""
     bytes_read: int
     bytes_written: int
     shared_bytes: int = 0
@@ -63,12 +59,11 @@ class Launch(NamedTuple):
         return self._replace(arrays={k: v and names.get(v, v) for k, v in self.arrays.items()})
 
     def in_clusters_of(self, blocks: int) -> Self:
-        """Returns the same work in smaller clusters. A kernel that uses clusters overrides this."""
+        """Return the same work in smaller clusters. A kernel that uses clusters overrides this."""
         raise NotImplementedError
 
     def packed_arrays(self) -> tuple[str | None, ...]:
-        fields = self.variant.structs["Arrays"]
-        return tuple([self.arrays[field.name] for field in fields])
+        return tuple([self.arrays[field.name] for field in self.variant.structs["Arrays"]])
 
     def packed_params(self) -> "array[int]":
         return _packer(self.variant)(self.params)

@@ -27,14 +27,14 @@ class Field(NamedTuple):
     name: str
     type: str
     length: str
-    """The compile-time constant that holds an array's length. Empty for any other field."""
+    """The name of the constant that holds an array's length, or empty if it is no array."""
 
 
 Structs = dict[str, list[Field]]
 
 
 class Leaf(NamedTuple):
-    """One integer that Python gives."""
+    """An integer, with the field names and indices that lead to it."""
 
     path: tuple[str | int, ...]
     is_divisor: bool
@@ -42,7 +42,7 @@ class Leaf(NamedTuple):
 
 @cache
 def declarations(package: str, kernel: str) -> Structs:
-    """The fields of each struct that a kernel's source can see."""
+    """Return the fields of each struct that a kernel's source can see."""
     files = source_files(package)
     headers = [text for name, text in files.items() if name.endswith(".cuh")]
     return {
@@ -56,7 +56,7 @@ def declarations(package: str, kernel: str) -> Structs:
 
 
 def leaves(structs: Structs, constants: Mapping[str, Any], kind: str = "Params") -> Iterator[Leaf]:
-    """Yields the integers of a struct, in the order of its memory."""
+    """Yield the integers of a struct, in memory order."""
     if kind in ("Index", "FastDivmod"):
         yield Leaf((), kind == "FastDivmod")
         return
@@ -71,16 +71,16 @@ def leaves(structs: Structs, constants: Mapping[str, Any], kind: str = "Params")
 def packer(
     structs: Structs, constants: Mapping[str, Any], bits: int
 ) -> Callable[[Any], "array[int]"]:
-    """Turns a `Struct` into the bytes of the kernel's `Params`.
+    """Return a function that packs a `Struct` into the bytes of the kernel's `Params`.
 
-    It is compiled to one expression. A loop over the leaves takes twice as long.
+    It is compiled to one expression, since a loop over the leaves takes twice as long.
     """
     in_order = itemgetter(*[field.name for field in structs["FastDivmod"]])
     divisor = lru_cache(256)(lambda value: in_order(fast_divmod(value, bits)))
     variables: dict[tuple[str | int, ...], str] = {(): "params"}
 
     def struct_at(path: tuple[str | int, ...]) -> str:
-        """Looks it up the first time, and names it for the next."""
+        """Return code that looks a struct up the first time, and reuses a variable later."""
         if path in variables:
             return variables[path]
         variables[path] = name = f"struct{len(variables)}"
@@ -96,7 +96,7 @@ def packer(
 
 
 def fast_divmod(divisor: int, bits: int) -> dict[str, int]:
-    """Exact for numerators below `2 ** (bits - 1)`. A kernel never divides by a divisor of 0."""
+    """The division is exact below `2 ** (bits - 1)`. A divisor of 0 is never used, so becomes 1."""
     divisor = divisor or 1
     shift = (divisor - 1).bit_length()
     multiplier = (((1 << shift) - divisor) << bits) // divisor + 1

@@ -25,14 +25,14 @@ def bind(memory, layout, device, allocate, launch):
 
     return run
 """
-"""Straight-line code for each pattern of steps. Loops would add most of a microsecond to a call."""
+"""The code is generated, since loops over steps would add most of a microsecond to a call."""
 
 
 class LoadedStep(NamedTuple):
+    """`launch` takes a stream, then the address of each named array, or 0 for a name of None."""
+
     launch: Callable[..., object]
-    """Takes a stream, then the address of each of `arrays`."""
     arrays: tuple[str | None, ...]
-    """By the program's names. None stands for a null pointer."""
 
 
 def runner(program: Program, steps: Sequence[LoadedStep], memory: CudaMemory) -> Runner:

@@ -1,6 +1,6 @@
-"""The steps of a problem with modes or stretches: a regular problem for each region.
+"""Plans and loads a problem with modes or stretches, as one regular problem for each region.
 
-In a region's views an irregular axis becomes three: its tiles, its run of the source, and a block.
+A region's views split each irregular axis in three: tiles, source elements, and repeats of each.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,15 +14,14 @@ from ..axis import Axis
 from ..index_map import IndexMap
 from ..problems import Expand, Reduce, Source
 from ..regions import Region, gaps, regions
+from ..tuning_host import Tuning
 from . import regular
+from .chunks import Index
 from .library import Library, along
 
-_AXES_AT_ONCE = 3
-"""Regions multiply, so any further irregular axes take another pass, by way of a temporary."""
 
-
-class Views(NamedTuple):
-    """Of a region of each irregular axis. The last comes first, so that splits move no other."""
+class RegionViews(NamedTuple):
+    """Views of one region of each irregular axis, last axis first so that splits keep indices."""
 
     chosen: tuple[tuple[int, Axis, Region], ...]
 
@@ -32,21 +31,21 @@ class Views(NamedTuple):
 
     @property
     def mirrored(self) -> tuple[int, ...]:
-        """Which axes of the small view are."""
+        """The axes of the small view that must be flipped."""
         ascending = enumerate(reversed(self.chosen))
         return tuple(index + 2 * n + 1 for n, (index, _, region) in ascending if region.mirrored)
 
     def problem(self, whole: Reduce | Expand) -> Reduce | Expand:
         if isinstance(whole, Expand):
-            (index_map, src), *bias = map(self._small_side, whole.sources)
+            (index_map, src), *bias = map(self._small_source, whole.sources)
             x, out = whole.x and self._layout(whole.x), self._layout(whole.out)
             return Expand(index_map, whole.operation, x, src, out, (), *bias)
-        index_map, small = self._small_side(Source(whole.index_map, whole.out))
+        index_map, small = self._small_source(Source(whole.index_map, whole.out))
         grad, weight = self._layout(whole.grad), whole.weight and self._layout(whole.weight)
         out = small.dense_like(small.dtype) if self.adds or self.mirrored else small
         return Reduce(index_map, grad, weight, out, whole.accumulate)
 
-    def _small_side(self, whole: Source) -> Source:
+    def _small_source(self, whole: Source) -> Source:
         axes = whole.index_map.axes()
         for index, _, region in self.chosen:
             kept = Axis(region.length, region.length, 0)
@@ -59,22 +58,21 @@ class Views(NamedTuple):
             if region.tiles == 1:
                 array = _split(array[along(index, region.start, region.stop)], index, 1)
             else:
-                array = _split(
-                    array[along(index, 0, region.tiles * axis.span)], index, region.tiles
-                )
+                whole_tiles = array[along(index, 0, region.tiles * axis.span)]
+                array = _split(whole_tiles, index, region.tiles)
                 array = array[along(index + 1, region.start, region.stop)]
             array = _split(array, index + 1, region.length)
         return array
 
     def small(self, array: Array) -> Array:
-        """A source must have the period of each chosen axis, if only by broadcasting."""
+        """`array` must have the full period on each chosen axis, if only by broadcasting."""
         for index, _, region in self.chosen:
             *others, run = along(index, region.src_start, region.src_stop)
             array = array[(*others, None, run, None)]
         return array
 
     def _layout(self, layout: Layout, is_big: bool = True) -> Layout:
-        """That of either view. Only a GPU's own loads would care where it starts."""
+        """Return a view's layout. Its misalignment is not updated, since only kernels read it."""
         shape, strides = list(layout.shape), list(layout.strides)
         for index, axis, region in self.chosen:
             tiles, repeats = (region.tiles, region.repeats) if is_big else (1, 1)
@@ -84,87 +82,81 @@ class Views(NamedTuple):
 
 
 class Pass(NamedTuple):
-    """A step. Unless it is the last, its result is a temporary."""
+    """One pass over the data. Every pass but the last writes a temporary."""
 
     problem: Reduce | Expand
-    regional: tuple[tuple[Views, Reduce | Expand, tuple[Any, ...]], ...]
-    """Each with its regular problem, and that one's steps."""
-    zeros: tuple[tuple[slice, ...], ...]
-    """The slices of the result that no region sets."""
+    by_region: tuple[tuple[RegionViews, Reduce | Expand, tuple[Any, ...]], ...]
+    """Each region's views, its regular problem, and that problem's steps."""
+    unwritten: tuple[Index, ...]
     source: int
-    """Which of an expansion's sources the temporary then stands for."""
+    """The index of the expansion's source that the temporary replaces."""
 
     @property
     def parts(self) -> int:
-        return 1 + len(self.regional)
+        return 1 + len(self.by_region)
 
     def summary(self) -> Summary:
-        moved = sum(step.summary().bytes_moved for *_, steps in self.regional for step in steps)
-        return Summary("sum", f"{len(self.regional)} regions, each block by block", moved)
+        moved = sum(step.summary().bytes_moved for *_, steps in self.by_region for step in steps)
+        return Summary("sum", f"{len(self.by_region)} regions, each block by block", moved)
 
 
-def plan(problem: Reduce | Expand) -> tuple[Pass, ...]:
-    return tuple(_expansions(problem) if isinstance(problem, Expand) else _reductions(problem))
+def plan(problem: Reduce | Expand, tuning: Tuning) -> tuple[Pass, ...]:
+    if isinstance(problem, Expand):
+        return tuple(_expansions(problem, tuning))
+    return tuple(_reductions(problem, tuning))
 
 
-def irregular_axes(problem: Reduce | Expand) -> dict[int, Axis]:
-    """Those of any of its sources, by their index."""
-    maps = (
-        [s.index_map for s in problem.sources]
-        if isinstance(problem, Expand)
-        else [problem.index_map]
-    )
-    found = {i: axis for each in maps for i, axis in enumerate(each.axes()) if not axis.is_regular}
-    return dict(sorted(found.items()))
+def _irregular_axes(problem: Reduce | Expand) -> dict[int, Axis]:
+    """Return the axes that are irregular in any of the problem's sources, by index."""
+    sources = problem.sources if isinstance(problem, Expand) else [problem]
+    axes = [pair for each in sources for pair in enumerate(each.index_map.axes())]
+    return dict(sorted({index: axis for index, axis in axes if not axis.is_regular}.items()))
 
 
-def _expansions(problem: Expand, source: int = 0) -> Iterator[Pass]:
-    """Two sources share regions only on an axis where they have one map, or one broadcasts."""
-    irregular, sources = irregular_axes(problem), [*problem.sources]
+def _expansions(problem: Expand, tuning: Tuning, source: int = 0) -> Iterator[Pass]:
+    """Two sources share an axis's regions only if they map it alike, or one broadcasts."""
+    irregular, sources = _irregular_axes(problem), [*problem.sources]
     unshared = {
         index
         for each in sources
         for index, own in enumerate(each.index_map.axes())
         if own.period > 1 and own != irregular.get(index, own)
     }
-    early = (
-        _axes_near_small_side({i: axis for i, axis in irregular.items() if i not in unshared})
-        | unshared
-    )
+    shared = {index: axis for index, axis in irregular.items() if index not in unshared}
+    early = _axes_for_another_pass(shared, tuning) | unshared
     for number, (index_map, layout) in enumerate(sources):
-        near_src, near_big = _cut(index_map, early)
+        near_src, near_big = _factor(index_map, early)
         if near_big != index_map._replace(src_shape=index_map.periods):
-            halfway = problem.out.dense_like(layout.dtype, near_big.periods)
-            yield from _expansions(Expand(near_src, "copy", None, layout, halfway), source + number)
-            sources[number] = Source(near_big, halfway)
+            temporary = problem.out.dense_like(layout.dtype, near_big.periods)
+            copy = Expand(near_src, "copy", None, layout, temporary)
+            yield from _expansions(copy, tuning, source + number)
+            sources[number] = Source(near_big, temporary)
     (index_map, src), *bias = sources
     last = problem._replace(index_map=index_map, src=src, bias=bias[0] if bias else None)
-    yield _plan_pass(last, source)
+    yield _plan_pass(last, tuning, source)
 
 
-def _reductions(problem: Reduce) -> Iterator[Pass]:
-    irregular = irregular_axes(problem)
-    late = _axes_near_small_side(irregular)
+def _reductions(problem: Reduce, tuning: Tuning) -> Iterator[Pass]:
+    irregular = _irregular_axes(problem)
+    late = _axes_for_another_pass(irregular, tuning)
     if late or _would_round_twice(problem, irregular):
-        near_src, near_big = _cut(problem.index_map, late)
-        halfway = problem.grad.dense_like(problem.accumulator, near_big.periods)
-        yield _plan_pass(problem._replace(index_map=near_big, out=halfway, accumulate=False))
-        yield from _reductions(Reduce(near_src, halfway, None, problem.out, problem.accumulate))
+        near_src, near_big = _factor(problem.index_map, late)
+        sums = problem.grad.dense_like(problem.accumulator, near_big.periods)
+        yield _plan_pass(problem._replace(index_map=near_big, out=sums, accumulate=False), tuning)
+        rest = Reduce(near_src, sums, None, problem.out, problem.accumulate)
+        yield from _reductions(rest, tuning)
     else:
-        yield _plan_pass(problem)
+        yield _plan_pass(problem, tuning)
 
 
-def _axes_near_small_side(irregular: Mapping[int, Axis]) -> set[int]:
-    """The irregular axes that are too many for one pass.
-
-    They are those that grow least, so that no temporary is larger than both ends of the map.
-    """
+def _axes_for_another_pass(irregular: Mapping[int, Axis], tuning: Tuning) -> set[int]:
+    """Pick the axes that grow least, so that no temporary is larger than both input and result."""
     by_growth = sorted(irregular, key=lambda i: irregular[i].extent / max(irregular[i].period, 1))
-    return set(by_growth[:-_AXES_AT_ONCE])
+    return set(by_growth[: -tuning.blocked_irregular_axes_per_pass])
 
 
-def _cut(index_map: IndexMap, near_source: set[int]) -> tuple[IndexMap, IndexMap]:
-    """The map as two, the one next to the source first. That one also makes any plain crops."""
+def _factor(index_map: IndexMap, near_source: set[int]) -> tuple[IndexMap, IndexMap]:
+    """Factor the map in two. The first is applied to the source, and also makes any crops."""
     halves = []
     for index, axis in enumerate(index_map.axes()):
         crops = near_source and axis.is_regular and axis.extent < axis.period
@@ -177,16 +169,15 @@ def _cut(index_map: IndexMap, near_source: set[int]) -> tuple[IndexMap, IndexMap
 
 
 def _would_round_twice(problem: Reduce, irregular: Mapping[int, Axis]) -> bool:
-    """If its regions' sums were added up in `out` itself."""
+    """Adding up the regions' sums in `out` itself would round after each region."""
     adds = any(region.revisits for axis in irregular.values() for region in regions(axis))
-    return (
-        bool(irregular) if problem.accumulate else adds and problem.out.dtype != problem.accumulator
-    )
+    is_narrow = problem.out.dtype != problem.accumulator
+    return bool(irregular) if problem.accumulate else adds and is_narrow
 
 
-def _plan_pass(problem: Reduce | Expand, source: int = 0) -> Pass:
+def _plan_pass(problem: Reduce | Expand, tuning: Tuning, source: int = 0) -> Pass:
     by_axis, zeros = [], []
-    for index, axis in reversed(irregular_axes(problem).items()):
+    for index, axis in reversed(_irregular_axes(problem).items()):
         found = regions(axis)
         by_axis.append([(index, axis, region) for region in found])
         if isinstance(problem, Reduce):
@@ -195,9 +186,9 @@ def _plan_pass(problem: Reduce | Expand, source: int = 0) -> Pass:
         elif axis.mode == "constant":
             written = [(each.start, each.stop) for each in found]
             zeros += [along(index, *gap) for gap in gaps(written, axis.extent)]
-    problems = [(views, views.problem(problem)) for views in map(Views, product(*by_axis))]
-    regional = tuple((views, own, regular.plan(own)) for views, own in problems)
-    return Pass(problem, regional, (*zeros,), source)
+    problems = [(views, views.problem(problem)) for views in map(RegionViews, product(*by_axis))]
+    by_region = tuple((views, own, regular.plan(own, tuning)) for views, own in problems)
+    return Pass(problem, by_region, (*zeros,), source)
 
 
 def load(problem: Reduce | Expand, steps: Sequence[Pass], library: Library) -> Runner:
@@ -207,15 +198,15 @@ def load(problem: Reduce | Expand, steps: Sequence[Pass], library: Library) -> R
 
     def reduce(grad: Array, weight: Array | None, out: Array) -> None:
         for writer, allocate in zip(earlier, temporaries):
-            writer.reduce(grad, weight, halfway := allocate())
-            grad, weight = halfway, None
+            writer.reduce(grad, weight, temporary := allocate())
+            grad, weight = temporary, None
         last.reduce(grad, weight, out)
 
     def expand(x: Array | None, *rest: Array) -> None:
         *sources, out = rest
         for step, writer, allocate in zip(steps, earlier, temporaries):
-            writer.expand(None, [sources[step.source]], halfway := allocate())
-            sources[step.source] = halfway
+            writer.expand(None, [sources[step.source]], temporary := allocate())
+            sources[step.source] = temporary
         last.expand(x, sources, out)
 
     return reduce if isinstance(problem, Reduce) else expand
@@ -223,12 +214,12 @@ def load(problem: Reduce | Expand, steps: Sequence[Pass], library: Library) -> R
 
 class _PassWriter:
     def __init__(self, step: Pass, library: Library) -> None:
-        self._library, self._index_map, self._zeros = library, step.problem.index_map, step.zeros
+        self._library, self._step, self._extents = library, step, step.problem.index_map.extents
         self._writers = [
             (views, regular.load(own, steps, library), library.allocator(own.out))
-            for views, own, steps in step.regional
+            for views, own, steps in step.by_region
         ]
-        shared = {index: axis.period for index, axis in irregular_axes(step.problem).items()}
+        shared = {index: axis.period for index, axis in _irregular_axes(step.problem).items()}
         sources = step.problem.sources if isinstance(step.problem, Expand) else ()
         self._source_shapes = [
             (periods, tuple([shared.get(*each) for each in enumerate(periods)]))
@@ -236,21 +227,23 @@ class _PassWriter:
         ]
 
     def expand(self, x: Array | None, sources: Sequence[Array], out: Array) -> None:
-        library, x = self._library, self._broadcast(x)
+        library = self._library
+        x = library.broadcast(x, self._extents)
         sources = [
             source.reshape(own) if own == shared else library.xp.broadcast_to(source, shared)
             for source, (own, shared) in zip(sources, self._source_shapes)
         ]
-        for zeros in self._zeros:
-            out[zeros] = 0
+        for index in self._step.unwritten:
+            out[index] = 0
         for views, write, _ in self._writers:
             runs = [library.flip(views.small(source), views.mirrored) for source in sources]
             write(None if x is None else views.big(x), *runs, views.big(out))
 
     def reduce(self, grad: Array, weight: Array | None, out: Array) -> None:
-        weight, out = self._broadcast(weight), out.reshape(self._index_map.periods)
-        for zeros in self._zeros:
-            out[zeros] = 0
+        weight = self._library.broadcast(weight, self._extents)
+        out = out.reshape(self._step.problem.index_map.periods)
+        for index in self._step.unwritten:
+            out[index] = 0
         for views, write, allocate in self._writers:
             run = views.small(out)
             sums = allocate() if views.adds or views.mirrored else run
@@ -260,11 +253,7 @@ class _PassWriter:
             elif views.mirrored:
                 run[...] = self._library.flip(sums, views.mirrored)
 
-    def _broadcast(self, big: Array | None) -> Array | None:
-        return None if big is None else self._library.xp.broadcast_to(big, self._index_map.extents)
-
 
 def _split(array: Array, index: int, count: int) -> Array:
-    """A view with one axis as two, the outer one of `count`."""
     shape = array.shape
     return array.reshape((*shape[:index], count, shape[index] // count, *shape[index + 1 :]))

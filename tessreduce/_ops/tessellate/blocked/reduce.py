@@ -1,57 +1,137 @@
-"""Reduces NumPy, CuPy and PyTorch arrays block by block."""
+"""Reduces NumPy, CuPy and PyTorch arrays chunk by chunk.
 
+A chunk is summed one axis at a time, so no temporary is larger than a chunk.
+"""
+
+import math
 from collections.abc import Iterator
+from typing import Literal, NamedTuple
 
-from tessreduce._core.program import Array
+from tessreduce._core.layout import Shape, ceil_div
+from tessreduce._core.program import Array, Summary
 
 from ..problems import Reduce
-from .blocks import Index
+from ..tuning_host import Tuning
+from .chunks import Chunking, Index, cut_into_chunks
 from .library import Library, along, corner
-from .sums import MOST_TERMS, ReduceStep, Sum
+
+
+class Sum(NamedTuple):
+    """A sum of the tiles along one axis of a chunk. The last tile may be ragged.
+
+    `period` is a multiple of the problem's, and later sums reduce it the rest of the way.
+    """
+
+    axis: int
+    period: int
+    terms: int
+    method: Literal["slices", "in turn", "wide", "pairwise"]
+
+
+class ReduceStep(NamedTuple):
+    """For each slice of the result, `sums` reduce each of its chunks, and the total is stored."""
+
+    chunking: Chunking
+    sums: tuple[Sum, ...]
+    bytes_moved: int
+
+    def summary(self) -> Summary:
+        sums = (f"{each.terms} terms on axis {each.axis} ({each.method})" for each in self.sums)
+        detail = ", then ".join([f"blocks of {self.chunking.chunk_shape}", *sums])
+        return Summary("sum", detail, self.bytes_moved)
+
+
+def plan_reduce(problem: Reduce, tuning: Tuning) -> ReduceStep:
+    inputs = [problem.grad, problem.weight] if problem.weight else [problem.grad]
+    moved = sum(each.nbytes for each in inputs) + problem.out.nbytes * (1 + problem.accumulate)
+    on_cpu = problem.grad.device == "cpu"
+
+    def step(limit: int = 0) -> ReduceStep:
+        chunking = cut_into_chunks(problem.index_map, problem.out, inputs, tuning, limit)
+        return ReduceStep(chunking, tuple(_sums(chunking, on_cpu, tuning)), moved)
+
+    if on_cpu and not problem.weight and problem.grad.dtype == problem.accumulator:
+        for streamed in map(step, tuning.blocked_streamed_chunk_sizes):
+            terms = streamed.sums[0].terms if streamed.sums else 1
+            if math.prod(streamed.chunking.chunk_shape) <= terms * tuning.blocked_max_partial_sums:
+                return streamed
+    return step()
+
+
+def _sums(chunking: Chunking, pairwise: bool, tuning: Tuning) -> Iterator[Sum]:
+    """Yield the cheapest sum again and again, until a chunk has the shape of its result.
+
+    `pairwise` is whether the library sums a long row pairwise, which CuPy does not.
+    """
+    shape = list(chunking.chunk_shape)
+    goal = tuple(map(min, shape, chunking.periods))
+    while candidates := list(_candidates(shape, goal, pairwise, tuning)):
+        cheapest = min(candidates, key=lambda each: _cost(each, shape, goal, tuning))
+        shape[cheapest.axis] = cheapest.period
+        yield cheapest
+
+
+def _candidates(shape: list[int], goal: Shape, pairwise: bool, tuning: Tuning) -> Iterator[Sum]:
+    """Yield the sums that are accurate. A wider period gives longer runs and fewer terms."""
+    for axis, (extent, period) in enumerate(zip(shape, goal)):
+        while period < extent:
+            terms = ceil_div(extent, period)
+            run = period * math.prod(shape[axis + 1 :])
+            is_row = run == 1
+            if terms <= (tuning.blocked_max_columnwise_row if is_row else 2):
+                yield Sum(axis, period, terms, "slices")
+            elif terms <= tuning.blocked_max_sequential_terms:
+                is_wide = run >= tuning.blocked_min_blas_run
+                yield Sum(axis, period, terms, "wide" if is_wide else "in turn")
+            elif is_row and pairwise:
+                yield Sum(axis, period, terms, "pairwise")
+            period *= 2
+
+
+def _cost(step: Sum, shape: list[int], goal: Shape, tuning: Tuning) -> float:
+    size = math.prod(shape)
+    run = step.period * math.prod(shape[step.axis + 1 :])
+    if run == 1:
+        run = max(step.terms, tuning.blocked_max_columnwise_row)
+    left = size // shape[step.axis] * step.period
+    calls = 1 if step.period == goal[step.axis] else 2
+    overhead = calls * tuning.blocked_call_ns + size * tuning.blocked_run_ns / run
+    return overhead + left * tuning.blocked_result_ns
 
 
 class Reducer:
-    """Runs a `ReduceStep`. A block that needs no work is a view of `grad`, and is never written."""
+    """A chunk that needs no work is a view of `grad`, and is never written."""
 
     def __init__(self, problem: Reduce, step: ReduceStep, library: Library) -> None:
-        self._library = library
-        self._index_map = problem.index_map
-        self._accumulate = problem.accumulate
+        self._library, self._problem = library, problem
         self._accumulator = library.native_dtype(problem.accumulator)
-        self._sums = step.sums
-        self._sum_by = {
-            "in turn": library.sum_in_turn,
-            "wide": library.sum_wide,
-            "pairwise": library.sum_pairwise,
-        }
-        self._blocking = blocking = step.blocking
-        self._extents, self._periods = blocking.extents, blocking.periods
-        self._is_one_block = all(a.period <= a.length == a.extent for a in blocking.axes)
-        self._rolls = blocking.rolls
+        self._chunking, self._sums = step.chunking, step.sums
+        self._is_one_chunk = all(a.period <= a.length == a.extent for a in step.chunking.axes)
+        self._rolls = step.chunking.rolls
 
     def __call__(self, grad: Array, weight: Array | None, out: Array) -> None:
-        library, blocking = self._library, self._blocking
-        out = library.merged(out.reshape(self._index_map.periods), blocking, self._periods)
-        grad = library.merged(grad, blocking, self._extents)
+        library, chunking, index_map = self._library, self._chunking, self._problem.index_map
+        out = library.merged(out.reshape(index_map.periods), chunking, chunking.periods)
+        grad = library.merged(grad, chunking, chunking.extents)
         if weight is not None:
-            weight = library.xp.broadcast_to(weight, self._index_map.extents)
-            weight = library.merged(weight, blocking, self._extents)
-        if self._is_one_block:
-            self._store(out, self._reduce_block(grad, weight))
+            weight = library.broadcast(weight, index_map.extents)
+            weight = library.merged(weight, chunking, chunking.extents)
+        if self._is_one_chunk:
+            self._store(out, self._reduce_chunk(grad, weight))
             return
-        for window, blocks in blocking.windows():
-            self._store(out[window], self._reduce_blocks(grad, weight, blocks))
+        for small_slice, chunks in chunking.slices():
+            self._store(out[small_slice], self._reduce_chunks(grad, weight, chunks))
 
-    def _reduce_blocks(self, grad: Array, weight: Array | None, blocks: list[Index]) -> Array:
-        if len(blocks) > MOST_TERMS:
-            halves = blocks[: len(blocks) // 2], blocks[len(blocks) // 2 :]
-            return self._add_up(self._reduce_blocks(grad, weight, half) for half in halves)
+    def _reduce_chunks(self, grad: Array, weight: Array | None, chunks: list[Index]) -> Array:
+        if len(chunks) > self._library.tuning.blocked_max_sequential_terms:
+            halves = chunks[: len(chunks) // 2], chunks[len(chunks) // 2 :]
+            return self._add_up(self._reduce_chunks(grad, weight, half) for half in halves)
         return self._add_up(
-            self._reduce_block(grad[block], None if weight is None else weight[block])
-            for block in blocks
+            self._reduce_chunk(grad[chunk], None if weight is None else weight[chunk])
+            for chunk in chunks
         )
 
-    def _reduce_block(self, grad: Array, weight: Array | None) -> Array:
+    def _reduce_chunk(self, grad: Array, weight: Array | None) -> Array:
         library, accumulator = self._library, self._accumulator
         terms = library.cast(grad, accumulator)
         if weight is not None:
@@ -75,13 +155,13 @@ class Reducer:
             return self._add_up(array[along(axis, start, start + period)] for start in starts)
         else:
             split = whole.reshape((*shape[:axis], tiles, period, *shape[axis + 1 :]))
-            total = self._sum_by[method](split, axis)
+            total = self._library.sum(split, axis, method)
         if ragged:
             _add_to_corner(total, array[along(axis, tiles * period, None)])
         return total
 
     def _add_up(self, parts: Iterator[Array]) -> Array:
-        """No part is larger than the first."""
+        """Return the sum of `parts`, none of which is larger than the first."""
         first, second = next(parts), next(parts, None)
         if second is None:
             return first
@@ -97,7 +177,7 @@ class Reducer:
     def _store(self, target: Array, total: Array) -> None:
         for axis, shift in self._rolls:
             total = self._library.roll(total, axis, shift)
-        if self._accumulate:
+        if self._problem.accumulate:
             total = total + self._library.cast(target, self._accumulator)
         self._library.store(target, total)
 

@@ -1,4 +1,4 @@
-"""The steps of a problem whose axes only tile."""
+"""Plans and loads a problem whose axes only tile."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -6,15 +6,14 @@ from typing import Any, NamedTuple
 from tessreduce._core.program import Array, Clear, Runner, Summary
 
 from ..problems import Expand, Reduce
-from .broadcast import BroadcastStep, load_broadcast, plan_broadcast
-from .expand import Expander, ExpandStep, plan_expand
+from ..tuning_host import Tuning
+from .expand import BroadcastStep, Expander, ExpandStep, load_broadcast, plan_broadcast, plan_expand
 from .library import Library
-from .reduce import Reducer
-from .sums import ReduceStep, plan_reduce
+from .reduce import Reducer, ReduceStep, plan_reduce
 
 
 class Copy(NamedTuple):
-    """A step for outputs of one term each, as in the middle of a pad."""
+    """A reduction in which each output has one term, as in the interior of a padded array."""
 
     bytes_moved: int
 
@@ -31,14 +30,14 @@ _LOADERS: dict[type, Callable[..., Runner]] = {
 }
 
 
-def plan(problem: Reduce | Expand) -> tuple[Any, ...]:
+def plan(problem: Reduce | Expand, tuning: Tuning) -> tuple[Any, ...]:
     if isinstance(problem, Expand):
-        return (plan_broadcast(problem) or plan_expand(problem),)
+        return (plan_broadcast(problem, tuning) or plan_expand(problem, tuning),)
     if _only_copies(problem):
         return (Copy(problem.grad.nbytes + problem.out.nbytes),)
     clears = problem.index_map.crops and not problem.accumulate
     clear = [Clear("out", problem.out.nbytes)] if clears else []
-    return (*clear, plan_reduce(problem)) if problem.grad.size else (*clear,)
+    return (*clear, plan_reduce(problem, tuning)) if problem.grad.size else (*clear,)
 
 
 def load(problem: Reduce | Expand, steps: Sequence[Any], library: Library) -> Runner:
@@ -53,9 +52,9 @@ def load(problem: Reduce | Expand, steps: Sequence[Any], library: Library) -> Ru
 
 
 def _only_copies(problem: Reduce) -> bool:
-    """And rounds at most once, which a library's cast from float64 to a half type may not."""
     index_map, grad, out = problem.index_map, problem.grad.dtype, problem.out.dtype
     is_identity = index_map.extents == index_map.periods and not index_map.is_shifted
+    # A library's cast from float64 to a half type may round twice.
     casts_once = grad == out or (grad.kind == "float" and 1 < grad.size < 8)
     return is_identity and casts_once and not (problem.weight or problem.accumulate)
 

@@ -8,20 +8,22 @@ from tessreduce._core.program import Gpu, Program, Runner
 from tessreduce._runtime import cuda
 from tessreduce._runtime.memory import CudaMemory
 
+from .. import tuning_host
 from ..problems import Reduce
 from . import rules, steps
 
 
 def plan(problem: Reduce, gpu: Gpu) -> Program:
-    rules.check_supported(problem, gpu)
+    tuning = tuning_host.TUNING
+    rules.check_supported(problem, gpu, tuning)
     real = steps.as_real(problem)
     if problem.backends == "auto":
-        rules.check_fast_enough(real, gpu)
-    return Program(problem, *steps.plan_reduce(real))
+        rules.check_fast_enough(real, gpu, tuning)
+    return Program(problem, *steps.plan_reduce(real, tuning))
 
 
 def probe(program: Program) -> None:
-    """Asks cuTENSOR for every plan, so that a refusal comes before anything is written."""
+    """Ask cuTENSOR for every plan, so that a refusal comes before anything is written."""
     if reason := cuda.why_no_gpu() or why_no_cutensor():
         raise Unavailable(reason)
     from . import binding

@@ -20,8 +20,6 @@ _CUDA_DATA_TYPES = {"float32": 0, "float64": 1}
 
 
 class Plan:
-    """cuTENSOR's plan for a reduction."""
-
     def __init__(self, device: Device, step: Reduction, workspace_limit: int) -> None:
         dtype, modes = step.dtype, step.modes
         self.handle = handle = _handle(device)
@@ -56,13 +54,13 @@ _cached_plan = lru_cache(512)(Plan)
 
 
 def plan_all(program: Program) -> dict[Reduction, Plan]:
-    """Nothing has run yet, so after any failure the next backend can."""
+    """Any failure declines the problem. Nothing has run yet, so the next backend can take it."""
     device = get_device(program.problem.out.device_index)
     limit = 2**21 + program.problem.grad.nbytes // 32  # type: ignore[union-attr]
     reductions = [step for step in program.steps if isinstance(step, Reduction)]
     try:
         return {step: _cached_plan(device, step, limit) for step in reductions}
-    except Exception as error:  # An unsupported GPU, too little workspace, a library too old.
+    except Exception as error:  # The GPU, the workspace or the library may be inadequate.
         raise Declined(f"cuTENSOR answered {brief(error)}") from error
 
 

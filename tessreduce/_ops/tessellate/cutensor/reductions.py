@@ -1,4 +1,4 @@
-"""One call of `cutensorReduce` as plain data, and how to cut those that cuTENSOR can't run."""
+"""Describes a call of `cutensorReduce` as plain data, and splits those that cuTENSOR can't run."""
 
 import math
 from collections.abc import Iterator
@@ -22,11 +22,10 @@ class Mode(NamedTuple):
 
 
 class Pointer(NamedTuple):
-    """To the element at offset `start` in a named array."""
+    """The address of element `start` of a named array, whose own `misalignment` is in bytes."""
 
     array: str
     misalignment: int = 0
-    """Of the array, in bytes."""
     start: int = 0
 
     def plus(self, elements: int) -> Self:
@@ -37,26 +36,25 @@ class Pointer(NamedTuple):
 
 
 DISTINCT = Pointer("distinct")
-"""Scratch for the sums of a broadcast source, each once."""
+"""Scratch that holds each distinct sum of a broadcast input once."""
 
 
 class Reduction(NamedTuple):
     dtype: DType
     source: Pointer
     target: Pointer
-    adds: bool
-    """To what the target holds."""
+    adds: bool  # It accumulates into the target, rather than overwriting it.
     modes: tuple[Mode, ...] = ()
     scale: int = 1
 
     @property
     def broadcasts(self) -> bool:
-        """If a runnable one does, it sums nothing, and is one of cuTENSOR's elementwise calls."""
+        """A runnable step that broadcasts sums nothing, and is an elementwise call."""
         return not all(mode.stride for mode in self.modes)
 
     @property
     def target_size(self) -> int:
-        """The elements from the start of the target's array to the last one written."""
+        """The number of elements in the target's array, up to the last one written."""
         return self.target.start + sum((m.extent - 1) * m.out_stride for m in self.modes) + 1
 
     def summary(self) -> Summary:
@@ -69,7 +67,7 @@ class Reduction(NamedTuple):
         return Summary("cutensorReduce", f"{extents}, summing the bracketed modes", nbytes)
 
     def over(self, axes: Axes) -> Iterator[Self]:
-        """Covers `axes`, with a reduction for each choice of a region from every one."""
+        """Yield a reduction for each combination of the axes' regions."""
         for chosen in product(*map(regions, axes)):
             source, target, modes = self.source, self.target, []
             for axis, region in zip(axes, chosen):
@@ -78,12 +76,13 @@ class Reduction(NamedTuple):
                 modes.append(Mode(region.length, axis.stride, axis.small_stride))
                 modes.append(Mode(region.tiles, axis.period * axis.stride, 0))
             adds = self.adds or any(region.revisits for region in chosen)
-            for step in type(self)(self.dtype, source, target, adds, (*modes,))._unbroadcast():
+            whole = type(self)(self.dtype, source, target, adds, (*modes,))
+            for step in whole._without_zero_strides():
                 yield from step.runnable()
 
-    def _unbroadcast(self) -> Iterator[Self]:
-        """cuTENSOR takes no zero stride. Summed, such a mode is a factor. Kept, it is copied along
-        once the other modes have been summed."""
+    def _without_zero_strides(self) -> Iterator[Self]:
+        """cuTENSOR takes no zero stride. A broadcast mode that is summed becomes a factor.
+        One that is kept becomes a copy, after the other modes have been summed."""
         scale = math.prod(m.extent for m in self.modes if not (m.stride or m.out_stride))
         modes = tuple(m for m in self.modes if m.extent > 1 and (m.stride or m.out_stride))
         step = self._replace(modes=modes, scale=scale)
@@ -100,7 +99,7 @@ class Reduction(NamedTuple):
         yield self._replace(source=DISTINCT, modes=(*copying,))
 
     def runnable(self) -> Iterator[Self]:
-        """The same work, in reductions that cuTENSOR neither refuses nor faults on."""
+        """Yield the same work as reductions that cuTENSOR neither refuses nor faults on."""
         if cut := self._too_long() or self._misaligned():
             index, longest = cut
             for first in range(0, self.modes[index].extent, longest):
@@ -109,23 +108,22 @@ class Reduction(NamedTuple):
             yield self._replace(modes=tuple(mode for mode in self.modes if mode.extent > 1))
 
     def _too_long(self) -> tuple[int, int] | None:
-        """A mode to cut, and to what length. cuTENSOR does not support an extent past 2^32."""
+        """Return a mode to cut, and to what length. cuTENSOR supports no extent past 2^32."""
         return next(((i, 2**30) for i, mode in enumerate(self.modes) if mode.extent >= 2**31), None)
 
     def _misaligned(self) -> tuple[int, int] | None:
-        """The same where cuTENSOR would take a vector from a misaligned address, and fault.
+        """Return a mode to cut, and to what length, if a misaligned vector load would fault.
 
-        It chooses a vector width from extents and strides, whatever alignment is declared. An odd
-        extent keeps it to single elements.
+        cuTENSOR chooses a vector width from extents and strides, whatever alignment is declared.
+        An odd extent keeps it to single elements.
         """
         modes = {index: mode for index, mode in enumerate(self.modes) if mode.extent > 1}
         for pointer, strides in (
             (self.source, {index: mode.stride for index, mode in modes.items()}),
             (self.target, {index: mode.out_stride for index, mode in modes.items()}),
         ):
-            if (
-                unit := next((i for i, stride in strides.items() if stride == 1), None)
-            ) is not None:
+            unit = next((index for index, stride in strides.items() if stride == 1), None)
+            if unit is not None:
                 steps = (strides | {unit: modes[unit].extent}).values()
                 width = math.gcd(VECTOR_BYTES // self.dtype.size, *steps)
                 if pointer.alignment(self.dtype) < width * self.dtype.size:

@@ -1,4 +1,4 @@
-"""What cuTENSOR declines, and where it is slower than our kernels."""
+"""Decides which problems cuTENSOR can't take, and on which it is slower than our kernels."""
 
 import math
 
@@ -6,20 +6,13 @@ from tessreduce._core.errors import Declined
 from tessreduce._core.layout import VECTOR_BYTES
 from tessreduce._core.program import H200, Gpu
 
-from ..axes import Axes
 from ..problems import Reduce
 from ..regions import regions
-
-_MOST_REGIONS = 8
-_MOST_ELEMENTS = 2**40
-"""In memory, of which no GPU has so much. A call is planned for every 2^30 of one mode."""
-
-_HEAD_START, _HEAD_START_ON_FEW_OUTPUTS, _FEW_OUTPUTS = 5.0, 7.5, 2**15
-"""About the most microseconds that our kernels gain on an H200, from 250 to 400 MB."""
+from ..tuning_host import Tuning
 
 
-def check_supported(problem: Reduce, gpu: Gpu) -> None:
-    """Declines what cuTENSOR rejects or would get wrong, and for "auto" every small problem."""
+def check_supported(problem: Reduce, gpu: Gpu, tuning: Tuning) -> None:
+    """Decline what cuTENSOR rejects or would get wrong, and for "auto" every small problem."""
     grad, out = problem.grad, problem.out
     if grad.dtype.kind == "integer":
         raise Declined("cuTENSOR has no integer reductions")
@@ -32,25 +25,28 @@ def check_supported(problem: Reduce, gpu: Gpu) -> None:
     if grad.size == 0:
         raise Declined("cuTENSOR rejects empty extents")
     stored = math.prod(extent for extent, stride in zip(grad.shape, grad.strides) if stride)
-    if max(stored, out.size) > _MOST_ELEMENTS:
+    if max(stored, out.size) > tuning.cutensor_max_elements:
         raise Declined("cuTENSOR would need too many calls for over 2^40 elements")
     if not problem.index_map.is_regular:
-        _check_is_einsum(problem.axes())
+        for axis in problem.axes():
+            if axis.mode != "wrap":
+                raise Declined(f"mode {axis.mode!r} is not an einsum")
+            if axis.stretch > 1:
+                raise Declined(f"a stretch of {axis.stretch} with a partial block is not an einsum")
     if problem.backends == "auto":
-        _check_size(problem, gpu, _HEAD_START)
+        _check_size(problem, gpu, tuning, tuning.cutensor_lag_us)
     axes = problem.axes()
     if any(axis.stride < 0 or axis.small_stride < 0 for axis in axes):
         raise Declined("cuTENSOR rejects negative strides")
-    count = math.prod(len(regions(axis)) for axis in axes)
-    if count > _MOST_REGIONS:
+    count, most = math.prod(len(regions(axis)) for axis in axes), tuning.cutensor_max_regions
+    if count > most:
         raise Declined(
-            f"ragged edges and offsets cut this shape into {count} regions, "
-            f"more than {_MOST_REGIONS}"
+            f"ragged edges and offsets cut this shape into {count} regions, more than {most}"
         )
 
 
-def check_fast_enough(problem: Reduce, gpu: Gpu) -> None:
-    """Declines where cuTENSOR may be more than 10% behind our kernels.
+def check_fast_enough(problem: Reduce, gpu: Gpu, tuning: Tuning) -> None:
+    """Decline where cuTENSOR may be more than 10% behind our kernels.
 
     It streams two kinds of shape as fast as they do, once it has started: wide columns and a sum
     of everything, in aligned vectors. On others it can take several times as long.
@@ -65,24 +61,17 @@ def check_fast_enough(problem: Reduce, gpu: Gpu) -> None:
         == [(a.extent, 0, inner.extent) for a in outer]
     )
     is_full_sum = inner.period == 1 and not outer
-    is_wide = inner.period >= 1024 and inner.period % vector == 0 and inner.tiles >= 64
-    if not (regular and (is_full_sum or is_wide)):
+    is_wide = inner.period >= tuning.cutensor_min_column_period and inner.period % vector == 0
+    is_tall = inner.tiles >= tuning.cutensor_min_column_tiles
+    if not (regular and (is_full_sum or (is_wide and is_tall))):
         raise Declined("it can lag far behind the kernel on all but wide columns and full sums")
-    if problem.out.size <= _FEW_OUTPUTS:
-        _check_size(problem, gpu, _HEAD_START_ON_FEW_OUTPUTS)
+    if problem.out.size <= tuning.cutensor_few_outputs:
+        _check_size(problem, gpu, tuning, tuning.cutensor_few_outputs_lag_us)
 
 
-def _check_is_einsum(axes: Axes) -> None:
-    for axis in axes:
-        if axis.mode != "wrap":
-            raise Declined(f"mode {axis.mode!r} is not an einsum")
-        if axis.stretch > 1:
-            raise Declined(f"a stretch of {axis.stretch} with a partial block is not an einsum")
-
-
-def _check_size(problem: Reduce, gpu: Gpu, head_start: float) -> None:
+def _check_size(problem: Reduce, gpu: Gpu, tuning: Tuning, lag_us: float) -> None:
     """No GPU with slower memory has been measured, so none gets cuTENSOR sooner than an H200."""
-    least = 10 * head_start * max(gpu.bandwidth, H200.bandwidth)
+    least = tuning.cutensor_min_read_to_lag * lag_us * max(gpu.bandwidth, H200.bandwidth)
     if problem.grad.nbytes < least:
         raise Declined(
             f"it is slower to start than the kernel, so it gets no input under {least / 1e6:.0f} MB"

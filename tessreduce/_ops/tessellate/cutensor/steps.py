@@ -8,17 +8,14 @@ from ..axes import Axes, big_size, most_terms, simplify, small_size, two_passes
 from ..axis import Axis
 from ..index_map import IndexMap
 from ..problems import Reduce
+from ..tuning_host import Tuning
 from .reductions import DISTINCT, Mode, Pointer, Reduction
 
-_WIDE_MODE = 1024
-_LEAST_BYTES_FOR_TWO_PASSES = 8_000_000
-_LEAST_SHRINK = 24
-"""On smaller inputs, or after a first pass that shrinks them less, the second costs more than it
-saves. It also keeps scratch under a twentieth of the input."""
+Step = Clear | Reduction
 
 
 def as_real(problem: Reduce) -> Reduce:
-    """Complex numbers as pairs of reals. cuTENSOR scales a sum by 1+0j, which makes inf a NaN."""
+    """View complex numbers as pairs of reals. cuTENSOR scales by 1+0j, which turns inf to NaN."""
     if problem.grad.dtype.kind != "complex":
         return problem
 
@@ -31,12 +28,12 @@ def as_real(problem: Reduce) -> Reduce:
     return problem._replace(index_map=index_map, grad=pairs(problem.grad), out=pairs(problem.out))
 
 
-def plan_reduce(problem: Reduce) -> tuple[tuple[Clear | Reduction, ...], dict[str, int]]:
-    """The steps for a real problem, and the scratch that they need."""
+def plan_reduce(problem: Reduce, tuning: Tuning) -> tuple[tuple[Step, ...], dict[str, int]]:
+    """Return the steps and the scratch for a problem of real numbers."""
     axes, dtype = problem.axes(), problem.grad.dtype
     source = Pointer("grad", problem.grad.misalignment)
     out = Pointer("out", problem.out.misalignment)
-    steps: list[Clear | Reduction] = []
+    steps: list[Step] = []
     scratch = {}
     if problem.index_map.crops and not problem.accumulate:
         if reach(problem.out.shape, problem.out.strides)[1] < problem.out.size:
@@ -46,7 +43,7 @@ def plan_reduce(problem: Reduce) -> tuple[tuple[Clear | Reduction, ...], dict[st
             modes = tuple(Mode(axis.period, 0, axis.small_stride) for axis in axes)
             steps.append(Clear("zero", VECTOR_BYTES))
             steps += Reduction(dtype, Pointer("zero"), out, False, modes).runnable()
-    if periods := _halfway_periods(axes, dtype):
+    if periods := _first_pass_periods(axes, dtype, tuning):
         first, axes = map(simplify, two_passes(axes, periods))
         scratch["partials"] = small_size(first) * dtype.size
         steps += Reduction(dtype, source, Pointer("partials"), False).over(first)
@@ -58,25 +55,29 @@ def plan_reduce(problem: Reduce) -> tuple[tuple[Clear | Reduction, ...], dict[st
     return (*steps,), scratch
 
 
-def _halfway_periods(axes: Axes, dtype: DType) -> list[int] | None:
-    """Where to stop a first einsum that keeps a wide contiguous mode, if two beat one.
+def _first_pass_periods(axes: Axes, dtype: DType, tuning: Tuning) -> list[int] | None:
+    """Return the periods that a first einsum should sum to, or None if one einsum is faster.
 
-    A short summed mode under a kept one costs a single einsum up to 4.5 times the floor, and
-    keeping it for a second, far smaller einsum brings that to 1.15.
+    With a short summed mode under a kept one, one einsum takes up to 4.5 times as long as reading
+    the input. Leaving that mode to a second, far smaller einsum brings the factor to 1.15.
     """
-    inner = axes[0]
+    inner, wide = axes[0], tuning.cutensor_wide_mode
     period_bytes = inner.period * dtype.size
-    if big_size(axes) * dtype.size < _LEAST_BYTES_FOR_TWO_PASSES:
+    if big_size(axes) * dtype.size < tuning.cutensor_two_pass_min_bytes:
         return None
-    if VECTOR_BYTES % period_bytes == 0 and inner.extent >= _WIDE_MODE:
+    if VECTOR_BYTES % period_bytes == 0 and inner.extent >= wide:
         return None  # Long rows are fast already.
     periods = [axis.period for axis in axes]
-    if len(axes) == 1 and inner.period < 16 and period_bytes % VECTOR_BYTES:
-        periods[0] *= _WIDE_MODE
+    if (
+        len(axes) == 1
+        and inner.period < tuning.cutensor_short_period
+        and period_bytes % VECTOR_BYTES
+    ):
+        periods[0] *= wide
     for index, axis in enumerate(axes[:-1]):
-        if big_size(axes[:index]) * axis.span >= _WIDE_MODE:
+        if big_size(axes[:index]) * axis.span >= wide:
             break
         periods[index] = axis.extent
     first, second = two_passes(axes, periods)
-    pays = most_terms(second) > 1 and small_size(first) * _LEAST_SHRINK <= big_size(axes)
-    return periods if pays else None
+    shrinks_enough = small_size(first) * tuning.cutensor_two_pass_min_shrink <= big_size(axes)
+    return periods if shrinks_enough and most_terms(second) > 1 else None

@@ -7,7 +7,7 @@ from tessreduce._core.program import Gpu, Program, Runner, Summary
 from tessreduce._core.symbols import has_symbols, unwrap
 
 from ..problems import Expand, Reduce
-from .stages import Stage, stages_of, tiling_of
+from .stages import Stage, stages_of, tile_shape
 
 
 class Sum(NamedTuple):
@@ -22,16 +22,16 @@ def plan(problem: Reduce | Expand, gpu: Gpu) -> Program:
     steps = []
     if isinstance(problem, Reduce) and not has_symbols(problem):
         read, written = problem.grad.dtype.size, problem.accumulator.size
-        tiling, periods = tiling_of(problem.index_map), problem.index_map.periods
-        gathers = [] if problem.index_map.is_regular else [Stage(tiling.periods, periods)]
-        for stage in *stages_of(tiling), *gathers:
+        index_map = problem.index_map
+        gathers = [] if index_map.is_regular else [Stage(tile_shape(index_map), index_map.periods)]
+        for stage in *stages_of(index_map), *gathers:
             steps.append(Sum(stage, math.prod(stage.big) * read + math.prod(stage.small) * written))
             read = written
     return Program(problem, tuple(steps), {})
 
 
 def probe(program: Program) -> None:
-    """JAX is there, since its arrays are."""
+    """JAX is available, since the arrays are its own."""
 
 
 def load(program: Program, memory: object) -> Runner:

@@ -17,24 +17,27 @@ from tessreduce._core.dtypes import round_to_odd
 from tessreduce._core.layout import Shape, pad_rank, round_up
 from tessreduce._core.program import Array, Runner
 
+from .. import tuning_host
 from ..axis import Axis
 from ..index_map import IndexMap
 from ..problems import Expand, Reduce
 from ..regions import Region, regions_in_order
+from ..tuning_host import Tuning
 from . import symbolic_axes
-from .stages import Stage, split_for_cpu, stages_of, tiling_of
+from .stages import Stage, split_for_cpu, stages_of
+from .symbolic_axes import padded_slice
 
 
 def runner(problem: Reduce | Expand) -> Runner:
     """JAX compiles the problem, so that an eager call is fused too, and caches the result."""
-    _dtypes(problem)
+    _dtypes(problem)  # This may raise.
     return lambda *arrays: tessreduce(problem, *arrays[:-1])
 
 
 @partial(jax.jit, static_argnums=0)
 def tessreduce(problem: Reduce | Expand, *operands: Array | None) -> Array:
-    function: Any = _expand if isinstance(problem, Expand) else _reduce
-    function = partial(function, problem)
+    lower: Any = _expand if isinstance(problem, Expand) else _reduce
+    function: Any = partial(lower, problem, tuning_host.TUNING)
     if all(operand is not None for operand in operands):
         # The gradient of a product keeps the operands as they are, and not widened or tessellated.
         function = jax.checkpoint(function, prevent_cse=False)
@@ -44,7 +47,7 @@ def tessreduce(problem: Reduce | Expand, *operands: Array | None) -> Array:
     return function(*operands)
 
 
-def _reduce(problem: Reduce, grad: Array, weight: Array | None) -> Array:
+def _reduce(problem: Reduce, tuning: Tuning, grad: Array, weight: Array | None) -> Array:
     index_map, (dtype, wide) = problem.index_map, _dtypes(problem)
     terms = grad.astype(wide)
     if weight is not None:
@@ -53,15 +56,15 @@ def _reduce(problem: Reduce, grad: Array, weight: Array | None) -> Array:
     if 0 in terms.shape or 0 in index_map.periods:
         return jnp.zeros_like(terms, dtype, shape=index_map.src_shape)
     terms = symbolic_axes.untessellate(terms, index_map)
-    sums = symbolic_axes.on_known_axes(_untessellate, terms, index_map)
+    sums = symbolic_axes.on_known_axes(partial(_untessellate, tuning=tuning), terms, index_map)
     return _rounded(sums.reshape(index_map.src_shape), dtype).astype(dtype)
 
 
-def _expand(problem: Expand, x: Array | None, *sources: Array) -> Array:
+def _expand(problem: Expand, tuning: Tuning, x: Array | None, *sources: Array) -> Array:
     (dtype, wide), pairs = _dtypes(problem), zip(sources, problem.sources)
     if x is None and dtype.name == "float8_e8m0fnu":  # It has no zero, and XLA flushes 2^-127.
-        return _copies(sources[0].view(jnp.uint8), problem.index_map).view(dtype)
-    result, *bias = (_copies(_cast(array, wide), each.index_map) for array, each in pairs)
+        return _copies(sources[0].view(jnp.uint8), problem.index_map, tuning).view(dtype)
+    result, *bias = (_copies(_cast(src, wide), each.index_map, tuning) for src, each in pairs)
     if x is not None:
         combine = jnp.add if problem.operation == "add" else jnp.multiply
         result = combine(_with_rank(_cast(x, wide), result.ndim), result)
@@ -69,7 +72,7 @@ def _expand(problem: Expand, x: Array | None, *sources: Array) -> Array:
 
 
 def _dtypes(problem: Reduce | Expand) -> tuple[Any, Any]:
-    """The result's, and the one to compute in."""
+    """Return the result's dtype, and the dtype to compute in."""
     dtype = jnp.dtype(problem.out.dtype.name)
     if jax.dtypes.canonicalize_dtype(dtype) != dtype:
         raise TypeError(f"dtype is {dtype}, which JAX would narrow; turn on jax_enable_x64")
@@ -81,7 +84,7 @@ def _dtypes(problem: Reduce | Expand) -> tuple[Any, Any]:
 
 
 def _explicit_sharding(shape: Shape, *operands: Array | None) -> Any:
-    """The result's, if an operand's type has one: an axis that keeps its extent stays sharded."""
+    """Return the result's sharding, if an operand has one. Axes that keep their extent keep it."""
     types = [jax.typeof(operand) for operand in operands if operand is not None]
     sharded = [each for each in types if any(each.sharding.spec)]
     if not sharded:
@@ -98,17 +101,18 @@ def _explicit_sharding(shape: Shape, *operands: Array | None) -> Any:
     return sharded[0].sharding.update(spec=spec)
 
 
-def _reduce_stage(array: Array, stage: Stage) -> Array:
+def _reduce_stage(array: Array, stage: Stage, tuning: Tuning) -> Array:
     axis = stage.ragged_axis
     if axis is None:
-        return _by_platform(_sum_tiles, array, stage, split_for_cpu(stage))
+        return _by_platform(_sum_tiles, array, stage, split_for_cpu(stage, tuning))
     whole, rest = jnp.split(array, [stage.big[axis] - stage.big[axis] % stage.small[axis]], axis)
-    return _sum_tiles(whole, Stage(whole.shape, stage.small)) + _pad_to(rest, stage.small)
+    sums = _sum_tiles(whole, Stage(whole.shape, stage.small))
+    return sums + padded_slice(rest, 0, stage.small[axis], axis)
 
 
-def _expand_stage(array: Array, stage: Stage) -> Array:
+def _expand_stage(array: Array, stage: Stage, tuning: Tuning) -> Array:
     if stage.ragged_axis is None:
-        return _by_platform(_repeat_tiles, array, stage, split_for_cpu(stage)[::-1])
+        return _by_platform(_repeat_tiles, array, stage, split_for_cpu(stage, tuning)[::-1])
     whole = tuple(map(round_up, stage.big, stage.small))
     return _crop_to(_repeat_tiles(array, Stage(whole, stage.small)), stage.big)
 
@@ -116,7 +120,7 @@ def _expand_stage(array: Array, stage: Stage) -> Array:
 def _by_platform(
     apply: Callable[[Array, Stage], Array], array: Array, stage: Stage, on_cpu: list[Stage]
 ) -> Array:
-    """Applies `stage`, or its parts on a CPU, where barriers keep XLA from joining them again."""
+    """Apply `stage`, or its parts on a CPU, where barriers keep XLA from joining them again."""
 
     def in_parts(array: Array) -> Array:
         for part in on_cpu[:-1]:
@@ -140,74 +144,72 @@ def _repeat_tiles(array: Array, stage: Stage) -> Array:
     return lax.broadcast_in_dim(tile, split, kept).reshape(stage.big)
 
 
-def _copies(src: Array, index_map: IndexMap) -> Array:
+def _copies(src: Array, index_map: IndexMap, tuning: Tuning) -> Array:
     symbolic_axes.check_periods_when_run(index_map)
     if 0 in src.shape or 0 in index_map.extents:
         return jnp.zeros_like(src, shape=index_map.extents)
-    array = symbolic_axes.on_known_axes(_tessellate, src.reshape(index_map.periods), index_map)
+    tessellate = partial(_tessellate, tuning=tuning)
+    array = symbolic_axes.on_known_axes(tessellate, src.reshape(index_map.periods), index_map)
     return symbolic_axes.tessellate(array, index_map)
 
 
-def _tessellate(array: Array, index_map: IndexMap) -> Array:
-    tiling = tiling_of(index_map)
+def _tessellate(array: Array, index_map: IndexMap, tuning: Tuning) -> Array:
     for index, axis in _by_growth(index_map):
         if axis.is_regular:
             array = _crop_to(_roll(array, index, -axis.shift), _with_axis(array, index, axis.span))
         else:
-            array = _join_regions(array, index, axis)
-    for stage in reversed(stages_of(tiling)):
-        array = _expand_stage(array, stage)
+            array = _join_regions(array, index, axis, tuning)
+    for stage in reversed(stages_of(index_map)):
+        array = _expand_stage(array, stage, tuning)
     return array
 
 
-def _untessellate(terms: Array, index_map: IndexMap) -> Array:
-    """The adjoint of `_tessellate`."""
-    tiling = tiling_of(index_map)
-    for stage in stages_of(tiling):
-        terms = _reduce_stage(terms, stage)
+def _untessellate(terms: Array, index_map: IndexMap, tuning: Tuning) -> Array:
+    for stage in stages_of(index_map):
+        terms = _reduce_stage(terms, stage, tuning)
     for index, axis in reversed(_by_growth(index_map)):
         if axis.is_regular:
-            terms = _roll(_pad_axis(terms, index, 0, axis.period), index, axis.shift)
+            terms = _roll(padded_slice(terms, 0, axis.period, index), index, axis.shift)
         else:
-            terms = _add_regions(terms, index, axis)
+            terms = _add_regions(terms, index, axis, tuning)
     return terms
 
 
 def _by_growth(index_map: IndexMap) -> list[tuple[int, Axis]]:
-    """The axes that shrink come first, so that no step is larger than both ends of the map."""
+    """Put the axes that shrink first, so that no step is larger than both input and result."""
     return sorted(enumerate(index_map.axes()), key=lambda each: each[1].span / each[1].period)
 
 
-def _join_regions(array: Array, index: int, axis: Axis) -> Array:
-    """From the source's extent on an irregular axis, up to one span of it."""
+def _join_regions(array: Array, index: int, axis: Axis, tuning: Tuning) -> Array:
+    """Expand an irregular axis from the source's extent to one span."""
     found, slices = list(regions_in_order(axis, 0, axis.span)), []
     if not found:
         return jnp.zeros_like(array, shape=_with_axis(array, index, axis.span))
     for region in found:
         own = lax.slice_in_dim(array, region.src_start, region.src_stop, axis=index)
-        stage = _stage_of_blocks(own, index, region)
+        stage = _stage_of_repeats(own, index, region)
         own = (jnp.flip(own, index) if region.mirrored else own).reshape(stage.small)
-        own = _expand_stage(own, stage)
+        own = _expand_stage(own, stage, tuning)
         slices.append(own.reshape(_with_axis(array, index, region.stop - region.start)))
-    return _pad_axis(jnp.concatenate(slices, index), index, found[0].start, axis.span)
+    return padded_slice(jnp.concatenate(slices, index), -found[0].start, axis.span, index)
 
 
-def _add_regions(terms: Array, index: int, axis: Axis) -> Array:
+def _add_regions(terms: Array, index: int, axis: Axis, tuning: Tuning) -> Array:
     """The adjoint of `_join_regions`."""
     slices = []
     for region in regions_in_order(axis, 0, axis.span):
         own = lax.slice_in_dim(terms, region.start, region.stop, axis=index)
-        stage = _stage_of_blocks(own, index, region)
-        own = _reduce_stage(own.reshape(stage.big), stage).squeeze(index + 1)
+        stage = _stage_of_repeats(own, index, region)
+        own = _reduce_stage(own.reshape(stage.big), stage, tuning).squeeze(index + 1)
         own = jnp.flip(own, index) if region.mirrored else own
-        slices.append(_pad_axis(own, index, region.src_start, axis.period))
+        slices.append(padded_slice(own, -region.src_start, axis.period, index))
     if not slices:
         return jnp.zeros_like(terms, shape=_with_axis(terms, index, axis.period))
     return reduce(operator.add, slices)
 
 
-def _stage_of_blocks(array: Array, index: int, region: Region) -> Stage:
-    return Stage(*[_with_axis(array, index, region.length, block) for block in (region.repeats, 1)])
+def _stage_of_repeats(array: Array, index: int, region: Region) -> Stage:
+    return Stage(*[_with_axis(array, index, region.length, n) for n in (region.repeats, 1)])
 
 
 def _with_axis(array: Array, index: int, *extents: int) -> Shape:
@@ -215,7 +217,7 @@ def _with_axis(array: Array, index: int, *extents: int) -> Shape:
 
 
 def _split(stage: Stage) -> tuple[list[int], list[int]]:
-    """The big shape with an axis for each mode that is longer than 1, and which ones are tiles."""
+    """Return the big shape split into tiles and periods, less any 1s, and the axes of tiles."""
     shape: list[int] = []
     tile_axes = []
     for big, small in zip(stage.big, stage.small):
@@ -241,7 +243,7 @@ def _rounded(array: Array, dtype: Any) -> Array:
 
 
 def _cast(array: Array, dtype: Any) -> Array:
-    """A weak type stays weak if it can."""
+    """Skip a needless `astype`, which would make a weak type strong."""
     return array if array.dtype == dtype else array.astype(dtype)
 
 
@@ -251,19 +253,6 @@ def _with_rank(array: Array, rank: int) -> Array:
 
 def _roll(array: Array, index: int, shift: int) -> Array:
     return jnp.roll(array, shift, index) if shift else array
-
-
-def _pad_to(array: Array, shape: Shape) -> Array:
-    if array.shape == shape:
-        return array
-    padding = [(0, goal - extent, 0) for extent, goal in zip(array.shape, shape)]
-    return lax.pad(array, array.dtype.type(0), padding)
-
-
-def _pad_axis(array: Array, index: int, before: int, extent: int) -> Array:
-    padding = [(0, 0, 0)] * array.ndim
-    padding[index] = before, extent - before - array.shape[index], 0
-    return array if array.shape[index] == extent else lax.pad(array, array.dtype.type(0), padding)
 
 
 def _crop_to(array: Array, shape: Shape) -> Array:

@@ -1,4 +1,4 @@
-"""Axes whose numbers `jax.export` keeps symbolic, so that they can't be cut into regions.
+"""Tessellates axes whose extents `jax.export` keeps symbolic, and which so have no regions.
 
 Such an axis is tessellated in whole cycles and whole blocks, and then cropped. That needs no
 comparison of extents, which JAX could not make.
@@ -54,30 +54,23 @@ class Dimension(Symbol):
         return value if isinstance(value, int) else TYPICAL_EXTENT
 
 
-def on_known_axes(
-    function: Callable[[Array, IndexMap], Array], array: Array, index_map: IndexMap
-) -> Array:
-    """Applies `function` with the map of those axes that hold no symbol. The others are batches."""
+def on_known_axes(function: Callable[..., Array], array: Array, index_map: IndexMap) -> Array:
+    """Apply `function` with the map of the axes that hold no symbol, and `vmap` over the others."""
     axes = index_map.axes()
-    known = IndexMap.of_axes([*filter(_is_known, axes)])
-
-    def mapped(array: Array) -> Array:
-        return function(array, known)
-
+    known = IndexMap.of_axes([axis for axis in axes if not has_symbols(axis)])
+    function = partial(function, index_map=known)
     for index, axis in enumerate(axes):
-        mapped = mapped if _is_known(axis) else jax.vmap(mapped, index, index)
-    return mapped(array)
+        function = jax.vmap(function, index, index) if has_symbols(axis) else function
+    return function(array)
 
 
 def tessellate(array: Array, index_map: IndexMap) -> Array:
-    """Along the symbolic axes."""
     for index, axis in _changing_axes(index_map):
-        array = jnp.moveaxis(_tessellate_first(jnp.moveaxis(array, index, 0), axis), 0, index)
+        array = jnp.moveaxis(_tessellate_first_axis(jnp.moveaxis(array, index, 0), axis), 0, index)
     return array
 
 
 def untessellate(terms: Array, index_map: IndexMap) -> Array:
-    """The adjoint of `tessellate`."""
     if not (periods := {index: axis.period for index, axis in _changing_axes(index_map)}):
         return terms
     like = jnp.zeros_like(terms, shape=[periods.get(*each) for each in enumerate(terms.shape)])
@@ -93,47 +86,41 @@ def check_periods_when_run(index_map: IndexMap) -> None:
             )
 
 
-def _is_known(axis: Axis) -> bool:
-    return not has_symbols(axis)
-
-
 def _changing_axes(index_map: IndexMap) -> list[tuple[int, Axis]]:
-    """The symbolic ones, less those that pass through as a batch does."""
+    """Return the symbolic axes, except those that map to themselves, as a batch axis does."""
     return [
         (index, axis)
         for index, axis in enumerate(index_map.axes())
-        if not (_is_known(axis) or (axis.extent, axis.shift, axis.stretch) == (axis.period, 0, 1))
+        if has_symbols(axis) and (axis.extent, axis.shift, axis.stretch) != (axis.period, 0, 1)
     ]
 
 
-def _tessellate_first(array: Array, axis: Axis) -> Array:
+def _tessellate_first_axis(array: Array, axis: Axis) -> Array:
     first, within = axis.shift // axis.stretch, axis.shift % axis.stretch
     blocks = _to_cover(within + axis.extent, axis.stretch)
     if axis.is_periodic:
-        array = _tile(_cycle(array, axis), first, blocks)
+        array = _periodic_slice(array, axis, first, blocks)
     elif axis.mode == "edge":
-        array = _clamped_window(array, first, blocks)
+        array = _clamped_slice(array, first, blocks)
     else:
-        array = _window(array, first, blocks)
-    return _window(_repeat(array, axis.stretch, inner=True), within, axis.extent)
+        array = padded_slice(array, first, blocks)
+    return padded_slice(_repeat(array, axis.stretch, inner=True), within, axis.extent)
 
 
-def _cycle(array: Array, axis: Axis) -> Array:
-    """What a periodic axis repeats. It is never empty, so that it can be divided by."""
+def _periodic_slice(array: Array, axis: Axis, start: int, length: int) -> Array:
     if axis.mode != "wrap":
-        mirrored = _window(jnp.flip(array, 0), int(axis.mode == "reflect"), axis.period)
+        mirrored = padded_slice(jnp.flip(array, 0), int(axis.mode == "reflect"), axis.period)
         array = jnp.concatenate([array, mirrored])
-    return _window(array, 0, Dimension.maximum(axis.cycle, 1))
-
-
-def _tile(cycle: Array, start: int, length: int) -> Array:
+    cycle = padded_slice(
+        array, 0, Dimension.maximum(axis.cycle, 1)
+    )  # Its length is a divisor below.
     start %= cycle.shape[0]
     tiles = _to_cover(start + length, cycle.shape[0])
-    return _window(_repeat(cycle, tiles, inner=False), start, length)
+    return padded_slice(_repeat(cycle, tiles, inner=False), start, length)
 
 
 def _repeat(array: Array, count: int, inner: bool) -> Array:
-    """Each element in turn if `inner`, and else all of them."""
+    """Repeat the first axis, as `np.repeat` does if `inner`, and otherwise as `np.tile` does."""
     if count == 1:
         return array
     extent, *rest = array.shape
@@ -142,24 +129,25 @@ def _repeat(array: Array, count: int, inner: bool) -> Array:
     return lax.reshape(copies, (extent * count, *rest))
 
 
-def _window(array: Array, start: int, length: int) -> Array:
-    """So many elements from `start` on, which are zeros beyond either end."""
-    if (start, length) == (0, array.shape[0]):
+def padded_slice(array: Array, start: int, length: int, axis: int = 0) -> Array:
+    """Return `length` elements from `start` on, with zeros beyond either end of the axis."""
+    if (start, length) == (0, array.shape[axis]):
         return array
-    padding = [(-start, start + length - array.shape[0], 0), *[(0, 0, 0)] * (array.ndim - 1)]
+    padding = [(0, 0, 0)] * array.ndim
+    padding[axis] = -start, start + length - array.shape[axis], 0
     return lax.pad(array, array.dtype.type(0), padding)
 
 
-def _clamped_window(array: Array, start: int, length: int) -> Array:
-    """The same with copies of the end elements."""
-    inside, last = _window(array, start, length), array.shape[0] - 1
+def _clamped_slice(array: Array, start: int, length: int) -> Array:
+    """Return `length` elements from `start` on, repeating the end elements beyond the ends."""
+    inside, last = padded_slice(array, start, length), array.shape[0] - 1
     index = lax.broadcasted_iota(int, inside.shape, 0) + start
-    after = jnp.where(index > last, _window(array, last, 1), inside)
-    return jnp.where(index < 0, _window(array, 0, 1), after)
+    after = jnp.where(index > last, padded_slice(array, last, 1), inside)
+    return jnp.where(index < 0, padded_slice(array, 0, 1), after)
 
 
 def _to_cover(length: int, size: int) -> Any:
-    """How many runs of `size` cover it. JAX can't bound a product whose factor may be 0."""
+    """Return `ceil(length / size)`. JAX can't bound a product with a factor that may be 0."""
     return length // size if length % size == 0 else Dimension.maximum(ceil_div(length, size), 1)
 
 
