@@ -18,20 +18,10 @@ from tessreduce._frameworks.torch import compat
 from tessreduce._frameworks.torch.sizes import depends_on_data
 from tessreduce._frameworks.torch.tensors import Tensors, empty
 
+from .. import tuning
 from ..index_map import IndexMap, is_plainly
 from ..problems import Expand, Reduce, Unbroadcast
 from . import indexing
-
-SHORT_RUN = 32
-"""Neighbours in memory that are all summed or all kept. On a GPU, Inductor's sums of fewer take 2
-to 6 times the floor, as for 3 x 3 kernels or RGB pixels."""
-
-LEAST_BYTES_TO_KEEP = 2**23
-"""Below this, even such a sum costs less than a launch of our own and a broken fusion."""
-
-LONG_CPU_CHAIN, FEW_CPU_SUMS = 1024, 256
-"""On a CPU, Inductor adds up to 4,096 terms of a column in turn, for a normwise error of 8.6e-7.
-That of a few sums may pass 1e-6, so those are taken in float64, which is slower."""
 
 AnyProblem = Reduce | Expand | Unbroadcast
 Split = tuple[int, int, int]
@@ -55,8 +45,10 @@ def suits_compiler(problem: AnyProblem) -> bool:
         return False
     if depends_on_data(problem) or not all(map(_has_whole_views, maps)):
         return False
-    is_large = big.on_cuda and compat.size_hint(big.nbytes) >= LEAST_BYTES_TO_KEEP
-    return not (is_large and any(_inner_run(_splits(each), big)[0] < SHORT_RUN for each in maps))
+    limits = tuning.TUNING
+    if not big.on_cuda or compat.size_hint(big.nbytes) < limits.inductor_any_run_bytes:
+        return True
+    return all(_inner_run(_splits(each), big)[0] >= limits.inductor_min_run for each in maps)
 
 
 def run(problem: AnyProblem, first: Any, second: Any, bias: Any = None) -> Tensor:
@@ -77,9 +69,8 @@ def run(problem: AnyProblem, first: Any, second: Any, bias: Any = None) -> Tenso
         if bias is not None:
             result = result + _tessellate(bias, maps[1])
         if isinstance(problem, Unbroadcast):
-            result = _sum_copies(
-                result, IndexMap.of(big.shape, out.shape, ()), big, out.dtype, wide
-            )
+            to_out = IndexMap.of(big.shape, out.shape, ())
+            result = _sum_copies(result, to_out, big, out.dtype, wide)
     if result.permute(memory_order(out.shape, out.strides)).is_contiguous():
         return result.to(Tensors.native_dtype(out.dtype), copy=True)
     return empty(out).copy_(result)
@@ -148,9 +139,7 @@ def _sum_copies(terms: Tensor, index_map: IndexMap, big: Layout, dtype: DType, w
     if not _has_whole_views(index_map):
         return indexing.scatter_add(terms, index_map)
     splits = [*_splits(index_map)]
-    modes = [
-        mode for split in splits for mode in zip(split, _IS_SUMMED) if not is_plainly(mode[0], 1)
-    ]
+    modes = [m for split in splits for m in zip(split, _IS_SUMMED) if not is_plainly(m[0], 1)]
     if summed := [axis for axis, (_, is_summed) in enumerate(modes) if is_summed]:
         wide = torch.float64 if dtype == FLOAT32 and _is_too_long(splits, big) else wide
         terms = terms.reshape([extent for extent, _ in modes]).sum(summed, keepdim=True, dtype=wide)
@@ -162,7 +151,8 @@ def _is_too_long(splits: list[Split], big: Layout) -> bool:
         return False
     terms = math.prod([tiles * block for tiles, _, block in splits])
     sums = compat.size_hint(math.prod([period for _, period, _ in splits]))
-    return sums < FEW_CPU_SUMS and not compat.is_known(terms <= LONG_CPU_CHAIN)
+    is_short = compat.is_known(terms <= tuning.TUNING.inductor_cpu_long_sum)
+    return sums < tuning.TUNING.inductor_cpu_few_sums and not is_short
 
 
 def _flat(splits: list[Split]) -> Shape:

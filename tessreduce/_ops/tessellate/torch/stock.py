@@ -15,25 +15,18 @@ from tessreduce._core.layout import Layout, Shape, dense_strides, memory_order
 from tessreduce._core.op import Problem
 from tessreduce._core.program import Runner
 
+from .. import tuning
 from ..axis import Axis
 from ..problems import Expand, Reduce
 
 _PADS = {"reflect": "reflection_pad", "edge": "replication_pad"}
-
-_MOST_STOCK_BYTES = 2**22
-_LONGEST_UPSAMPLED_AXIS = 2**21
-_MOST_TERMS = 64
-"""A gradient adds them one after another. Equal ones then have an error of 6e-7 in float32."""
-
-_LEAST_CHANNELS = 8
-"""Gradients are fast only in vectors of channels that come last."""
 
 
 def upsamples_exactly(extent: int, factor: int) -> bool:
     """Stock kernels find a source index in float32. That is off by one on a long axis, and at the
     start of some blocks for a few factors, such as 41."""
     rounds_down = np.float32(1 / factor) * np.float32(factor) < 1
-    return extent * factor <= _LONGEST_UPSAMPLED_AXIS and not rounds_down
+    return extent * factor <= tuning.TUNING.stock_max_upsampled_axis and not rounds_down
 
 
 def small_add(problem: Problem) -> Runner | None:
@@ -41,13 +34,12 @@ def small_add(problem: Problem) -> Runner | None:
     if not (isinstance(problem, Expand) and problem.operation == "add" and problem.x):
         return None
     x, out = problem.x, problem.out
-    if not (type(out.size * problem.src.size) is int and 0 < out.nbytes <= _MOST_STOCK_BYTES):
+    is_known = type(out.size * problem.src.size) is int
+    if not (is_known and 0 < out.nbytes <= tuning.TUNING.stock_add_max_bytes):
         return None
     sums_widely = out.on_cuda or not out.dtype.is_half
-    fits = (
-        _has_strides(x, out.strides) and sums_widely and x.dtype == problem.src.dtype == out.dtype
-    )
-    return torch.add if fits and problem.index_map.only_broadcasts else None
+    fits = _has_strides(x, out.strides) and x.dtype == problem.src.dtype == out.dtype
+    return torch.add if fits and sums_widely and problem.index_map.only_broadcasts else None
 
 
 def lower(problem: Problem) -> Runner | None:
@@ -60,12 +52,8 @@ def lower(problem: Problem) -> Runner | None:
             return None
     else:
         return None
-    if (
-        big.device != "cpu"
-        or big.dtype != small.dtype
-        or big.dtype.kind != "float"
-        or big.dtype.is_float8
-    ):
+    is_wide_float = big.dtype.kind == "float" and not big.dtype.is_float8
+    if big.device != "cpu" or big.dtype != small.dtype or not is_wide_float:
         return None
     index_map, order = problem.index_map, memory_order(big.shape, big.strides)
     if index_map.is_regular or small.shape != index_map.periods or not big.size * small.size:
@@ -77,9 +65,9 @@ def lower(problem: Problem) -> Runner | None:
     channels = math.prod(axis.extent for axis in axes[len(space) :])
     if channels > 1 and len(space) == 1:  # Only images and volumes can be channels-last.
         space.insert(0, Axis(1, 1, 0))
-    if isinstance(problem, Reduce) and (
-        channels < _LEAST_CHANNELS or math.prod(axis.terms for axis in space) > _MOST_TERMS
-    ):
+    terms, limits = math.prod(axis.terms for axis in space), tuning.TUNING
+    is_slow = channels < limits.stock_min_channels
+    if isinstance(problem, Reduce) and (is_slow or terms > limits.stock_max_terms):
         return None
     found = len(space) <= 3 and (_pad(space) or _upsampling(space))
     return _runner(problem, *found, order, space, channels) if found else None
@@ -118,12 +106,7 @@ def _upsampling(space: list[Axis]) -> tuple[str, Shape] | None:
 
 
 def _runner(
-    problem: Expand | Reduce,
-    name: str,
-    sizes: Shape,
-    order: list[int],
-    space: list[Axis],
-    channels: int,
+    problem: Problem, name: str, sizes: Shape, order: list[int], space: list[Axis], channels: int
 ) -> Runner:
     """The operators' `out` forms are used, as neither autocast nor a patch applies to those."""
     layout, name = problem.out, f"{name}{len(space)}d"
@@ -136,9 +119,8 @@ def _runner(
         return stored.reshape(-1, *shape, channels).movedim(-1, 1)
 
     def expand(x: None, src: Tensor) -> Any:
-        return getattr(torch.ops.aten, name).out(
-            as_images(src, periods), sizes, out=src.new_empty(0)
-        )
+        images = as_images(src, periods)
+        return getattr(torch.ops.aten, name).out(images, sizes, out=src.new_empty(0))
 
     def reduce(grad: Tensor, weight: None) -> Any:
         grad = as_images(grad, extents)
@@ -146,10 +128,8 @@ def _runner(
         if name.startswith("upsample"):
             arguments: Any = sizes, shape
         else:  # It wants the source, for its shape and its memory format.
-            arguments = (
-                as_images(grad.new_empty_strided(layout.shape, layout.strides), periods),
-                sizes,
-            )
+            source = grad.new_empty_strided(layout.shape, layout.strides)
+            arguments = as_images(source, periods), sizes
         operator = getattr(torch.ops.aten, f"{name}_backward").grad_input
         return operator(grad, *arguments, grad_input=grad.new_empty(0))
 

@@ -17,16 +17,11 @@ from tessreduce._core.op import Problem
 from tessreduce._core.program import Runner
 from tessreduce._frameworks.torch.tensors import empty, rounded
 
+from .. import tuning
 from ..axis import Axis
 from ..index_map import IndexMap
 from ..problems import Expand, Reduce, Unbroadcast
 from ..regions import Region, regions
-
-LONG_RUN = 256
-"""Elements that `grad` and the weight should share in a row: a warp's 16-byte loads of halves."""
-
-LEAST_SHRINKAGE = 16
-"""A widened source must be this many times smaller than `grad`."""
 
 
 def lower(problem: Unbroadcast, lower_step: Callable[[Problem], Runner]) -> Runner:
@@ -42,9 +37,8 @@ def lower(problem: Unbroadcast, lower_step: Callable[[Problem], Runner]) -> Runn
     # whole map is asked, because `to_blocks` has no stretch on an axis that lies within one block.
     is_stretched = any(axis.stretch > 1 for axis in index_map.axes())
     periods, weight, tessellate = cropped if is_stretched else _widen(grad, cropped), src, None
-    copies = IndexMap.of_axes(
-        [a._replace(extent=n).canonical() for a, n in zip(to_source, periods)]
-    )
+    widened = [a._replace(extent=n).canonical() for a, n in zip(to_source, periods)]
+    copies = IndexMap.of_axes(widened)
     if copies.is_shifted or not copies.is_regular or periods != cropped:
         weight = grad.dense_like(src.dtype, periods)
         copies = copies._replace(src_shape=index_map.src_shape)
@@ -125,20 +119,21 @@ def _widen(grad: Layout, periods: Shape) -> Shape:
     """
     inner_first = [a for a in memory_order(grad.shape, grad.strides)[::-1] if grad.shape[a] > 1]
     constant = itertools.takewhile(lambda axis: periods[axis] == 1, inner_first)
-    if math.prod(grad.shape[axis] for axis in constant) >= LONG_RUN:
+    if math.prod(grad.shape[axis] for axis in constant) >= tuning.TUNING.unbroadcast_run:
         return periods
     wide, run = list(periods), 1
     for axis in inner_first:
         extent, period = grad.shape[axis], periods[axis]
         wide[axis] = min(extent, period * _copies(run * period, extent // period, grad.dtype))
         run *= wide[axis]
-        if run >= LONG_RUN:
+        if run >= tuning.TUNING.unbroadcast_run:
             break
-    return tuple(wide) if math.prod(wide) * LEAST_SHRINKAGE <= grad.size else periods
+    is_small = math.prod(wide) * tuning.TUNING.unbroadcast_min_shrink <= grad.size
+    return tuple(wide) if is_small else periods
 
 
 def _copies(run: int, tiles: int, dtype: DType) -> int:
     """Returns how many copies of `run` make a long run of whole vectors, best dividing `tiles`."""
     step = VECTOR_BYTES // math.gcd(VECTOR_BYTES, run * dtype.size)
-    least = round_up(ceil_div(LONG_RUN, run), step)
+    least = round_up(ceil_div(tuning.TUNING.unbroadcast_run, run), step)
     return next((copies for copies in range(least, 4 * least, step) if tiles % copies == 0), least)
