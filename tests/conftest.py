@@ -94,10 +94,12 @@ def _free_gpu_memory_after_big_tests(request):
 @pytest.fixture
 def small_cache(target, monkeypatch):
     """Holds 1,024 calls, so that a test can turn it over quickly."""
-    framework = importlib.import_module(f"tessreduce._frameworks.{target.framework}").FRAMEWORK
-    monkeypatch.setattr(
-        framework, "cached_entry", lru_cache(1024)(framework.cached_entry.__wrapped__)
-    )
+    importlib.import_module(f"tessreduce._frameworks.{target.framework}")
+    whole = sys.modules["tessreduce._runtime.cache"].cached
+    small = lru_cache(1024)(whole.__wrapped__)
+    for name, module in [*sys.modules.items()]:
+        if name.startswith("tessreduce.") and vars(module).get("cached") is whole:
+            monkeypatch.setattr(module, "cached", small)
 
 
 def _packages(item):

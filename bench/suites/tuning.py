@@ -11,8 +11,8 @@ from unittest.mock import patch
 
 import tessreduce
 from bench.cases import MID_SIZE, WORKLOADS, Case, workload_cases
+from bench.contenders.gradient import gradient_contest
 from bench.contest import Contender, hold
-from bench.gradient import gradient_contest
 from bench.inputs import fresh_grad
 from bench.random_cases import model_cases
 from bench.results import KERNEL, Row

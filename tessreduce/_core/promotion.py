@@ -17,8 +17,8 @@ class Promotion(Protocol):
     def sum_dtype(self, dtype: DType) -> DType:
         """Returns the dtype that the framework's `sum` widens an integer type to."""
 
-    def promote(self, x: Operand, src: Operand) -> DType:
-        """Returns the dtype of `x * src`."""
+    def promote(self, x: Operand, y: Operand) -> DType:
+        """Returns the dtype of `x * y`."""
 
 
 def promoted_dtypes(
@@ -52,14 +52,14 @@ def without_float8(operands: Mapping[str, Operand], asked: DType | None) -> list
     return [*{**operands, **stand_ins}.values()]
 
 
-def _promoted(promotion: Promotion, x: Operand, src: Operand, *bias: Operand) -> DType:
-    """Returns the dtype of `x * src`, or of `x * src + bias`."""
-    product = promotion.promote(x, src)
+def _promoted(promotion: Promotion, x: Operand, y: Operand, *bias: Operand) -> DType:
+    """Returns the dtype of `x * y`, or of `x * y + bias`."""
+    product = promotion.promote(x, y)
     if not bias:
         return product
-    shapes = [each.shape for each in (x, src) if isinstance(each, Layout)]
+    shapes = [each.shape for each in (x, y) if isinstance(each, Layout)]
     if not shapes:  # A product of numbers is a number, of the higher kind.
-        return promotion.promote(max(x, src, key=NUMBER_TYPES.index), *bias)
+        return promotion.promote(max(x, y, key=NUMBER_TYPES.index), *bias)
     return promotion.promote(Layout.dense((1,) * max(map(len, shapes)), product, "cpu"), *bias)
 
 

@@ -203,7 +203,7 @@ class Framework(ABC):
         return UINT64 if dtype.name.startswith("u") else INT64
 
     @abstractmethod
-    def promote(self, x: Operand, src: Operand) -> DType: ...
+    def promote(self, x: Operand, y: Operand) -> DType: ...
 
     def stand_in(self, problem: Problem) -> Runner | None:
         """Returns the library's own operation, if that is to run whenever autograd records."""

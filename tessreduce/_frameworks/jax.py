@@ -92,9 +92,9 @@ class Jax(Framework):
     def sum_dtype(self, dtype: DType) -> DType:
         return as_dtype("dtype", jax.dtypes.canonicalize_dtype(super().sum_dtype(dtype).name))
 
-    def promote(self, x: Operand, src: Operand) -> DType:
+    def promote(self, x: Operand, y: Operand) -> DType:
         with jax.numpy_dtype_promotion("standard"):  # A number beside a half type is a float32.
-            return as_dtype("the promoted dtype", jnp.result_type(*map(_promotes_as, (x, src))))
+            return as_dtype("the promoted dtype", jnp.result_type(*map(_promotes_as, (x, y))))
 
     def check_writable(self, out: Array) -> None:
         raise TypeError("out is a JAX array, which can't be written; use the returned array")

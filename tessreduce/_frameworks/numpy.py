@@ -46,8 +46,8 @@ class NumPyLike(Framework, Memory):
             self._promoted[key] = super().promoted_dtypes(operands, asked)
         return self._promoted[key]
 
-    def promote(self, x: Operand, src: Operand) -> DType:
-        a, b = map(self._promotes_as, (x, src))
+    def promote(self, x: Operand, y: Operand) -> DType:
+        a, b = map(self._promotes_as, (x, y))
         return as_dtype("the promoted dtype", np.multiply.resolve_dtypes((a, b, None))[2])
 
     def _promotes_as(self, operand: Operand) -> Any:

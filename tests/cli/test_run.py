@@ -198,7 +198,7 @@ IMPORTS = {
     "plainly": "import torch",
     "a-submodule": "from torch.nn import functional",
     "after-tessreduce": "import tessreduce; assert 'torch' not in sys.modules; import torch",
-    "through-tessreduce": "import tessreduce._frameworks.torch.calls",
+    "through-tessreduce": "import tessreduce._frameworks.torch.routes",
     "by-patching": "import tessreduce; tessreduce.patch_torch().undo()",
     "in-two-threads": """
         from concurrent.futures import ThreadPoolExecutor

@@ -86,14 +86,15 @@ def test_with_no_gpu_it_does_nothing(monkeypatch):
 
 def test_importing_patches_nothing_and_patching_is_silent_and_starts_no_cuda():
     code = """
-        import torch, tessreduce
+        import ctypes.util, torch, tessreduce
         from tessreduce._patch import installation
         table = lambda: torch._C._dispatch_dump_table("aten::_pad_circular")
         assert "installation.py" not in table()
         installation.BACKEND_KEY = installation.BACKEND_KEY or "CPU"
         tessreduce.patch_torch(), tessreduce.patch_torch()
         assert "installation.py" in table()
-        if torch.version.cuda:
+        assert not torch.cuda.is_initialized()
+        if ctypes.util.find_library("cuda"):
             from cuda.bindings import driver
             assert driver.cuDeviceGetCount()[0].name == "CUDA_ERROR_NOT_INITIALIZED"
     """

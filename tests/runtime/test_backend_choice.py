@@ -11,6 +11,11 @@ from tests.support.targets import CUTENSOR, on
 
 import tessreduce
 from tessreduce import ArraySpec
+from tessreduce._core import layout, op
+from tessreduce._core.dtypes import FLOAT32
+from tessreduce._ops.tessellate.functions import copy_problem
+from tessreduce._ops.tessellate.index_map import IndexMap
+from tessreduce._runtime.backends import choose
 
 DECLINED = {
     "negative-stride": Problem((64, 48), (48,), layout=Layout(steps=(-1, 1))),
@@ -90,3 +95,19 @@ def test_cutensor_declines_nothing_else(option):
 def test_a_cpu_array_passes_over_both_cuda_backends():
     plan = tessreduce.plan(np.ones((4, 6)), 6)
     assert (plan.backend, set(plan.reasons)) == ("array-api", {"cutensor", "kernel"})
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda:0", "xla"])
+def test_a_problem_with_no_entry_in_the_table_is_declined_with_a_reason(device):
+    class Unknown(op.Problem):
+        x = out = layout.Layout.dense((4,), FLOAT32, device)
+
+    with pytest.raises(tessreduce.BackendError, match="array-api: it has no program for .*Unknown"):
+        choose(Unknown())
+
+
+def test_a_backend_that_the_table_leaves_out_gives_way_to_the_next():
+    src = layout.Layout.dense((4,), FLOAT32, "cuda:0")
+    choice = choose(copy_problem(IndexMap.of((8,), (4,), ()), src))
+    assert choice.name == "kernel"
+    assert "no program for a problem of type Expand" in str(choice.reasons["cutensor"])

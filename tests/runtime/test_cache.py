@@ -10,7 +10,7 @@ from tests.support.targets import FRAMEWORKS, on
 
 import tessreduce
 from tessreduce._frameworks.numpy import FRAMEWORK
-from tessreduce._runtime import cache as budget
+from tessreduce._runtime import cache
 from tessreduce._runtime.cache import CACHED_CALLS
 
 
@@ -68,7 +68,7 @@ def test_a_call_keeps_no_more_than_it_is_charged(target, rank, name):
     tracemalloc.start()
     try:
         call_each()
-        kept, charged = tracemalloc.get_traced_memory()[0], budget.BUDGET._spent
+        kept, charged = tracemalloc.get_traced_memory()[0], cache._spent
         forget_calls()
         gc.collect()
         kept -= tracemalloc.get_traced_memory()[0]
@@ -78,8 +78,8 @@ def test_a_call_keeps_no_more_than_it_is_charged(target, rank, name):
 
 
 def test_it_stays_within_its_bytes_whatever_it_holds(monkeypatch):
-    assert budget.MOST_BYTES <= 250_000_000
-    monkeypatch.setattr(budget, "MOST_BYTES", 3_000_000)
+    assert cache.MOST_BYTES <= 250_000_000
+    monkeypatch.setattr(cache, "MOST_BYTES", 3_000_000)
     x, pad, most = np.ones((3, 3, 3)), new_calls(3)["pad"], 0
     forget_calls()
     tracemalloc.start()

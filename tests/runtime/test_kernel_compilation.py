@@ -40,9 +40,8 @@ def test_every_kernel_compiles(compiler, role, architecture):
     reductions = {"cross"} if role in ("crossed", "shared") else reductions
     assert set(variants) >= ({"expand"} if role in EXPANSIONS else reductions)
     for each in variants.values():
-        assert compiler.compile_source(each.source(), architecture, each.package).startswith(
-            ELF_MAGIC
-        )
+        cubin = compiler.compile_source(each.source(), architecture, each.package)
+        assert cubin.startswith(ELF_MAGIC)
 
 
 @pytest.mark.parametrize(
@@ -55,8 +54,8 @@ def test_every_kernel_compiles(compiler, role, architecture):
     ],
 )
 def test_conversions_compile_for_an_old_gpu_too(compiler, dtype, result):
-    source = variant_for((64, 4099), (1, 4099), dtype, dtype=result).source()
-    assert compiler.compile_source(source, "sm_75").startswith(ELF_MAGIC)
+    variant = variant_for((64, 4099), (1, 4099), dtype, dtype=result)
+    assert compiler.compile_source(variant.source(), "sm_75", variant.package).startswith(ELF_MAGIC)
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,17 @@
 """A kernel's parameters are declared once, in CUDA, and Python can't disagree with them."""
 
+from functools import partial
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from tests.support.variants import ROLES, specimens
 
-from tessreduce._ops.tessellate.cuda.kernels import source_files
-from tessreduce._runtime.cuda import params
+from tessreduce._ops.tessellate.cuda import kernels
+from tessreduce._runtime.cuda import params, sources
 from tessreduce._runtime.cuda.launch import _packer
 
+source_files = partial(sources.source_files, kernels.__name__)
 KERNELS = ("rows", "columns", "direct", "cross", "expand")
 every_kernel = pytest.mark.parametrize("kernel", KERNELS)
 pytestmark = pytest.mark.xdist_group("specimens")
@@ -36,7 +39,7 @@ def expression(kernel, path):
         if field.length:
             text, field = f"{text}[{keys.pop(0)}]", field._replace(length="")
         else:
-            fields = params.declarations(kernel)[field.type]
+            fields = params.declarations(kernels.__name__, kernel)[field.type]
             name = keys.pop(0) if len(fields) > 1 else fields[0].name
             text, field = f"{text}.{name}", next(each for each in fields if each.name == name)
     return text + ".divisor" * (field.type == "FastDivmod")
@@ -60,7 +63,7 @@ def edit_source(monkeypatch):
 def compile_source(source):
     from tessreduce._runtime.cuda.compiler import compile_source
 
-    return compile_source(source, "sm_90")
+    return compile_source(source, "sm_90", kernels.__name__)
 
 
 def test_these_are_all_the_kernels():
@@ -92,24 +95,23 @@ def test_every_launch_gives_exactly_what_its_kernel_declares(role):
     for program in specimens(role, "bfloat16").values():
         names = *program.problem.operands, *program.problem.results, *program.scratch
         for launch in program.steps:
-            kernel, _, constants = launch.variant
+            structs, constants = launch.variant.structs, launch.variant.constants
             given = {path for path, _ in leaves_given(launch.params)}
-            assert given == {leaf.path for leaf in params.leaves(kernel, dict(constants))}
-            pointers = params.declarations(kernel)["Arrays"]
-            assert set(launch.arrays) == {field.name for field in pointers}
+            assert given == {leaf.path for leaf in params.leaves(structs, dict(constants))}
+            assert set(launch.arrays) == {field.name for field in structs["Arrays"]}
             assert set(launch.arrays.values()) <= {None, *names}
 
 
 def test_a_field_that_python_does_not_give_is_an_error(edit_source):
     launch = launch_of("rows")
-    edit_source("rows.cu", "Index lane_bits;", "Index log2_lanes;")
-    with pytest.raises(KeyError, match="log2_lanes"):
+    edit_source("rows.cu", "Index group_bits;", "Index log2_group;")
+    with pytest.raises(KeyError, match="log2_group"):
         launch.packed_params()
 
 
 @pytest.mark.needs("cupy")
 def test_a_field_that_python_does_not_read_stops_the_compiler(edit_source):
-    edit_source("rows.cu", "  Index lane_bits;", "  Index lane_bits; Index unseen;")
+    edit_source("rows.cu", "  Index group_bits;", "  Index group_bits; Index unseen;")
     with pytest.raises(RuntimeError, match="static assertion failed"):
         compile_source(launch_of("rows").variant.source())
 

@@ -18,8 +18,8 @@ import tessreduce
 from tessreduce import ArraySpec
 from tessreduce._core.errors import Declined
 from tessreduce._core.program import H200, Clear, Gpu
-from tessreduce._ops.tessellate import cuda, cutensor
-from tessreduce._runtime import backends as _backends
+from tessreduce._ops.tessellate import cutensor
+from tessreduce._runtime import backends, cuda
 
 
 def problem_of(shape, src_dims):
@@ -43,16 +43,16 @@ def test_why_a_gpu_has_no_kernels(nvrtc, driver, target, reason, monkeypatch):
         get_device=lambda index: device,
     )
     monkeypatch.setattr(cuda, "why_no_gpu", lambda: None)
-    monkeypatch.setattr(cuda, "_runtime", lambda: runtime)
+    monkeypatch.setattr(cuda, "_driver", lambda: runtime)
     found = cuda.why_no_kernels.__wrapped__(0)
     assert reason in found if reason else found is None
 
 
 def test_rocm_arrays_get_array_api_and_never_reach_nvidias_driver(monkeypatch):
     monkeypatch.delattr(cuda, "why_no_gpu")
-    choice = _backends.choose(problem_of((64, 64), 64), SimpleNamespace(is_rocm=True))
+    choice = backends.choose(problem_of((64, 64), 64), SimpleNamespace(is_rocm=True))
     assert choice.name == "array-api"
-    assert "ROCm" in choice.reasons["kernel"] and "ROCm" in choice.reasons["cutensor"]
+    assert all("ROCm" in str(choice.reasons[name]) for name in ("kernel", "cutensor"))
 
 
 TRAINS = """

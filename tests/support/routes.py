@@ -16,8 +16,9 @@ import pytest
 
 import tessreduce
 from tessreduce._core.errors import Declined
-from tessreduce._ops.tessellate import cuda, cutensor
-from tessreduce._runtime import backends as _backends
+from tessreduce._ops.tessellate import blocked, cuda, cutensor
+from tessreduce._runtime import backends
+from tessreduce._runtime import cuda as runtime
 
 from .caches import forget_calls
 from .cases import FUNCTIONS, draw_case
@@ -132,13 +133,13 @@ class Eager:
         with set_to(values), pytest.MonkeyPatch.context() as patch:
             if self.target.on_gpu:
                 count, bandwidth = _GPUS[seed // 2 % len(_GPUS)]
-                gpu = cuda.describe_gpu(0)._replace(
+                gpu = runtime.describe_gpu(0)._replace(
                     multiprocessors=count, threads=count * 2048, bandwidth=bandwidth
                 )
-                patch.setattr(cuda, "describe_gpu", lambda index: gpu)
+                patch.setattr(runtime, "describe_gpu", lambda index: gpu)
             if self.target.on_gpu and self.target.backend != "kernel":
                 patch.setattr(cuda, "plan", _decline)
-                patch.setattr(_backends, "_warn_once_of_fallback", lambda reason: None)
+                patch.setattr(backends, "_warn_once_of_fallback", lambda reason: None)
             forget_calls()
             try:
                 yield
@@ -147,7 +148,7 @@ class Eager:
 
     @contextmanager
     def _recording(self):
-        path, choose = [], _backends.choose
+        path, choose = [], backends.choose
 
         def recording(problem, memory):
             choice = choose(problem, memory)
@@ -155,18 +156,18 @@ class Eager:
             return choice
 
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(_backends, "choose", recording)
+            patch.setattr(backends, "choose", recording)
             yield path
 
     @contextmanager
     def _pretending(self):
         """Programs only allocate their results. For a GPU's route, tensors pass for a GPU's."""
         with pytest.MonkeyPatch.context() as patch:
-            for backend in _backends.blocked, cuda, cutensor:
+            for backend in blocked, cuda, cutensor:
                 patch.setattr(backend, "probe", lambda program: None)
                 patch.setattr(backend, "load", self._load_nothing)
             if self.target.framework == "torch":
-                from tessreduce._frameworks.torch import gradients, shutdown, tensors
+                from tessreduce._frameworks.torch import shutdown, tensors
 
                 torch, layout = self.target.xp, tensors.Tensors.layout
                 empty, device = torch.empty_strided, "cuda:0" if self.target.on_gpu else "cpu"
@@ -180,7 +181,7 @@ class Eager:
                 patch.setattr(tensors.Tensors, "layout", staticmethod(on_device))
                 patch.setattr(torch, "empty_strided", allocate)
                 patch.setattr(shutdown, "wait_for_autograd_at_exit", lambda device: None)
-                patch.setattr(gradients, "_runs_on_kernels", lambda tensor: self.target.on_gpu)
+                patch.setattr(runtime, "why_no_kernels", lambda index: None)
             yield patch
 
     def _load_nothing(self, program, memory):
@@ -214,7 +215,7 @@ class Compiled(Eager):
     def path(self, seed, moved=()):
         from torch.utils._python_dispatch import TorchDispatchMode
 
-        from tessreduce._frameworks.torch import FRAMEWORK
+        from tessreduce._frameworks.torch import FRAMEWORK, compiled
 
         path, (case, *operands, dy) = [], _dry_call(self, seed)
 
@@ -224,7 +225,7 @@ class Compiled(Eager):
                 return operator(*arguments, **named or {})
 
         with self._setting(seed, moved), self._pretending() as patch, Recording():
-            patch.setitem(vars(FRAMEWORK), "call", partial(FRAMEWORK.call_any, in_graph=True))
+            patch.setitem(vars(FRAMEWORK), "call", compiled.call_in_graph)
             self._differentiate(case, case, operands, dy)
         return path
 

@@ -1,7 +1,7 @@
 """Every number in the package, sorted into thresholds and the rest, and how to change one.
 
-Only this module knows where they live. A constant goes by its name, and a bare literal by its
-function and its text, as in `index_bits:2**30`. The bare literals 0, 1 and 2 are left out.
+Only this module knows where they live. A constant or a field of `Tuning` goes by its name, and a
+bare literal by its function and its text, as in `_copies:4`. The literals 0, 1 and 2 are left out.
 `=VALUE` gives what a threshold is scaled down to for odd seeds, so that small cases reach it.
 """
 
@@ -9,65 +9,77 @@ import ast
 import importlib
 import re
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache, reduce
 from pathlib import Path
 from typing import NamedTuple
 
 import tessreduce
+from tessreduce._ops.tessellate import tuning
 
 THRESHOLDS = {
     "blocked": {
-        "blocked/blocks": "CACHED_BLOCK=512",
-        "blocked/expand": "SHORT_ROW",
-        "blocked/irregular": "_AXES_AT_ONCE",
-        "blocked/sums": """STREAMED_BLOCKS=16384,4096,1024 MOST_PARTIAL_SUMS=128 MOST_TERMS=16
-            WIDE_RUN=64 MOST_SLICES CALL_COST RUN_COST LEFTOVER_COST""",
+        "tuning": """blocked_cpu_chunk_size=512 blocked_min_broadcast_row
+            blocked_irregular_axes_per_pass blocked_streamed_chunk_sizes=16384,4096,1024
+            blocked_max_partial_sums=128 blocked_max_sequential_terms=16 blocked_min_blas_run=64
+            blocked_max_columnwise_row blocked_call_ns blocked_run_ns blocked_result_ns""",
     },
-    "blocked on a GPU": {"blocked/blocks": "DEVICE_BLOCK=4096"},
-    "add": {"torch/calls": "_MOST_STOCK_BYTES=8192"},
-    "unbroadcast": {"torch/unbroadcast": "LONG_RUN=32 LEAST_SHRINKAGE _copies:4"},
-    "stock": {"torch/stock": "_LONGEST_UPSAMPLED_AXIS=32 _MOST_TERMS _LEAST_CHANNELS"},
-    "compiled": {"torch/decompositions": "LONG_CPU_CHAIN=32 FEW_CPU_SUMS"},
-    "compiled on a GPU": {"torch/decompositions": "SHORT_RUN LEAST_BYTES_TO_KEEP=16384"},
-    "patch": {"torch/patch/overrides": "LEAST_ELEMENTS=2048 _SCATTERED_BYTES"},
-    "xla": {"xla/stages": "CPU_WINDOW LONGEST_CPU_CHAIN=64"},
+    "blocked on a GPU": {
+        "tuning": "blocked_gpu_chunk_size=4096",
+    },
+    "add": {
+        "tuning": "stock_add_max_bytes=8192",
+    },
+    "unbroadcast": {
+        "tuning": "unbroadcast_run=32 unbroadcast_min_shrink",
+        "torch/unbroadcast": "_copies:4",
+    },
+    "stock": {
+        "tuning": "stock_max_upsampled_axis=32 stock_max_terms stock_min_channels",
+    },
+    "compiled": {
+        "tuning": "inductor_cpu_long_sum=32 inductor_cpu_few_sums",
+    },
+    "compiled on a GPU": {
+        "tuning": "inductor_min_run inductor_any_run_bytes=16384",
+    },
+    "patch": {
+        "_patch/overrides": "LEAST_ELEMENTS=2048 _SCATTERED_BYTES",
+    },
+    "xla": {
+        "tuning": "xla_cpu_terms_per_axis xla_cpu_max_sequential_terms=64",
+    },
     "cutensor": {
         "cutensor/reductions": "Reduction._too_long:2**30=1024 Reduction._too_long:2**31=20000",
-        "cutensor/rules": """_MOST_REGIONS=4 _MOST_ELEMENTS=150000 _FEW_OUTPUTS=32
-            _HEAD_START=0.0005 _HEAD_START_ON_FEW_OUTPUTS=0.004 _check_size:10
-            check_fast_enough:1024=16 check_fast_enough:64=4""",
-        "cutensor/steps": """_WIDE_MODE=128 _LEAST_BYTES_FOR_TWO_PASSES=16000 _LEAST_SHRINK
-            _halfway_periods:16=8""",
+        "tuning": """cutensor_max_regions=4 cutensor_max_elements=150000 cutensor_few_outputs=32
+            cutensor_lag_us=0.0005 cutensor_few_outputs_lag_us=0.004 cutensor_min_read_to_lag
+            cutensor_min_column_period=16 cutensor_min_column_tiles=4 cutensor_wide_mode=128
+            cutensor_two_pass_min_bytes=16000 cutensor_two_pass_min_shrink
+            cutensor_short_period=8""",
     },
     "kernel": {
-        "cuda/__init__": "plan:8 plan:2000000=200",
-        "cuda/crossing": """ITEMS LANE_ITEMS SUM_BYTES LOAD_BYTES SATURATING SECOND_PASS_COST
-            PARTIALS_COST LEAST_US LEAST_LANES LEAST_VECTOR_BYTES MOST_STEPS_AT_ONCE""",
-        "cuda/gradients": "LEAST_SHRINK",
-        "cuda/irregular": """LONG_INNER_BLOCK NARROW_TERMS LONGEST_WAIT_US TRIP_US MARGIN_TERMS
-            _simpler_problems:5""",
-        "cuda/kernels/direct": "_LONGEST_RUN",
-        "cuda/kernels/expand": """_MOST_STEPS _MOST_GATHERED_STEPS _MOST_SHARED_STEPS
-            _MOST_COPIES_TO_STREAM _slab:1.4""",
-        "cuda/kernels/indices": "index_bits:2**30=65536",
-        "cuda/kernels/problem": "_EXACT_IN_FLOAT32=8192 _LEAST_ALIGNED_VECTORS",
-        "cuda/kernels/startup": """PREFETCH_BYTES=32768 _LEAST_DENSITY
-            _MOST_SCRATCH_TO_START_EARLY""",
-        "cuda/kernels/terms": "_LOAD_REGISTERS Loader.loads_fitting:8=3",
-        "cuda/kernels/window": """_LONG_ROW_VECTORS _WRITTEN_BYTES _STEP_BYTES _LONG_STEP_BYTES=32
-            _most_loads:4 _most_loads:8""",
-        "cuda/tuning/few_terms": """FEW_TERMS DIRECT_TERMS SCATTERED_TERMS DIRECT_SHARE STREAMING_US
-            IDLE_SHARE RUN_TERMS PADDED_TERMS SPARSE_TERMS MOST_OUTPUTS suits:3""",
-        "cuda/tuning/passes": """ALIGNING_US ALIGNING_TERMS NARROW_VECTORS SPARED_SHRINK
-            PARTIALS_VECTORS MOST_PARTIALS=32 launches:4=16""",
-        "cuda/tuning/threads": """THREADS LEAST_THREADS SHARE WAVES LANE_BYTES BURST_BYTES ROW_STEPS
-            LONG_ROW_STEPS FULL_STEP SATURATING UNSPLIT_STEPS SECOND_LAUNCH_US CLUSTER_US PAIRS_US
-            CLUSTER_SHARE CLUSTER_ROOM CLUSTER_BLOCKS WIDE_CLUSTERS UNALIGNED_COST
-            MOST_TERMS_PER_THREAD=64 MOST_CLUSTER_BYTES=2048""",
-        "cuda/tuning/windows": """TINY_US VECTOR_TERMS SMALL_US SMALL_TERMS SHORT_PERIOD_BYTES
-            SHORT_PERIOD_TERMS CUT_FILL ROW_BYTES UNALIGNED_VECTORS CUT_US SLICE_VECTORS
-            UNALIGNED_SLICE_VECTORS RUN_VECTORS LEAST_DEPTH LEAST_LOADS NARROWEST_BYTES HALVING_US
-            PERIODS_VECTORS WINDOW_OVERHEAD ENOUGH_BALANCE LEAST_BLOCKS""",
+        "tuning": """scratch_divisor extra_scratch_bytes=200 cross_row_items cross_lane_items
+            cross_item_bytes cross_load_bytes saturating_wave_fraction separate_passes_cost
+            partial_sums_cost cross_min_us cross_min_lanes cross_min_vector_bytes cross_max_steps
+            min_paired_shrink long_inner_stretch narrow_axis_terms max_wait_us load_latency_us
+            margin_loads_per_latency wait_divisor max_run_length expand_steps expand_gather_steps
+            expand_broadcast_steps cached_source_copies expand_round_up int32_index_limit=65536
+            max_float32_terms=8192 grad_x_row_vectors prefetch_bytes=32768 min_prefetch_density
+            early_launch_bytes load_registers high_rank=3 long_row_vectors grad_x_window_bytes
+            grad_x_load_bytes grad_x_long_load_bytes=32 few_loads max_loads direct_terms
+            direct_scalar_terms scattered_terms direct_min_occupancy streaming_us low_occupancy
+            max_runs max_padded_terms sparse_terms direct_thread_items scattered_axes align_min_us
+            align_min_terms align_max_vectors keep_inner_shrink first_pass_vectors
+            max_split_blocks=32 partial_sums_divisor=16 block_size min_block_size target_occupancy
+            waves row_bytes_per_thread burst_bytes row_steps long_row_steps one_step_fill
+            saturating_blocks_per_sm unsplit_steps second_launch_us max_cluster_us max_two_block_us
+            cluster_occupancy cluster_sm_fraction cluster_blocks_per_sm wide_clusters_per_sm
+            unaligned_blocks_factor max_terms_per_thread=64 max_cluster_bytes=2048 tiny_us
+            vector_terms small_us small_terms short_period_bytes short_period_terms min_vector_fill
+            min_row_bytes min_unaligned_row_vectors short_row_us min_slice_vectors
+            min_unaligned_slice_vectors max_run_vectors min_column_terms min_column_loads
+            min_vector_bytes half_width_us periods_vectors window_overhead enough_balance
+            min_windows_per_sm""",
     },
 }
 
@@ -75,79 +87,77 @@ NOT_THRESHOLDS = {
     "limits and facts of CUDA, cuTENSOR and the hardware": {
         "_core/layout": "VECTOR_BYTES",
         "_core/program": "H200",
-        "cuda/__init__": "why_no_kernels:12",
-        "cuda/crossing": "_SHARED_BYTES",
-        "cuda/kernels/reduce": "MOST_BLOCKS MOST_THREADS WARP",
-        "cuda/kernels/startup": "_CACHE_LINE",
-        "cuda/tuning/few_terms": "SECTOR_BYTES",
-        "cuda/tuning/threads": "PORTABLE_CLUSTER WIDE_CLUSTER",
+        "_runtime/cuda/__init__": "why_no_kernels:12",
+        "cuda/cross_gradients": "_SHARED_BYTES",
+        "cuda/kernels/reduce": "MAX_BLOCKS MAX_THREADS WARP _CACHE_LINE",
+        "cuda/rules/few_terms": "SECTOR_BYTES",
+        "cuda/rules/thread_groups": "PORTABLE_CLUSTER WIDE_CLUSTER",
     },
     "launch settings, and candidates for them": {
+        "tuning": """cross_block_size cross_blocks_per_sm direct_block_size direct_blocks_per_sm
+            uneven_block_size uneven_blocks_per_sm expand_block_size expand_max_width expand_unroll
+            direct_thread_vectors min_rows_block_size""",
         "cuda/__init__": "plan:1000000",
-        "cuda/crossing": "_lanes:8 _teams:3 _teams:4",
-        "cuda/kernels/cross": "BLOCKS THREADS",
-        "cuda/kernels/direct": "_EVEN _UNEVEN",
-        "cuda/kernels/expand": "_MOST_WIDTH _THREADS _UNROLL _resident_blocks:3",
-        "cuda/kernels/problem": "KernelProblem.widths:4",
-        "cuda/kernels/rows": "LEAST_THREADS",
+        "cuda/cross_gradients": "_lanes:8 _groups:3 _groups:4",
+        "cuda/kernels/expand": "_resident_blocks:3",
+        "cuda/kernels/sum_problem": "KernelProblem.vector_widths:4",
         "cuda/kernels/terms": "Loader.loads_fitting:4 fullest:20",
-        "cuda/tuning/few_terms": "OUTPUT_VECTORS launch:4 launch:8",
-        "cuda/tuning/passes": "launches:7 launches:8",
-        "cuda/tuning/windows": """_balanced_window:4 _balanced_window:8 _balanced_window:16
+        "cuda/rules/few_terms": "launch:4 launch:8",
+        "cuda/rules/passes": "launches:7 launches:8",
+        "cuda/rules/window_choice": """_balanced_window:4 _balanced_window:8 _balanced_window:16
             _balanced_window:32 _balanced_window:64 _balanced_window:256""",
     },
     "sizes of dtypes, and ranks": {
         "_core/layout": "order_to_keep:3",
+        "_patch/rules": "pad:4 pad:6",
+        "_runtime/cuda/vectors": "Operand.access:4 Operand.access:8",
         "blocked/__init__": "_as_bits:4",
         "blocked/library": "Library.copy:256",
         "blocked/regular": "_only_copies:8",
-        "cuda/gradients": "_MOST_PAIRED_BYTES",
+        "cuda/gradients": "_MAX_PAIRED_BYTES",
         "cuda/kernels/expand": "_resident_blocks:4 _resident_blocks:32",
         "cuda/kernels/indices": "_RANKS index_bits:32 index_bits:64",
-        "cuda/kernels/problem": "_MOST_SUM_BYTES _writable_width:4",
-        "cuda/kernels/terms": "Loader._registers:4 Loader.masks:4",
-        "cuda/kernels/vectors": "Operand.access:4 Operand.access:8",
-        "cuda/tuning/windows": "window:4",
+        "cuda/kernels/sum_problem": "_MAX_SUM_BYTES _writable_width:4",
+        "cuda/kernels/terms": "Loader.masks:4",
+        "cuda/kernels/window": "_max_loads:8",
+        "cuda/rules/window_choice": "window:4",
         "cutensor/steps": "as_real.pairs:4",
-        "torch/patch/rules": "pad:4 pad:6",
         "torch/stock": "lower:3",
     },
     "limits on arguments and caches": {
         "_core/arguments": "MOST_ENTRIES",
         "_core/layout": "MAX_RANK MAX_SIZE",
         "_core/spec": "ArraySpec.__init__:2**63",
-        "budget": "Budget.spend:16 CACHED_CALLS ENTRY_BYTES MOST_BYTES STEP_BYTES",
-        "torch/recorded": "_MOST_BACKWARD_RUNNERS",
+        "_frameworks/torch/gradients": "_MOST_RUNNERS",
+        "_runtime/cache": "spend:16 CACHED_CALLS ENTRY_BYTES MOST_BYTES STEP_BYTES _spent",
     },
     "numbers that no size is compared with": {
-        "_core/index_map": "IndexMap.of_axes:7",
-        "_core/symbolic": "TYPICAL_EXTENT",
+        "_core/symbols": "TYPICAL_EXTENT",
+        "_patch/overrides": "_operators:3",
         "cuda/kernels/cross": "COLUMN GRAD_X SECOND WEIGHT",
         "cuda/kernels/expand": "_UNREAD",
-        "cuda/kernels/indices": "_UNUSED _axis_map_struct:3",
+        "cuda/kernels/indices": "NO_AXES _UNUSED _axis_map_struct:3",
         "cuda/kernels/margins": "_NO_MARGIN",
         "cutensor/__init__": "version:100 version:10000",
         "cutensor/rules": "_check_size:1000000.0",
-        "torch/fx": "FORMAT",
-        "torch/gradients": "_GRAD_ALONE",
-        "torch/operators": "_OPERATOR",
-        "torch/patch/overrides": "_RULED _operators:3",
-        "torch/recorded": "_lower:3",
+        "index_map": "IndexMap.of_axes:7",
+        "ops": "_one_pass:3",
     },
     "a factor of LEAST_ELEMENTS that is read on import, and so can't be moved": {
-        "torch/patch/overrides": "_operators:256",
+        "_patch/overrides": "_operators:256",
     },
 }
 
 CHOOSE_NO_PATH = (
-    *("_cli", "_demo", "_core/dtypes", "_core/errors", "torch/patch/installation"),
-    *("cuda/compiler", "cuda/launch", "cuda/params", "cuda/runtime", "cutensor/binding"),
+    *("_cli/__init__", "_cli/demo", "_core/dtypes", "_core/errors", "_patch/installation"),
+    *(f"_runtime/cuda/{name}" for name in ("compiler", "launch", "params", "driver")),
+    "cutensor/binding",
 )
 """Files that only report, describe or load what others have chosen. They are not searched."""
 
 PACKAGE = Path(tessreduce.__file__).parent
 _FILES = {
-    re.sub("^_(backends|frameworks)/(?!__init__)", "", name): name
+    re.sub("^_ops/tessellate/(?!__init__)", "", name): name
     for name in (p.relative_to(PACKAGE).with_suffix("").as_posix() for p in PACKAGE.rglob("*.py"))
 }
 """Their paths in the package, by the shorter names that the tables use."""
@@ -181,18 +191,23 @@ def not_thresholds():
 
 
 def numbers_in_package():
-    files = _FILES.keys() - CHOOSE_NO_PATH
-    return {Number(file, name) for file in files for name in _source(file).names}
+    files = _FILES.keys() - {*CHOOSE_NO_PATH, "tuning"}
+    fields = {Number("tuning", name) for name in vars(tuning.TUNING)}
+    return fields | {Number(file, name) for file in files for name in _source(file).names}
 
 
 def value_of(number):
+    if number.file == "tuning":
+        return getattr(tuning.TUNING, number.name)
     return _source(number.file).literals.get(number.name) or vars(_module(number.file))[number.name]
 
 
 @contextmanager
 def set_to(values):
     """Gives numbers other values for a while. Calls that are cached keep their plans."""
-    changes = [change for number, value in values.items() for change in _changes(number, value)]
+    fields = {number.name: value for number, value in values.items() if number.file == "tuning"}
+    changes = [(tuning, "TUNING", replace(tuning.TUNING, **fields))]
+    changes += [c for n, value in values.items() if n.file != "tuning" for c in _changes(n, value)]
     before = [(owner, name, getattr(owner, name)) for owner, name, _ in changes]
     try:
         for change in changes:
@@ -205,15 +220,8 @@ def set_to(values):
 
 def _changes(number, value):
     if ":" not in number.name:
-        return [(module, number.name, value) for module in _holders(number)]
+        return [(_module(number.file), number.name, value)]
     return [(_module(number.file), number.name, value), _reading_globals(number)]
-
-
-@cache
-def _holders(number):
-    """The module that defines a constant, and those that import it."""
-    key = number.file.rpartition("/")[2], number.name
-    return [_module(f) for f in _FILES if f == number.file or key in _source(f).imports]
 
 
 @cache
@@ -236,7 +244,7 @@ class _Source(ast.NodeTransformer):
     """Finds a file's numbers, and puts a global name in the place of each bare literal."""
 
     def __init__(self, file):
-        self.names, self.imports, self.literals, self.functions = set(), set(), {}, {}
+        self.names, self.literals, self.functions = set(), {}, {}
         self._scope = []
         for node in ast.parse((PACKAGE / f"{_FILES[file]}.py").read_text("utf-8")).body:
             if not isinstance(node, ast.Assign | ast.AnnAssign):
@@ -251,8 +259,6 @@ class _Source(ast.NodeTransformer):
             name = f"{'.'.join(self._scope)}:{text.replace(' ', '')}"
             self.literals[name] = value
             return ast.copy_location(ast.Name(name, ast.Load()), node)
-        if isinstance(node, ast.ImportFrom):
-            self.imports |= {((node.module or "").split(".")[-1], a.name) for a in node.names}
         if not isinstance(node, ast.FunctionDef | ast.ClassDef):
             return self.generic_visit(node)
         self._scope.append(node.name)

@@ -1,6 +1,7 @@
 """The hazards of working in blocks, and of leaning on NumPy's and PyTorch's own operations."""
 
 import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from tests.support.problems import Problem, for_problems
 from tests.support.targets import CPU, GPU_ARRAY_API, NUMPY, TORCH_CPU, Torch, on
 
 import tessreduce
-from tessreduce._ops.tessellate.blocked import blocks, sums
+from tessreduce._ops.tessellate import tuning
 
 ARRAY_API = CPU + GPU_ARRAY_API
 TORCH = [target for target in ARRAY_API if isinstance(target, Torch)]
@@ -21,8 +22,8 @@ TORCH = [target for target in ARRAY_API if isinstance(target, Torch)]
 @pytest.fixture(params=[5, 96], ids="blocks-of-{}".format)
 def tiny_blocks(request, monkeypatch):
     """Gives small problems all the seams of large ones."""
-    monkeypatch.setattr(blocks, "CACHED_BLOCK", request.param)
-    monkeypatch.setattr(sums, "STREAMED_BLOCKS", ())
+    sizes = {"blocked_cpu_chunk_size": request.param, "blocked_streamed_chunk_sizes": ()}
+    monkeypatch.setattr(tuning, "TUNING", replace(tuning.TUNING, **sizes))
     forget_calls()
     assert "blocks of (1, " in str(tessreduce.plan(np.ones((3, 99)), (3, 1)))
     yield

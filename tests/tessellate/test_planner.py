@@ -25,6 +25,7 @@ from tessreduce._ops.tessellate.cuda.kernels.sum_problem import KernelProblem
 from tessreduce._ops.tessellate.cuda.rules import passes
 from tessreduce._ops.tessellate.cutensor.reductions import Reduction
 from tessreduce._ops.tessellate.regions import regions
+from tessreduce._ops.tessellate.tuning import TUNING
 
 many = settings(max_examples=300)
 
@@ -89,7 +90,9 @@ class TestEachElementIsCoveredOnce:
     @given(small_problems(steps=(1, 2, -1)), st.data())
     def test_by_a_kernel_problem_whole_or_in_two(self, problem, data):
         view, src_dims, offset = problem
-        kernel = KernelProblem.of(tessreduce.plan(spec_of(view), src_dims, offset=offset)._problem)
+        kernel = KernelProblem.of(
+            tessreduce.plan(spec_of(view), src_dims, offset=offset)._problem, TUNING
+        )
         whole = pairs_of_axes(kernel.axes, kernel.big[0].start, kernel.out.start)
         assert sorted(whole) == expected_pairs(*problem)
 
@@ -136,7 +139,7 @@ def test_a_prefetch_stays_within_the_gradient(problem, size):
 
 
 def test_a_launch_that_may_start_early_takes_no_read_only_loads():
-    problem = KernelProblem.of(problem_of((2**20, 5), (2**20, 1), "float32"))
+    problem = KernelProblem.of(problem_of((2**20, 5), (2**20, 1), "float32"), TUNING)
     for number, run in (0, 5), (1, 1):
         (launch,) = passes.launches(problem._replace(pass_index=number), H200, 0)
         assert (launch.is_dependent, dict(launch.variant.constants)["RUN"]) == (number, run)
@@ -184,7 +187,7 @@ def test_every_program_keeps_to_cudas_limits_and_our_own(gpu):
             assert 0 < launch.grid[0] < 2**31 and 0 < launch.grid[1] < 2**16
             clusters.add(launch.grid[1] if launch.clustered else 1)
             if launch.variant.kernel != "direct":
-                lanes = launch.params.get("lanes") or 2 ** launch.params["lane_bits"]
+                lanes = launch.params.get("group_size") or 2 ** launch.params["group_bits"]
                 steps = math.ceil(launch.params["reduce"]["steps"] / lanes / launch.grid[1])
                 assert steps * dict(launch.variant.constants)["UNROLL"] <= 1024, problem
     assert max(clusters) == (16 if gpu.has_clusters else 1)
@@ -234,7 +237,7 @@ class TestRules:
         shape = (2048, 8, 56, 8 * vectors)
         (launch,) = kernel_steps(Case("", shape, (2048, 1, 56, 1), "float16"))
         assert launch.params["reduce"]["unroll"]["axis"] > 0
-        assert 2 ** launch.params["lane_bits"] == vectors
+        assert 2 ** launch.params["group_bits"] == vectors
 
 
 class TestBudgets:

@@ -243,9 +243,5 @@ def test_kernels_that_read_bytes_compile(architecture, grad, weight):
     compiler = importlib.import_module("tessreduce._runtime.cuda.compiler")
     terms, factor = (tessreduce.ArraySpec((64, 4099), each) for each in (grad, weight))
     plan = tessreduce.plan(terms, 4099, weight=factor, dtype="float32" if grad in FLOAT8 else None)
-    assert (
-        compiler.compile_source(
-            plan._steps[0].variant.source(), architecture, plan._steps[0].variant.package
-        )[1:4]
-        == b"ELF"
-    )
+    variant = plan._steps[0].variant
+    assert compiler.compile_source(variant.source(), architecture, variant.package)[1:4] == b"ELF"

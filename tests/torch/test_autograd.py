@@ -18,10 +18,10 @@ from torch.testing import assert_close
 
 import tessreduce
 from tessreduce._frameworks.base import Entry
-from tessreduce._frameworks.torch import recorded
+from tessreduce._frameworks.torch.gradients import Gradients
 from tessreduce._frameworks.torch.tensors import empty
-from tessreduce._ops.tessellate.problems import Reduce
-from tessreduce._runtime import backends as _backends
+from tessreduce._ops.tessellate.problems import Reduce, Unbroadcast
+from tessreduce._runtime import backends
 
 pytestmark = pytest.mark.needs("torch")
 
@@ -171,9 +171,9 @@ def test_gradient_of_a_large_broadcast_x(device, x_shape, src_shape, offset, tra
 @pytest.fixture
 def lowered(monkeypatch):
     """Lists the problems that reach a backend."""
-    problems, lower = [], _backends.lower
+    problems, lower = [], backends.lower
     forget_calls()
-    monkeypatch.setattr(_backends, "lower", lambda *args: problems.append(args[0]) or lower(*args))
+    monkeypatch.setattr(backends, "lower", lambda *args: problems.append(args[0]) or lower(*args))
     return problems
 
 
@@ -181,14 +181,14 @@ def test_gradient_of_a_broadcast_x_does_not_copy_a_large_source(lowered):
     x, src = random((300,)).requires_grad_(), random((4, 300))
     result = tessreduce.multiply(x, src)
     assert_close(torch.autograd.grad(result.sum(), x)[0], src.sum(0))
-    assert {type(problem) for problem in lowered[1:]} == {Reduce}
+    assert {type(problem) for problem in lowered[1:]} == {Unbroadcast, Reduce}
 
 
 def test_gradient_of_a_broadcast_x_reads_a_small_weight_in_long_runs(lowered):
     x = torch.ones(16384, 3, 3, requires_grad=True)
     result = tessreduce.multiply(x, torch.ones(4, 512, 1, 1), tiled_axes=1)
     result.backward(torch.ones_like(result))
-    _, copy, reduce = lowered
+    _, _, copy, reduce = lowered
     assert copy.out.nbytes == 4 * 512 * 9 * 4
     assert reduce.grad.size == result.numel()
     assert reduce.weight.strides[-3:] == reduce.grad.strides[-3:] == (9, 3, 1)
@@ -203,9 +203,9 @@ def test_after_one_forward_pass_a_step_checks_and_lowers_nothing(
     forget_calls()
     case.ours(*case.inputs(device))
     assert lowered
-    monkeypatch.delattr(_backends, "lower")
+    monkeypatch.delattr(backends, "lower")
     monkeypatch.delattr(Entry, "__init__")
-    monkeypatch.delattr(recorded, "gradient_calls")
+    monkeypatch.delattr(Gradients, "_assemble")
     assert_close(with_gradients(case.ours, case.inputs(device)), first, rtol=0, atol=0)
 
 
@@ -321,15 +321,13 @@ class TestFusedGradients:
             ]
             return tuple(empty(a).copy_(b) for a, b in zip(problem.results.values(), sums))
 
-        def lower(problem, memory, real=_backends.lower):
+        def lower(problem, memory, real=backends.lower):
             is_fused = "grad_x" in problem.results
             return partial(defined, problem) if is_fused else real(problem, memory)
 
         if device == "cpu":
-            monkeypatch.setattr(
-                "tessreduce._frameworks.torch.gradients._runs_on_kernels", lambda _: True
-            )
-            monkeypatch.setattr(_backends, "lower", lower)
+            monkeypatch.setattr("tessreduce._ops.tessellate.ops._has_kernels", lambda _: True)
+            monkeypatch.setattr(backends, "lower", lower)
         forget_calls()
         yield
         forget_calls()

@@ -23,6 +23,7 @@ from torch._subclasses import FakeTensorMode
 from torch.testing import assert_close
 
 import tessreduce
+from tessreduce._frameworks.base import check_call
 from tessreduce._frameworks.torch import FRAMEWORK
 from tessreduce._ops.tessellate.functions import MULTIPLY
 from tessreduce._ops.tessellate.torch import decompositions
@@ -140,8 +141,11 @@ def test_deterministic_algorithms_and_exports_keep_our_operators():
 def test_large_sums_of_short_runs_stay_ours_on_a_gpu(x, src, is_plain):
     with FakeTensorMode():
         signatures = [(s, torch.empty(s).stride(), torch.float32, "cuda:0", 0) for s in (x, src)]
-    entry = FRAMEWORK.cached_entry(
-        MULTIPLY, MULTIPLY.parse(None, 1, axes_to_tile(x, src), None), (*signatures, None)
+    entry = check_call(
+        FRAMEWORK,
+        MULTIPLY,
+        MULTIPLY.parse(None, 1, axes_to_tile(x, src), None),
+        (*signatures, None),
     )
     assert decompositions.suits_compiler(entry.problem) == is_plain
 

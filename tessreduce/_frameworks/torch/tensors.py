@@ -213,11 +213,11 @@ class Tensors(Framework, CudaMemory):
     def sum_dtype(self, dtype: DType) -> DType:
         return INT64
 
-    def promote(self, x: Operand, src: Operand) -> DType:
+    def promote(self, x: Operand, y: Operand) -> DType:
         assert isinstance(x, Layout), "a number for x makes it a call of NumPy's"
-        if x.dtype == src.dtype if isinstance(src, Layout) else holds(x.dtype, src):
+        if x.dtype == y.dtype if isinstance(y, Layout) else holds(x.dtype, y):
             return x.dtype
-        promoted = dtype_of_array("the result", torch.result_type(*map(_promotes_as, (x, src))))
+        promoted = dtype_of_array("the result", torch.result_type(*map(_promotes_as, (x, y))))
         return COMPLEX64 if promoted.kind == "opaque" else promoted  # It is a complex half.
 
     def cast(self, array: Tensor, dtype: DType) -> Tensor:

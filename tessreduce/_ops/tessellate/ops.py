@@ -255,11 +255,15 @@ def _one_pass(op: Tessellation, gradients: Sequence[Any], x: Layout, source: Lay
     # In a mode other than "wrap", a sum may skip elements of `grad`, and so of the gradient of x.
     if not (for_x and for_source) or op.modes or 1 in (x.dtype.size, source.dtype.size):
         return None
-    if not (math.prod(op.shape) >= 1 and x.on_cuda) or cuda.why_no_kernels(x.device_index):
+    if not (math.prod(op.shape) >= 1 and _has_kernels(x)):
         return None
     if for_bias and op.formula is TILING:
         return AffineGradients(**vars(for_bias) | {"backends": "kernel"})(GRAD, "weight", "source")
     return MultiplyGradients(op.shifts, op.stretches, for_source.order)(GRAD, "weight", "source")
+
+
+def _has_kernels(layout: Layout) -> bool:
+    return layout.on_cuda and not cuda.why_no_kernels(layout.device_index)
 
 
 def op_of(problem: Reduce | Expand) -> Tessellation:
