@@ -31,7 +31,7 @@ def as_integer(name: str, value: Any) -> int:
 
 
 def as_integers(name: str, values: Any) -> Shape:
-    """Returns a tuple, list, `torch.Size`, integer array or single integer as a tuple of `int`."""
+    """Return a tuple, list, `torch.Size`, integer array or single integer as a tuple of `int`."""
     if isinstance(values, tuple) and _ONLY_INT.issuperset(map(type, values)):
         return tuple(values)
     if type(values) is int:
@@ -67,7 +67,7 @@ def as_flag(name: str, value: Any) -> bool:
 
 
 def as_dtype(name: str, dtype: Any) -> DType:
-    """Takes any framework's dtype, or its name. `name` is what the caller knows it as."""
+    """Take any framework's dtype, or its name. `name` is what the caller knows it as."""
     found = dtype_name(dtype)
     if found not in DTYPES:
         raise unsupported(name, found)
@@ -94,7 +94,7 @@ def unsupported(name: str, found: str) -> TypeError:
 
 
 def as_backends(backend: Any) -> Backends:
-    """Returns "auto", or the named backends in order of preference."""
+    """Return "auto", or the named backends in order of preference."""
     if isinstance(backend, str) and backend == AUTO:
         return AUTO
     names = (backend,) if isinstance(backend, str) else backend
@@ -107,7 +107,7 @@ def as_backends(backend: Any) -> Backends:
 
 
 def distinct_axes(name: str, axes: Shape, of: str, rank: int) -> list[int]:
-    """Returns the axes counted from the first. `of` names the array that has `rank` axes."""
+    """Return the axes counted from the first. `of` names the array that has `rank` axes."""
     for axis in axes:
         if not -rank <= axis < rank:
             remedy = f"pass one from {-rank} to {rank - 1}" if rank else "name none"
@@ -131,10 +131,8 @@ def check_extents(name: str, extents: Shape) -> None:
 
 
 def too_large(subject: str) -> ValueError:
-    return ValueError(
-        f"{subject} is too large: the limit is 2^{math.log2(MAX_SIZE):.0f} elements; "
-        "use smaller extents"
-    )
+    limit = f"2^{math.log2(MAX_SIZE):.0f} elements"
+    return ValueError(f"{subject} is too large: the limit is {limit}; use smaller extents")
 
 
 def is_integer(value: Any) -> bool:
@@ -152,7 +150,7 @@ def _index(name: str, value: Any) -> int:
 
 
 def as_python(name: str, value: Any) -> Any:
-    """Returns a small array as a number or as nested lists, and any other value as it is."""
+    """Return a small array as a number or as nested lists, and any other value as it is."""
     if not hasattr(value if is_array(value) else type(value), "tolist"):
         return value
     if known_size(getattr(value, "shape", ())) > MOST_ENTRIES:

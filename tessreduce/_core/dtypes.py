@@ -41,24 +41,16 @@ FLOAT64 = DType("float64", "float", 8)
 COMPLEX64 = DType("complex64", "complex", 8)
 COMPLEX128 = DType("complex128", "complex", 16)
 
-DTYPES = {
-    dtype.name: dtype
-    for dtype in (
-        BOOL,
-        *(DType(f"{u}int{8 * size}", "integer", size) for u in ("", "u") for size in (1, 2, 4, 8)),
-        *(DType(f"float8_{name}", "float", 1) for name in ("e4m3fn", "e5m2", "e8m0fnu")),
-        DType("float16", "float", 2),
-        DType("bfloat16", "float", 2),
-        FLOAT32,
-        FLOAT64,
-        COMPLEX64,
-        COMPLEX128,
-    )
-}
+_OTHERS = (
+    *(DType(f"{u}int{8 * size}", "integer", size) for u in ("", "u") for size in (1, 2, 4, 8)),
+    *(DType(f"float8_{name}", "float", 1) for name in ("e4m3fn", "e5m2", "e8m0fnu")),
+    *(DType(name, "float", 2) for name in ("float16", "bfloat16")),
+)
+DTYPES = {dtype.name: dtype for dtype in (BOOL, *_OTHERS, FLOAT32, FLOAT64, COMPLEX64, COMPLEX128)}
 
 
 def dtype_name(dtype: Any) -> str:
-    """Returns the name of any framework's dtype, supported or not."""
+    """Return the name of any framework's dtype, supported or not."""
     kind = type(dtype)
     if dtype is None or kind is DType or (kind.__module__ == "torch" and kind.__name__ == "dtype"):
         return str(dtype).removeprefix("torch.")
@@ -69,7 +61,7 @@ def dtype_name(dtype: Any) -> str:
 
 
 def accumulator(*dtypes: DType) -> DType:
-    """Returns the type to compute in: the widest of these and float32, or a wrapping int64."""
+    """Return the type to compute in: the widest of these and float32, or a wrapping int64."""
     kinds, is_double = [each.kind for each in dtypes], FLOAT64 in dtypes or COMPLEX128 in dtypes
     if "complex" in kinds:
         return COMPLEX128 if is_double else COMPLEX64
@@ -79,7 +71,7 @@ def accumulator(*dtypes: DType) -> DType:
 
 
 def needs_cast(operand: DType, result: DType) -> bool:
-    """Returns whether arithmetic can't read the operand as it is, which has two causes.
+    """Return whether arithmetic can't read the operand as it is, which has two causes.
 
     Kernels hold an int64 as unsigned. Autograd must see a float become complex, to give it a real
     gradient.
@@ -90,12 +82,12 @@ def needs_cast(operand: DType, result: DType) -> bool:
 
 
 def unsigned(size: int) -> DType:
-    """Returns a type that carries the bits of any other of this size."""
+    """Return a type that carries the bits of any other of this size."""
     return COMPLEX128 if size == 16 else DTYPES[f"uint{8 * size}"]
 
 
 def round_to_odd(bits: Any) -> Any:
-    """Shortens float64 values, viewed as int64, and sets the last bit of those that were inexact.
+    """Shorten float64 values, viewed as int64, and set the last bit of those that were inexact.
 
     Array libraries round float64 to a half type by way of float32, and so twice. These values pass
     through float32 unchanged: their 13 significant bits are two more than float16 has, and few

@@ -26,7 +26,7 @@ class Unavailable(Declined):
 
 
 def brief(error: Exception) -> str:
-    """Returns the first line of another library's error, to quote in a reason."""
+    """Return the first line of another library's error, to quote in a reason."""
     lines = (line.strip() for line in str(error).splitlines() if any(map(str.isalpha, line)))
     return textwrap.shorten(next(lines, type(error).__name__), 120, placeholder=" ...")
 
@@ -41,7 +41,7 @@ def is_array(value: Any) -> bool:
 
 
 def shown(value: Any) -> str:
-    """Returns what a caller passed in part of a line, however large it is."""
+    """Return what a caller passed in part of a line, however large it is."""
     return textwrap.shorten(_ShortRepr().repr(value), 120, placeholder=" ...")
 
 

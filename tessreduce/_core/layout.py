@@ -34,12 +34,12 @@ class Layout(NamedTuple):
     def dense(
         cls, shape: Shape, dtype: DType, device: str, order: Iterable[int] | None = None
     ) -> Self:
-        """Describes a new array whose axes lie in `order`, outermost first, or else in C order."""
+        """Describe a new array whose axes lie in `order`, outermost first, or else in C order."""
         return cls(shape, dense_strides(shape, order), dtype, device)
 
     @classmethod
     def ordered(cls, shape: Shape, dtype: DType, device: str, order: Shape) -> Self:
-        """Describes a new array whose last axes lie in `order`, as `order_to_keep` gives it."""
+        """Describe a new array whose last axes lie in `order`, as `order_to_keep` gives it."""
         return cls.dense(shape, dtype, device, (*range(len(shape) - len(order)), *order))
 
     @property
@@ -73,12 +73,12 @@ class Layout(NamedTuple):
         return self._replace(shape=shape, strides=pad_rank(tuple(own), len(shape), fill=0))
 
     def view(self, shape: Shape, strides: Shape, offset: int) -> Self:
-        """Describes a view of the same memory that starts `offset` elements further on."""
+        """Describe a view of the same memory that starts `offset` elements further on."""
         misalignment = (self.misalignment + offset * self.dtype.size) % VECTOR_BYTES
         return self._replace(shape=shape, strides=strides, misalignment=misalignment)
 
     def dense_like(self, dtype: DType, shape: Shape | None = None) -> Self:
-        """Describes a new array in this memory order. Its `shape` lines up with the last axes."""
+        """Describe a new array in this memory order. Its `shape` lines up with the last axes."""
         shape = self.shape if shape is None else shape
         missing = len(self.shape) - len(shape)
         order = memory_order(self.shape, self.strides)
@@ -95,20 +95,20 @@ def dense_strides(shape: Sequence[int], order: Iterable[int] | None = None) -> S
 
 
 def memory_order(shape: Sequence[int], strides: Sequence[int]) -> list[int]:
-    """Returns the axes, outermost first. Those that take no room in memory keep their place."""
+    """Return the axes, outermost first. Those that take no room in memory keep their place."""
     stored = [axis for axis, extent in enumerate(shape) if extent > 1 and strides[axis] != 0]
     by_stride = iter(sorted(stored, key=lambda axis: -abs(strides[axis])))
     return [next(by_stride) if axis in stored else axis for axis in range(len(shape))]
 
 
 def order_of(layout: Layout) -> Shape:
-    """Returns the memory order, with the axes counted from the end."""
+    """Return the memory order, with the axes counted from the end."""
     rank = len(layout.shape)
     return tuple([axis - rank for axis in memory_order(layout.shape, layout.strides)])
 
 
 def order_to_keep(layout: Layout, shape: Shape) -> Shape:
-    """Returns the memory order, from the end, of a copy that grows to `shape`. C order is empty.
+    """Return the memory order, from the end, of a copy that grows to `shape`. C order is empty.
 
     An axis that grows from one element lies just inside any other axis of the same stride. Such
     strides are often arbitrary, so an array in C order leaves it only for channels-last.
@@ -123,13 +123,13 @@ def order_to_keep(layout: Layout, shape: Shape) -> Shape:
 
 
 def reach(shape: Iterable[int], strides: Iterable[int]) -> tuple[int, int]:
-    """Returns the least and the greatest offset from the first element, in units of `strides`."""
+    """Return the least and the greatest offset from the first element, in units of `strides`."""
     spans = [max(extent - 1, 0) * stride for extent, stride in zip(shape, strides)]
     return sum(span for span in spans if span < 0), sum(span for span in spans if span > 0)
 
 
 def known_size(shape: Iterable[int]) -> int:
-    """Multiplies the extents but for symbolic ones and zeros, as the others still make strides."""
+    """Multiply the extents but for symbolic ones and zeros, as the others still make strides."""
     return math.prod([extent for extent in shape if type(extent) is int and extent])
 
 
@@ -147,7 +147,7 @@ def ceil_div(a: int, b: int) -> int:
 
 
 def power_of_two(most: float) -> int:
-    """Returns the greatest power of two that is no more than `most`, and at least 1."""
+    """Return the greatest power of two that is no more than `most`, and at least 1."""
     return 1 << max(int(most).bit_length() - 1, 0)
 
 

@@ -15,13 +15,12 @@ _MOST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
 def holds(dtype: DType, number_type: type) -> bool:
-    """Returns whether the number is of the dtype's kind, or of a lower one."""
+    """Return whether the number is of the dtype's kind, or of a lower one."""
     return NUMBER_TYPES.index(number_type) <= _KINDS.index(dtype.kind)
 
 
-def number_type_of(dtype: DType) -> type:
-    number_type: type = NUMBER_TYPES[_KINDS.index(dtype.kind)]
-    return number_type
+def number_type_of(dtype: DType) -> Any:
+    return NUMBER_TYPES[_KINDS.index(dtype.kind)]
 
 
 def dtype_to_hold(promoted: DType, result: DType) -> DType:
@@ -32,7 +31,7 @@ def dtype_to_hold(promoted: DType, result: DType) -> DType:
 
 
 def dtype_beside(name: str, number_type: type, array: str, dtype: DType) -> DType:
-    """Returns the dtype that holds a number which does not promote the array that it goes with."""
+    """Return the dtype that holds a number which does not promote the array that it goes with."""
     if not holds(dtype, number_type):
         raise TypeError(
             f"{name} is a Python {number_type.__name__} but {array} has dtype {dtype}; "
@@ -42,7 +41,7 @@ def dtype_beside(name: str, number_type: type, array: str, dtype: DType) -> DTyp
 
 
 def fitted(name: str, number: Any, dtype: DType) -> Any:
-    """Returns the number in the kind and range of `dtype`. A traced number is left as it is."""
+    """Return the number in the kind and range of `dtype`. A traced number is left as it is."""
     if type(number) not in NUMBER_TYPES:
         return number
     if type(number) is float and dtype.kind == "float" and abs(number) <= _MOST_FLOAT32:

@@ -7,6 +7,7 @@ needs the `Op` of that problem, which knows its derivatives, its batching and it
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 from .arguments import Backends
@@ -18,7 +19,7 @@ GRAD = "incoming_gradient"
 
 
 def tangent(operand: str) -> str:
-    """Returns the name by which a `Call` refers to an operand's tangent."""
+    """Return the name by which a `Call` refers to an operand's tangent."""
     return f"tangent_of_{operand}"
 
 
@@ -107,29 +108,26 @@ class Op:
         return Call(self, operands)
 
     def problem(self, *layouts: Any) -> Problem:
-        """Returns the problem for operands of these layouts. An absent operand's is None."""
+        """Return the problem for operands of these layouts. An absent operand's is None."""
         raise NotImplementedError
 
     def vjp(self, operand: str, *layouts: Any) -> Call:
-        """Returns an operand's gradient. Any complex operands that it names are conjugated."""
+        """Return an operand's gradient. Any complex operands that it names are conjugated."""
         raise NotImplementedError
 
     def fused_vjp(self, gradients: Sequence[Call | None], *layouts: Any) -> Call | None:
-        """Returns one call that gives the first few of these gradients. It conjugates by itself."""
+        """Return one call that gives the first few of these gradients. It conjugates by itself."""
         return None
 
     def jvp(self, has_tangent: Sequence[bool]) -> list[Call]:
-        """Returns the terms of the tangent. By default the op is linear in each operand."""
-        return [
-            self(*[tangent(name) if name == varied else name for name in self.operands])
-            for varied, has_one in zip(self.operands, has_tangent)
-            if has_one
-        ]
+        """Return the terms of the tangent. By default the op is linear in each operand."""
+        varied = compress(self.operands, has_tangent)
+        return [self(*[tangent(n) if n == each else n for n in self.operands]) for each in varied]
 
     def batched(self, size: int, rank: int) -> "Op":
-        """Returns the op for tensors with a batch axis of `size` in front of `rank` others."""
+        """Return the op for tensors with a batch axis of `size` in front of `rank` others."""
         raise NotImplementedError
 
     def shardable_axes(self, *layouts: Any) -> set[int]:
-        """Returns the axes, counted from the end, along which the same op serves any slice."""
+        """Return the axes, counted from the end, along which the same op serves any slice."""
         return set()

@@ -15,16 +15,16 @@ class Promotion(Protocol):
     """Each framework has its own rules for dtypes."""
 
     def sum_dtype(self, dtype: DType) -> DType:
-        """Returns the dtype that the framework's `sum` widens an integer type to."""
+        """Return the dtype that the framework's `sum` widens an integer type to."""
 
     def promote(self, x: Operand, y: Operand) -> DType:
-        """Returns the dtype of `x * y`."""
+        """Return the dtype of `x * y`."""
 
 
 def promoted_dtypes(
     promotion: Promotion, operands: Mapping[str, Operand], asked: DType | None
 ) -> tuple[DType, DType]:
-    """Returns the result's dtype, and the one that the operands promote to."""
+    """Return the result's dtype, and the one that the operands promote to."""
     promoted = _promoted(promotion, *without_float8(operands, asked))
     return result_dtype(promoted, asked), promoted
 
@@ -43,7 +43,8 @@ def without_float8(operands: Mapping[str, Operand], asked: DType | None) -> list
     arrays = {name: each for name, each in operands.items() if isinstance(each, Layout)}
     check_arithmetic(**arrays)
     narrow = {name: each for name, each in arrays.items() if each.dtype.is_float8}
-    partners = [each.dtype for each in arrays.values() if _is_wide_float(each.dtype)]
+    partners = [each.dtype for each in arrays.values() if each.dtype.size > 1]
+    partners = [dtype for dtype in partners if dtype.kind in ("float", "complex")]
     for name, each in narrow.items():
         if not (partners or asked):
             raise needs_dtype(name, each.dtype)
@@ -53,7 +54,7 @@ def without_float8(operands: Mapping[str, Operand], asked: DType | None) -> list
 
 
 def _promoted(promotion: Promotion, x: Operand, y: Operand, *bias: Operand) -> DType:
-    """Returns the dtype of `x * y`, or of `x * y + bias`."""
+    """Return the dtype of `x * y`, or of `x * y + bias`."""
     product = promotion.promote(x, y)
     if not bias:
         return product
@@ -70,10 +71,6 @@ def check_arithmetic(**arrays: Layout | None) -> None:
                 f"{name} has dtype {layout.dtype}, which can only be copied; "
                 "cast it to a standard float, complex or integer type"
             )
-
-
-def _is_wide_float(dtype: DType) -> bool:
-    return dtype.kind in ("float", "complex") and not dtype.is_float8
 
 
 def kind_of_result(dtype: DType) -> str:

@@ -20,12 +20,12 @@ TYPICAL_EXTENT = 2**13
 
 
 def is_symbolic(value: Any) -> bool:
-    """Returns whether it is PyTorch's or JAX's own symbolic integer."""
+    """Return whether it is PyTorch's or JAX's own symbolic integer."""
     return type(value).__name__ in ("SymInt", "_DimExpr")
 
 
 def _arithmetic(operation: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
-    """Returns the method for an operator, and the reflected one."""
+    """Return the method for an operator, and the reflected one."""
     return (
         lambda self, other: self.wrap(operation(self.value, unwrap(other))),
         lambda self, other: self.wrap(operation(unwrap(other), self.value)),
@@ -45,17 +45,17 @@ class Symbol(ABC):
     @staticmethod
     @abstractmethod
     def decide(relation: Relation, a: Any, b: Any) -> bool | None:
-        """Returns None if the tracer can't tell whether the relation holds."""
+        """Return None if the tracer can't tell whether the relation holds."""
 
     @staticmethod
     @abstractmethod
     def defer(relation: Relation, a: Any, b: Any) -> bool:
-        """Makes the traced program check the relation. Returns False if it must be proved."""
+        """Make the traced program check the relation. Returns False if it must be proved."""
 
     @classmethod
     @abstractmethod
     def forbid(cls, condition: Condition, values: Sequence[Any], message: str) -> bool:
-        """Returns whether it is known to hold. If not, the program refuses sizes where it does."""
+        """Return whether it is known to hold. If not, the program refuses sizes where it does."""
 
     @staticmethod
     @abstractmethod
@@ -64,16 +64,16 @@ class Symbol(ABC):
     @staticmethod
     @abstractmethod
     def typical(value: Any) -> int:
-        """Returns its value if every unknown is `TYPICAL_EXTENT`."""
+        """Return its value if every unknown is `TYPICAL_EXTENT`."""
 
     @classmethod
     def wrap(cls, tree: T) -> T:
-        """Returns the tree with a symbol in the place of each symbolic integer."""
+        """Return the tree with a symbol in the place of each symbolic integer."""
         return _map_leaves(lambda leaf: cls(leaf) if is_symbolic(leaf) else leaf, tree)
 
     @classmethod
     def apply(cls, function: Callable[..., T], *arguments: Any) -> T:
-        """Calls a function of integers on arguments that may hold symbolic ones."""
+        """Call a function of integers on arguments that may hold symbolic ones."""
         wrapped = cls.wrap(arguments)
         return function(*arguments) if wrapped is arguments else unwrap(function(*wrapped))
 
@@ -122,7 +122,7 @@ class Symbol(ABC):
 
 
 def symbols_in(tree: Any) -> Iterator[Any]:
-    """Yields the symbolic integers, wrapped or not, in tuples, lists and dataclasses."""
+    """Yield the symbolic integers, wrapped or not, in tuples, lists and dataclasses."""
     if (branches := _branches(tree)) is not None:
         for branch in branches:
             yield from symbols_in(branch)
@@ -139,7 +139,7 @@ def unwrap(tree: T) -> T:
 
 
 def deferred(relation: Relation, a: int, b: int) -> bool:
-    """Returns whether the traced program will check a requirement that is not known to hold."""
+    """Return whether the traced program will check a requirement that is not known to hold."""
     symbol = next((each for each in (a, b) if isinstance(each, Symbol)), None)
     if symbol is None or symbol.decide(relation, *unwrap((a, b))) is not None:
         return False
@@ -147,7 +147,7 @@ def deferred(relation: Relation, a: int, b: int) -> bool:
 
 
 def is_refused(condition: Condition, numbers: Sequence[int], message: str) -> bool:
-    """Returns whether the condition holds now. If it does later, the program raises `message`."""
+    """Return whether the condition holds now. If it does later, the program raises `message`."""
     symbol = next((each for each in numbers if isinstance(each, Symbol)), None)
     if symbol is None:
         return bool(condition(*numbers))
@@ -155,7 +155,7 @@ def is_refused(condition: Condition, numbers: Sequence[int], message: str) -> bo
 
 
 def at_least(least: int, value: int) -> int:
-    """Returns the greater of the two, which for a symbol may be an expression."""
+    """Return the greater of the two, which for a symbol may be an expression."""
     if value >= least:
         return value
     if isinstance(value, Symbol):

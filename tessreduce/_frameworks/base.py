@@ -50,9 +50,8 @@ class Entry:
 
     def lower(self) -> Runner:
         if not self._is_lowered:
-            self.run = (
-                self._cast_and_run if self.needs_casts else self.framework.lower(self.problem)
-            )
+            lower = self.framework.lower
+            self.run = self._cast_and_run if self.needs_casts else lower(self.problem)
             self._is_lowered = True
         return self.run
 
@@ -87,7 +86,7 @@ class Framework(ABC):
         return self.run(function, arrays, options)
 
     def run(self, function: Function, arrays: Sequence[Array], options: Sequence[Any]) -> Any:
-        """Makes the call, once every array is the framework's own."""
+        """Make the call, once every array is the framework's own."""
         out = arrays[-1]
         arrays = self.adopt_all(function, arrays)
         result = self.entry(function, function.parse(*options), arrays).run(*arrays)
@@ -113,7 +112,7 @@ class Framework(ABC):
     def convert(
         self, function: Function, arrays: Sequence[Array], options: Sequence[Any]
     ) -> Arguments:
-        """Returns the same call with an array for each number, or refuses its kinds."""
+        """Return the same call with an array for each number, or refuse its kinds."""
         self.check_kinds(function, arrays)
         named, first = dict(zip(function.arrays, arrays)), function.required[0]
         types = {name: own for name in function.numbers if (own := self.number_type(named[name]))}
@@ -131,7 +130,7 @@ class Framework(ABC):
     def promoted_dtypes(
         self, operands: Mapping[str, Any], asked: DType | None
     ) -> tuple[DType, DType]:
-        """Returns the result's dtype and the promoted one, for operands that include numbers."""
+        """Return the result's dtype and the promoted one, for operands that include numbers."""
         return promoted_dtypes(self, self.describe_operands(operands), asked)
 
     def describe_operands(self, operands: Mapping[str, Any]) -> dict[str, Operand]:
@@ -151,15 +150,14 @@ class Framework(ABC):
             )
 
     def adopt_all(self, function: Function, arrays: Sequence[Array]) -> list[Array]:
-        """Returns the arrays in the form that backends read, after checks that can't be cached."""
+        """Return the arrays in the form that backends read, after checks that can't be cached."""
         if arrays[-1] is not None:
             self.check_out(**dict(zip(function.arrays, arrays)))
         return [a if a is None else self.adopt(name, a) for name, a in zip(function.arrays, arrays)]
 
     def cast_operands(self, problem: Problem, arrays: Sequence[Array]) -> list[Array]:
-        return [
-            self.cast(a, dtype) if dtype else a for a, dtype in zip_longest(arrays, problem.casts)
-        ]
+        pairs = zip_longest(arrays, problem.casts)
+        return [self.cast(array, dtype) if dtype else array for array, dtype in pairs]
 
     def check_out(self, out: Array, **inputs: Array | None) -> None:
         self.check_writable(out)
@@ -174,15 +172,15 @@ class Framework(ABC):
 
     @abstractmethod
     def is_ready(self, array: Any) -> bool:
-        """Returns True if the array is absent, or surely needs no `convert`."""
+        """Return True if the array is absent, or surely needs no `convert`."""
 
     def number_type(self, value: Any) -> type | None:
-        """Returns the type of Python number that the value is or stands for, if any."""
+        """Return the type of Python number that the value is or stands for, if any."""
         return type(value) if type(value) in NUMBER_TYPES else None
 
     @abstractmethod
     def scalar(self, number: Any, dtype: DType, like: Array) -> Array:
-        """Returns the number as an array with no axes, which can go with `like`."""
+        """Return the number as an array with no axes, which can go with `like`."""
 
     @abstractmethod
     def signature(self, array: Array) -> Signature: ...
@@ -206,14 +204,14 @@ class Framework(ABC):
     def promote(self, x: Operand, y: Operand) -> DType: ...
 
     def stand_in(self, problem: Problem) -> Runner | None:
-        """Returns the library's own operation, if that is to run whenever autograd records."""
+        """Return the library's own operation, if that is to run whenever autograd records."""
         return None
 
     def cast(self, array: Array, dtype: DType) -> Array:
         return array.astype(self.native_dtype(dtype))
 
-    @abstractmethod
-    def check_writable(self, out: Array) -> None: ...
+    def check_writable(self, out: Array) -> None:  # noqa: B027
+        """Refuse an `out` that can't be written."""
 
     def may_share_memory(self, out: Array, array: Array) -> bool:
         if 0 in out.shape or 0 in array.shape:
@@ -222,8 +220,8 @@ class Framework(ABC):
         return start < other_stop and other_start < stop
 
     def memory_range(self, array: Array) -> tuple[int, int]:
-        """Returns the addresses of the array's first byte and of the byte after its last."""
+        """Return the addresses of the array's first byte and of the byte after its last."""
         raise NotImplementedError
 
     def mark_written(self, out: Array) -> None:  # noqa: B027
-        """Tells the framework that `out` has changed."""
+        """Tell the framework that `out` has changed."""

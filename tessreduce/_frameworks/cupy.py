@@ -71,9 +71,6 @@ class CuPy(NumPyLike, CudaMemory):
         strides = tuple(stride // dtype.size for stride in byte_strides)
         return Layout(shape, strides, dtype, f"cuda:{device}", misalignment)
 
-    def check_writable(self, out: Array) -> None:
-        """Every CuPy array can be written."""
-
     def allocator(self, layout: Layout) -> Callable[[], Array]:
         dtype = self.native_dtype(layout.dtype)
         if layout.strides == dense_strides(layout.shape):

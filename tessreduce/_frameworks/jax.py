@@ -68,7 +68,7 @@ class Jax(Framework):
         return result_dtype(promoted, asked), promoted
 
     def _result_type(self, operands: Mapping[str, Any], asked: DType | None) -> tuple[DType, bool]:
-        """Returns the dtype that the operands promote to, and whether it is weak."""
+        """Return the dtype that the operands promote to, and whether it is weak."""
         types = map(_promotes_as, without_float8(self.describe_operands(operands), asked))
         native, is_weak = jax.dtypes.result_type(*types, return_weak_type_flag=True)
         return as_dtype("the promoted dtype", native), is_weak

@@ -32,9 +32,7 @@ class Dimension(Symbol):
         check_when_run(condition(*map(jnp.asarray, values)).astype(int) == 0, message)
         return False
 
-    @staticmethod
-    def maximum(a: Any, b: Any) -> Any:
-        return jax.core.max_dim(a, b)
+    maximum: Any = staticmethod(jax.core.max_dim)
 
     @staticmethod
     def typical(value: Any) -> int:

@@ -38,10 +38,8 @@ class NumPyLike(Framework, Memory):
         self, operands: Mapping[str, Any], asked: DType | None
     ) -> tuple[DType, DType]:
         """NumPy's promotion depends on nothing but the dtypes, so it is cached."""
-        key = (
-            asked,
-            *[self.number_type(a) or self.adopt(n, a).dtype.num for n, a in operands.items()],
-        )
+        types = [self.number_type(a) or self.adopt(n, a).dtype.num for n, a in operands.items()]
+        key = asked, *types
         if key not in self._promoted:
             self._promoted[key] = super().promoted_dtypes(operands, asked)
         return self._promoted[key]

@@ -25,7 +25,7 @@ Rule = Callable[..., Expand | Reduce | None]
 
 
 def of_length(length: int, rule: Rule) -> Rule:
-    """Limits a rule to so many widths or sizes, which are its first tuple that is no layout."""
+    """Limit a rule to so many widths or sizes, which are its first tuple that is no layout."""
 
     def checked(*arguments: Any) -> Expand | Reduce | None:
         given = next(each for each in arguments if type(each) is tuple)
@@ -81,7 +81,7 @@ def _indexing_keeps_channels_last(device: str) -> bool:
 
 
 def upsample(x: Layout, sizes: Shape, *scales: float | None) -> Expand | None:
-    """Takes nearest upsampling by whole factors. A scale that is given must be the factor too."""
+    """Take nearest upsampling by whole factors. A scale that is given must be the factor too."""
     if len(x.shape) != len(sizes) + 2 or x.size == 0 or x.dtype.kind != "float":
         return None
     factors = tuple(size // extent for size, extent in zip(sizes, x.shape[2:]))
@@ -127,7 +127,7 @@ def _copy(x: Layout, dims: Shape, formula: Formula) -> Expand:
 
 
 def _gradient(problem: Expand, grad: Layout, like: Layout) -> Reduce | None:
-    """Returns the adjoint of a copy, in the memory format of `like`."""
+    """Return the adjoint of a copy, in the memory format of `like`."""
     big = problem.out
     if (grad.shape, grad.dtype, grad.device) != (big.shape, big.dtype, big.device):
         return None
@@ -135,7 +135,7 @@ def _gradient(problem: Expand, grad: Layout, like: Layout) -> Reduce | None:
 
 
 def _in_format_of(like: Layout, shape: Shape) -> Layout:
-    """Describes a new array: channels-last if PyTorch takes `like` to be, and else in C order."""
+    """Describe a new array: channels-last if PyTorch takes `like` to be, and else in C order."""
     tensor = torch.empty_strided(like.shape, like.strides, device="meta")
     is_channels_last = compat.suggest_memory_format(tensor) != torch.contiguous_format
     order = (0, *range(2, len(shape)), 1) if is_channels_last else None

@@ -29,7 +29,7 @@ class Choice(NamedTuple):
 
 
 def choose(problem: Problem, memory: Any = None) -> Choice:
-    """Returns the first backend that takes the problem.
+    """Return the first backend that takes the problem.
 
     With the arrays' framework, that is on this machine. Without, it is on an H200 with cuTENSOR.
     """
@@ -41,7 +41,7 @@ def choose(problem: Problem, memory: Any = None) -> Choice:
         try:
             backend = _offered(problem, name, device)
             program = backend.plan(problem, gpu)
-            if is_here:
+            if is_here and hasattr(backend, "probe"):
                 backend.probe(program)
             return Choice(name, backend, program, reasons, gpu)
         except Declined as reason:
@@ -57,14 +57,11 @@ def choose(problem: Problem, memory: Any = None) -> Choice:
 def _offered(problem: Problem, name: str, device: str) -> Backend:
     if name in ("cutensor", "kernel") and not device.startswith("cuda"):
         if device == "rocm":
-            raise Unavailable(
-                "the kernels and cuTENSOR need an NVIDIA GPU, and these arrays are ROCm's"
-            )
+            raise Unavailable("it needs an NVIDIA GPU, and these arrays are ROCm's")
         where = "a JAX array, which runs on XLA" if device == "xla" else f"on {device}"
         raise Declined(f"it needs a CUDA array, and {_first_operand(problem)[0]} is {where}")
-    if backend := backends_for(problem).get(
-        "xla" if (name, device) == ("array-api", "xla") else name
-    ):
+    name = "xla" if (name, device) == ("array-api", "xla") else name
+    if backend := backends_for(problem).get(name):
         return backend
     raise Declined(f"it has no program for a problem of type {type(problem).__name__} on {device}")
 
@@ -74,7 +71,7 @@ def _first_operand(problem: Problem) -> tuple[str, Layout]:
 
 
 def lower(problem: Problem, memory: Any) -> Runner:
-    """Chooses a backend, and loads its program."""
+    """Choose a backend, and load its program."""
     name, backend, program, reasons, _ = choose(problem, memory)
     is_fallback = name == "array-api" and problem.backends == AUTO
     if is_fallback and isinstance(reasons["kernel"], Unavailable):

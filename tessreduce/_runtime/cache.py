@@ -20,12 +20,12 @@ _spent = 0
 
 @lru_cache(CACHED_CALLS)
 def cached(build: Callable[..., Any], *key: Any, **named: Any) -> Any:
-    """Returns `build(*key, **named)`, which must call `spend` for what it makes."""
+    """Return `build(*key, **named)`, which must call `spend` for what it makes."""
     return build(*key, **named)
 
 
 def spend(nbytes: int, *layouts: Layout | None) -> None:
-    """Counts `nbytes`, and as many again for every 16 axes of these arrays."""
+    """Count `nbytes`, and as many again for every 16 axes of these arrays."""
     global _spent
     nbytes += nbytes * max([len(layout.shape) for layout in layouts if layout]) // 16
     if _spent + nbytes > MOST_BYTES:

@@ -18,10 +18,10 @@ class Memory(ABC):
 
     @abstractmethod
     def allocator(self, layout: Layout) -> Callable[[], Array]:
-        """Makes uninitialised arrays of a dense `layout`, whose device must be the current one."""
+        """Make uninitialised arrays of a dense `layout`, whose device must be the current one."""
 
     def on_device(self, layout: Layout) -> AbstractContextManager[Any]:
-        """Makes that array's device the current one for a while."""
+        """Make that array's device the current one for a while."""
         return nullcontext()
 
 
@@ -38,4 +38,4 @@ class CudaMemory(Memory):
 
     @abstractmethod
     def scratch_allocator(self, nbytes: int, device: int) -> Callable[[], Array]:
-        """Makes 256-byte aligned memory, which may be dropped once its work is queued."""
+        """Make 256-byte aligned memory, which may be dropped once its work is queued."""

@@ -8,13 +8,13 @@ from tessreduce._core.program import Gpu, Program, Runner
 
 
 class Backend(Protocol):
-    """A module that runs some problems. Only its `plan` must work without its libraries."""
+    """A module that runs some problems. Only its `plan` must work without its libraries.
+
+    It may also have a `probe(program)`, which raises `Declined` if this machine can't run that.
+    """
 
     def plan(self, problem: Any, gpu: Gpu) -> Program:
-        """Is a pure function. It raises `Declined` for a problem that it does not take."""
-
-    def probe(self, program: Program) -> None:
-        """Raises `Declined` if this machine can't run the program."""
+        """This pure function raises `Declined` for a problem that it does not take."""
 
     def load(self, program: Program, memory: Any) -> Runner:
         """`memory` is the framework of the call's arrays, which is a `Memory` unless it is JAX."""

@@ -191,7 +191,7 @@ COUNT_PATCHES = """
     import sys
 
     def patches():
-        module = sys.modules["tessreduce._patch.handle"]
+        module = sys.modules["tessreduce._patch.installation"]
         return len(module.INSTALLATION._holders)
 """
 IMPORTS = {

@@ -86,7 +86,7 @@ class TestDiskCache:
     ):
         compiler.compiled(variant, "sm_90")
         compiler.compiled(variant, "sm_80")
-        files = compiler.source_files()
+        files = compiler.source_files(variant.package)
         monkeypatch.setitem(files, "indices.cuh", files["indices.cuh"] + "// edited\n")
         compiler.compiled(variant, "sm_90")
         assert len(list(compiler.cache_directory().iterdir())) == 3

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from tests.support.variants import ROLES, specimens
 
 from tessreduce._ops.tessellate.cuda import kernels
-from tessreduce._runtime.cuda import params, sources
+from tessreduce._runtime.cuda import params
 from tessreduce._runtime.cuda.launch import _packer
 
-source_files = partial(sources.source_files, kernels.__name__)
+source_files = partial(params.source_files, kernels.__name__)
 KERNELS = ("rows", "columns", "direct", "cross", "expand")
 every_kernel = pytest.mark.parametrize("kernel", KERNELS)
 pytestmark = pytest.mark.xdist_group("specimens")

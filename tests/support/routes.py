@@ -164,7 +164,7 @@ class Eager:
         """Programs only allocate their results. For a GPU's route, tensors pass for a GPU's."""
         with pytest.MonkeyPatch.context() as patch:
             for backend in blocked, cuda, cutensor:
-                patch.setattr(backend, "probe", lambda program: None)
+                patch.delattr(backend, "probe", raising=False)
                 patch.setattr(backend, "load", self._load_nothing)
             if self.target.framework == "torch":
                 from tessreduce._frameworks.torch import shutdown, tensors

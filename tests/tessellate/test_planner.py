@@ -115,7 +115,7 @@ class TestEachElementIsCoveredOnce:
             reduce.out._replace(misalignment=out_off),
         )
         covered, written = [], set()
-        steps, _ = cutensor.steps.plan_reduce(reduce._replace(grad=grad, out=out))
+        steps, _ = cutensor.steps.plan_reduce(reduce._replace(grad=grad, out=out), TUNING)
         for step in (each for each in steps if isinstance(each, Reduction)):
             pairs = pairs_of_reduction(step)
             targets = {target for _, target in pairs}

@@ -49,7 +49,7 @@ def is_exporting_to_onnx() -> bool:
 
 
 def is_eager() -> bool:
-    """Returns whether nothing traces or transforms a call. It is one function, as all calls ask."""
+    """Return whether nothing traces or transforms a call. It is one function, as all calls ask."""
     if is_dynamo_compiling() or forward_ad._current_level >= 0:
         return False
     return not (_count_dispatch_modes() or is_jit_tracing() or is_functorch_active())
@@ -61,36 +61,36 @@ def is_forward_mode_active() -> bool:
 
 
 def unpack_dual(tensor: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor | None]:
-    """Returns the primal and the tangent, whoever entered forward mode, which has one level."""
+    """Return the primal and the tangent, whoever entered forward mode, which has one level."""
     return torch._unpack_dual(tensor, 0)
 
 
 def only_functionalizes() -> bool:
-    """Returns whether every `torch.func` transform under way, if any, is `functionalize`."""
+    """Return whether every `torch.func` transform under way, if any, is `functionalize`."""
     transforms = _C._functorch.get_interpreter_stack() or ()
     return all(each.key() == _C._functorch.TransformType.Functionalize for each in transforms)
 
 
 def size_hint(size: Any) -> int:
-    """Returns a size in the example being compiled, or 1 if it depends on data, with no guard."""
+    """Return a size in the example being compiled, or 1 if it depends on data, with no guard."""
     return int(size.node.hint or 1) if isinstance(size, torch.SymInt) else int(size)
 
 
 def is_known(condition: Any) -> bool:
-    """Returns whether it holds for every shape that the graph will serve, with no guard."""
+    """Return whether it holds for every shape that the graph will serve, with no guard."""
     if isinstance(condition, bool):
         return condition
     return bool(_symbolic_shapes().statically_known_true(condition))
 
 
 def guard_or_none(condition: Any) -> bool | None:
-    """Returns whether it holds, which the graph may guard on, or None if data decides that."""
+    """Return whether it holds, which the graph may guard on, or None if data decides that."""
     shapes = _symbolic_shapes()
     return True if shapes.guard_or_false(condition) else shapes.guard_or_true(condition) and None
 
 
 def holds_in_example(condition: Any) -> bool:
-    """Returns whether it is known to hold for the example being compiled, with no guard."""
+    """Return whether it is known to hold for the example being compiled, with no guard."""
     return bool(condition.node.hint if isinstance(condition, torch.SymBool) else condition)
 
 
@@ -99,7 +99,7 @@ def has_hint(size: Any) -> bool:
 
 
 def evaluate_at(size: Any, extent: int) -> int:
-    """Returns the size that results if each of its symbols is `extent`, with no guard."""
+    """Return the size that results if each of its symbols is `extent`, with no guard."""
     if not isinstance(size, torch.SymInt):
         return int(size)
     return int(size.node.expr.subs(dict.fromkeys(size.node.expr.free_symbols, extent)))
@@ -111,7 +111,7 @@ def _symbolic_shapes() -> Any:
 
 
 def direct_apply(function: type[torch.autograd.Function]) -> Callable[..., torch.Tensor]:
-    """Returns `function.apply`, less the Python that PyTorch wraps around both passes."""
+    """Return `function.apply`, less the Python that PyTorch wraps around both passes."""
     function._backward_cls.apply = function.backward  # type: ignore[attr-defined]
     apply: Callable[..., torch.Tensor] = vars(_C._FunctionBase)["apply"].__get__(None, function)
     return apply
@@ -139,7 +139,7 @@ def unregister(library: Any) -> None:
 
 
 def hide_from_dynamo(function: Any) -> None:
-    """Does what `disable_dynamo` does at no cost to a call, for all that share its code."""
+    """Do what `disable_dynamo` does at no cost to a call, for all that share its code."""
     frames = _C._dynamo.eval_frame
     skip = frames._FrameAction.SKIP
     frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))

@@ -42,7 +42,7 @@ torch.compiler.allow_in_graph(tessreduce_call)  # type: ignore[no-untyped-call]
 
 
 def read_arrays(option: Any) -> Any:
-    """Turns small arrays into integers. Dynamo either captures their values or breaks the graph."""
+    """Turn small arrays into integers. Dynamo either captures their values or breaks the graph."""
     if isinstance(option, tuple | list):
         entries = [read_arrays(each) for each in option]
         return entries if isinstance(option, list) else tuple(entries)

@@ -4,6 +4,7 @@ Derivatives are taken above this file, of whole DTensors, so a gradient that arr
 summed where it lies. Every choice here depends only on facts that all ranks share.
 """
 
+import pkgutil
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -35,73 +36,63 @@ class Division:
         self.mesh: DeviceMesh = next(iter(self.tensors.values())).device_mesh
 
     def check(self, function: Function, options: Any, names: Sequence[str]) -> None:
-        """Refuses a public call that could only be served by gathering a large tensor."""
+        """Refuse a public call that could only be served by gathering a large tensor."""
 
     def placements(self, name: str) -> Placements:
-        """Returns the placements that an operand needs, or that the `RESULT` has."""
-        first, rank = (
-            next(iter(self.tensors.values())),
-            len(self.shapes.get(name, self.result.shape)),
-        )
-        axes = self.op.shardable_axes(
-            *[layout_of(n, self.tensors.get(n)) for n in self.op.operands]
-        )
-        return tuple(
-            Shard(p.dim - first.ndim + rank)
-            if type(p) is Shard and p.dim - first.ndim in axes
-            else Replicate()
-            for p in first.placements
-        )
+        """Return the placements that an operand needs, or that the `RESULT` has."""
+        first, shape = next(iter(self.tensors.values())), self.shapes.get(name, self.result.shape)
+        layouts = [layout_of(each, self.tensors.get(each)) for each in self.op.operands]
+        kept = {Shard(first.ndim + a): a for a in self.op.shardable_axes(*layouts)}
+        axes = [kept.get(placement) for placement in first.placements]
+        return tuple([Replicate() if a is None else Shard(len(shape) + a) for a in axes])
 
     def local_dtype(self) -> DType:
-        """Returns the dtype of a rank's result. If it is wider, the ranks add theirs up at once."""
+        """Return the dtype of a rank's result. If it is wider, the ranks add theirs up at once."""
         return self.result.dtype
 
     def run_shard(self, shards: list[Any], shape: Shape) -> Any:
-        """Returns this rank's part of the result, which has `shape`."""
+        """Return this rank's part of the result, which has `shape`."""
         return execution.run(self.op, shards)
 
 
 def _divide(op: Op, tensors: Sequence[Any]) -> Division:
     problem = execution.problem_of(op, tensors)
-    division: Division = (rules_for(problem).division_type() or Division)(op, tensors, problem.out)
-    return division
+    name = rules_for(problem).division
+    division: type[Division] = pkgutil.resolve_name(name) if name else Division
+    return division(op, tensors, problem.out)
 
 
 def check(function: Function, options: Any, op: Op, operands: Mapping[str, Any]) -> None:
     given = {name: tensor for name, tensor in operands.items() if tensor is not None}
+    names = " and ".join(operands)
     for name, tensor in given.items():
         if not isinstance(tensor, DTensor):
             raise TypeError(
-                f"not all of {' and '.join(operands)} are DTensors; "
+                f"not all of {names} are DTensors; "
                 f"wrap {name} with DTensor.from_local or distribute_tensor"
             )
     if len({tensor.device_mesh for tensor in given.values()}) > 1:
-        raise ValueError(
-            f"{' and '.join(operands)} are on different device meshes; put them on one"
-        )
+        raise ValueError(f"{names} are on different device meshes; put them on one")
     _divide(op, [*operands.values()]).check(function, options, [*operands])
 
 
 def run(op: Op, tensors: Sequence[Any]) -> Tensor:
     division = _divide(op, tensors)
     mesh, out, dtype = division.mesh, division.result, division.local_dtype()
-    placements, whole = (
-        division.placements(RESULT),
-        {"shape": torch.Size(out.shape), "stride": out.strides},
-    )
+    placements = division.placements(RESULT)
+    whole: dict[str, Any] = {"shape": torch.Size(out.shape), "stride": out.strides}
     if mesh.get_coordinate() is None:
         local = torch.empty(0, dtype=TENSORS.native_dtype(dtype), device=mesh.device_type)
     else:
         pairs = zip(op.operands, tensors)
         shards = [t if t is None else _shard(t, division.placements(name)) for name, t in pairs]
         local = division.run_shard(shards, shard_bounds(out.shape, placements, mesh)[1])
-    result = DTensor.from_local(local, mesh, placements, **whole)  # type: ignore[arg-type]
+    result = DTensor.from_local(local, mesh, placements, **whole)
     if dtype == out.dtype:
         return result
     summed = [Replicate() if placement.is_partial() else placement for placement in placements]
     total = rounded(result.redistribute(mesh, summed).to_local(), out.dtype)
-    return DTensor.from_local(total, mesh, summed, **whole)  # type: ignore[arg-type]
+    return DTensor.from_local(total, mesh, summed, **whole)
 
 
 def _shard(tensor: DTensor, placements: Placements) -> Tensor:
@@ -120,7 +111,7 @@ def _shard(tensor: DTensor, placements: Placements) -> Tensor:
 
 
 def shard_bounds(shape: Shape, placements: Placements, mesh: DeviceMesh) -> tuple[Shape, Shape]:
-    """Returns where this rank's shard starts, and its extents, as `torch.chunk` splits it."""
+    """Return where this rank's shard starts, and its extents, as `torch.chunk` splits it."""
     starts, extents = [0] * len(shape), list(shape)
     for mesh_axis, (placement, index) in enumerate(zip(placements, mesh.get_coordinate() or ())):
         if isinstance(placement, Shard):

@@ -33,7 +33,7 @@ def run(op: Op, tensors: Sequence[Any]) -> Any:
         must = compat.is_exporting_to_onnx()  # ONNX has no operator of ours.
         if must or HINTS.get().decomposes:
             rules = rules_for(problem := problem_of(op, tensors))
-            if must or rules.suits_compiler(problem):
+            if rules.decompose and (must or rules.suits_compiler(problem)):
                 return rules.decompose(problem, *tensors)
     elif all(map(is_eager_tensor, tensors)):
         return compute(op, tensors)
@@ -41,7 +41,7 @@ def run(op: Op, tensors: Sequence[Any]) -> Any:
 
 
 def compute(op: Op, tensors: Sequence[Any]) -> Any:
-    """Runs it on a backend. The tensors must hold their values in memory."""
+    """Run it on a backend. The tensors must hold their values in memory."""
     adopted = [each if each is None else TENSORS.adopt("", each) for each in tensors]
     return TENSORS.op_entry(op, adopted).run(*adopted, None)
 

@@ -26,12 +26,7 @@ class Gradients:
     """
 
     def __init__(
-        self,
-        op: Op,
-        layouts: Sequence[Any],
-        needed: Sequence[bool],
-        call: Runner,
-        hints: Sequence[Hints],
+        self, op: Op, layouts: Any, needed: Sequence[bool], call: Runner, hints: Sequence[Hints]
     ) -> None:
         self._op, self._layouts, self._call, self._hints = op, layouts, call, hints
         self._calls = [
@@ -46,7 +41,7 @@ class Gradients:
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None) -> Any:
-        """Is the `backward` of an autograd function that has set `ctx.gradients`."""
+        """This is the `backward` of an autograd function that has set `ctx.gradients`."""
         if grad is None:
             return (None,) * len(ctx.needs_input_grad)
         self = ctx.gradients
@@ -54,7 +49,7 @@ class Gradients:
         return self.runner(tensors)(*tensors)
 
     def runner(self, tensors: Sequence[Tensor]) -> Runner:
-        """Returns the function from the saved operands and the incoming gradient to the others."""
+        """Return the function from the saved operands and the incoming gradient to the others."""
         if compat.is_eager() and not torch.is_grad_enabled():
             # The saved tensors count too, since hooks may hand them back in another layout.
             signatures, _ = eager_signatures(tensors)
@@ -106,13 +101,10 @@ class Gradients:
 
 @cache
 def _straight_line(names: Sequence[str], count: int, *steps: Any) -> Callable[..., Runner]:
-    """Compiles a pattern of calls, since a loop would add microseconds to each backward pass."""
+    """Compile a pattern of calls, since a loop would add microseconds to each backward pass."""
     results = [f"gradient{index}" for index in range(count)]
-    lines = [
-        "def bind(run):",
-        f" def gradients({', '.join(names)}):",
-        f"  {' = '.join(results)} = None",
-    ]
+    lines = ["def bind(run):", f" def gradients({', '.join(names)}):"]
+    lines.append(f"  {' = '.join(results)} = None")
     for index, (first, gives, operands) in enumerate(steps):
         value = f"run[{index}]({', '.join(map(str, operands))}, None)" if gives else operands[0]
         lines.append(f"  {', '.join(results[first : first + (gives or 1)])} = {value}")

@@ -11,19 +11,11 @@ from tessreduce._runtime.cache import cached
 from tessreduce._runtime.table import operation_of
 
 from ..base import check_call
-from . import compat, operators
+from . import compat, operators, tensors
 from .execution import Hints
 from .rules import rules_for
 from .sizes import Size
-from .tensors import (
-    TENSORS,
-    has_tangent,
-    is_eager_tensor,
-    is_recorded,
-    is_sharded,
-    rounded,
-    traced_signature,
-)
+from .tensors import TENSORS, has_tangent, is_eager_tensor, is_recorded, is_sharded, rounded
 
 
 def call(function: Function, arrays: Sequence[Any], options: Any, in_graph: bool = False) -> Any:
@@ -56,7 +48,7 @@ def call(function: Function, arrays: Sequence[Any], options: Any, in_graph: bool
 
 
 def _problem(function: Function, arrays: Sequence[Any], options: Sequence[Any]) -> Problem:
-    key = function.parse(*options), tuple(map(traced_signature, arrays))
+    key = function.parse(*options), tuple(map(tensors.traced_signature, arrays))
     with suppress(TypeError):  # A SymInt has no hash. An error of our own is raised again below.
         return cached(check_call, TENSORS, function, *key).problem  # type: ignore[no-any-return]
     return Size.apply(lambda *key: check_call(TENSORS, function, *key).problem, *key)

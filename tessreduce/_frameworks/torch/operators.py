@@ -27,7 +27,7 @@ _LIBRARY: Any = torch.library.Library("tessreduce", "DEF")  # type: ignore[no-un
 
 
 def call(op: Op, tensors: Sequence[Any], hints: Hints) -> Any:
-    """Runs an op in view of autograd, and of any tracer or transform."""
+    """Run an op in view of autograd, and of any tracer or transform."""
     decomposes = hints.decomposes or compat.is_exporting_to_onnx()
     is_direct = decomposes or all(map(is_eager_tensor, tensors)) or any(map(is_sharded, tensors))
     token = HINTS.set(hints)
@@ -91,16 +91,15 @@ class Differentiable(compat.SingleLevelFunction):
             primals = [each if each is None else compat.unpack_dual(each)[0] for each in saved]
             named = dict(zip((*op.operands, *map(tangent, op.operands)), (*primals, *tangents)))
             terms = op.jvp([each is not None for each in tangents])
-            return reduce(
-                add, [call(t.op, [*map(named.get, t.operands)], ctx.hints) for t in terms]
-            )
+            results = [call(t.op, [*map(named.get, t.operands)], ctx.hints) for t in terms]
+            return reduce(add, results)
 
 
 _with_derivatives = compat.direct_apply(Differentiable)
 
 
 def _batch(size: int, axes: Sequence[int | None], op: Op, tensors: Sequence[Any]) -> Any:
-    """Moves each tensor's batch axis to the front, and lines up the rest as broadcasting does."""
+    """Move each tensor's batch axis to the front, and line up the rest as broadcasting does."""
     moved = [
         t if t is None else t[None] if axis is None else t.movedim(axis, 0)
         for t, axis in zip(tensors, axes)
@@ -133,12 +132,11 @@ def _register(op_type: type[Op]) -> None:
     # Our results take their memory order from the operands, so a compiler must not change theirs.
     tags = torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides
     name = _LIBRARY.define(op_type.schema, tags=tags)
-    _LIBRARY.impl(
-        name, compat.disable_dynamo(kernel(execution.compute)), "CompositeExplicitAutograd"
-    )
+    compute, autograd = (compat.disable_dynamo(kernel(f)) for f in (execution.compute, _autograd))
+    _LIBRARY.impl(name, compute, "CompositeExplicitAutograd")
     torch.library.register_fake(f"tessreduce::{name}", kernel(_fake), lib=_LIBRARY)
     if op_type.result_count == 1:
-        _LIBRARY.impl(name, compat.disable_dynamo(kernel(_autograd)), "Autograd")
+        _LIBRARY.impl(name, autograd, "Autograd")
 
         def vmap(info: Any, axes: Any, *given: Any) -> Any:
             return kernel(partial(_batch, info.batch_size, axes))(*given)

@@ -11,7 +11,7 @@ from tessreduce._core.dtypes import dtype_name
 
 
 def tracer_of(*arguments: Any) -> Any:
-    """Returns the tracer of a proxy among the arguments, at any depth, or None."""
+    """Return the tracer of a proxy among the arguments, at any depth, or None."""
     leaves: list[Any] = []
     map_aggregate(arguments, leaves.append)
     return next((leaf.tracer for leaf in leaves if isinstance(leaf, Proxy)), None)
@@ -23,7 +23,7 @@ def add_node(tracer: Any, target: Any, name: str, arrays: Sequence[Any], options
 
 
 def _as_constant(option: Any) -> Any:
-    """Returns the option in a form that a graph's code can hold."""
+    """Return the option in a form that a graph's code can hold."""
     if isinstance(option, np.ndarray | np.generic):
         return option.tolist()
     return dtype_name(option) if isinstance(option, type | np.dtype) else option

@@ -23,9 +23,8 @@ class Torch(Tensors):
         if arrays[-1] is None and compat.is_eager():
             signatures, requires_grad = eager_signatures(arrays)
             try:
-                entry = signatures and cached(
-                    check_call, TENSORS, function, function.parse(*options), signatures
-                )
+                parsed = signatures and function.parse(*options)
+                entry = signatures and cached(check_call, TENSORS, function, parsed, signatures)
             except (TypeError, ValueError):
                 entry = None  # The slow path raises this again, except for CPU scalars and proxies.
             if entry:

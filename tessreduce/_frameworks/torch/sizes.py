@@ -35,9 +35,7 @@ class Size(Symbol):
             compat.assert_async(~condition(*map(as_tensor, values)), message)
         return False
 
-    @staticmethod
-    def maximum(a: Any, b: Any) -> Any:
-        return torch.sym_max(a, b)  # type: ignore[no-untyped-call]
+    maximum = staticmethod(torch.sym_max)
 
     @staticmethod
     def typical(value: Any) -> int:
@@ -45,7 +43,7 @@ class Size(Symbol):
 
 
 def with_sizes(function: Callable[..., T], *arguments: Any) -> T:
-    """Calls the function with symbols for sizes, which only a traced call need pay for."""
+    """Call the function with symbols for sizes, which only a traced call need pay for."""
     return Size.apply(function, *arguments) if compat.is_traced() else function(*arguments)
 
 

@@ -36,7 +36,7 @@ class TracedNumber(NamedTuple):
 
 
 def eager_signatures(tensors: Sequence[Any]) -> tuple[tuple[Signature | None, ...] | None, bool]:
-    """Returns each tensor's signature, or None for an absent one, and whether any requires grad.
+    """Return each tensor's signature, or None for an absent one, and whether any requires grad.
 
     There are none unless a backend may read every tensor as it is. Every call takes these, so it
     does the work of `is_eager_tensor` and `Tensors.signature` at once.
@@ -59,7 +59,7 @@ def eager_signatures(tensors: Sequence[Any]) -> tuple[tuple[Signature | None, ..
 
 
 def is_eager_tensor(tensor: Tensor | None) -> bool:
-    """Returns whether a backend may read `tensor` unseen by the dispatcher. None counts as one."""
+    """Return whether a backend may read `tensor` unseen by the dispatcher. None counts as one."""
     if tensor is None:
         return True
     if compat.is_traced() or type(tensor) not in _ORDINARY_TYPES or tensor.is_meta:
@@ -93,8 +93,7 @@ def traced_signature(t: Tensor | None) -> Signature | None:
 
 
 def layout_of(name: str, tensor: Tensor | None) -> Layout | None:
-    signature = traced_signature(tensor)
-    return Tensors.layout(name, signature) if signature else None
+    return Tensors.layout(name, found) if (found := traced_signature(tensor)) else None
 
 
 def empty(layout: Layout) -> Tensor:
@@ -103,7 +102,7 @@ def empty(layout: Layout) -> Tensor:
 
 
 def rounded(tensor: Tensor, dtype: DType) -> Tensor:
-    """Rounds once. From float64 to a half type, the result has no derivative."""
+    """Round once. From float64 to a half type, the result has no derivative."""
     if tensor.dtype == torch.float64 and dtype.is_half:
         tensor = round_to_odd(tensor.view(torch.int64)).view(torch.float64)
     return tensor.to(Tensors.native_dtype(dtype))
@@ -118,7 +117,7 @@ def _is_host_scalar(tensor: Tensor) -> bool:
 
 
 def _placed(scalar: Tensor, like: Any) -> Tensor:
-    """Moves a tensor with no axes to where it can go with `like`."""
+    """Move a tensor with no axes to where it can go with `like`."""
     if _is_host_scalar(scalar) and not like.is_cpu:
         # Its value becomes a kernel's argument. A copy would wait, and no graph could capture it.
         scalar = torch.fill(torch.empty((), dtype=scalar.dtype, device=like.device), scalar)
@@ -166,7 +165,7 @@ class Tensors(Framework, CudaMemory):
                 named[name] = _placed(named[name], like)
         return [*named.values()], options
 
-    def number_type(self, value: Any) -> type | None:
+    def number_type(self, value: Any) -> Any:
         if type(value) is TracedNumber:
             return number_type_of(dtype_of_array("a NumPy scalar", value.value.dtype))
         return _SYMBOLIC_NUMBERS.get(type(value)) or super().number_type(value)
@@ -230,9 +229,8 @@ class Tensors(Framework, CudaMemory):
             raise ValueError("out was made in inference mode; write to it there, or pass a clone")
 
     def may_share_memory(self, out: Tensor, array: Tensor) -> bool:
-        comparable = (is_eager_tensor(out) and is_eager_tensor(array)) or compat.is_alias_of(
-            out, array
-        )
+        are_eager = is_eager_tensor(out) and is_eager_tensor(array)
+        comparable = are_eager or compat.is_alias_of(out, array)
         return comparable and bool(super().may_share_memory(out, array))
 
     def memory_range(self, array: Tensor) -> tuple[int, int]:

@@ -11,10 +11,6 @@ def plan(problem: Any, gpu: Gpu) -> Program:
     return Program(problem, (), {})
 
 
-def probe(program: Program) -> None:
-    """Each of the simpler problems chooses a backend of its own."""
-
-
 def load(program: Program, memory: Any) -> Runner:
     from .torch import unbroadcast
 

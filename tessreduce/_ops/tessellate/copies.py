@@ -18,16 +18,8 @@ from .options import ALL, TILING, Formula, Modes, as_modes, as_pad_width
 from .problems import Expand
 
 
-def _parse_pad(pad_width: Any, mode: Any) -> tuple[Any, ...]:
-    return as_pad_width(pad_width), as_modes(mode)
-
-
 def _parse_repeat(repeats: Any, axis: Any) -> tuple[Any, ...]:
     return as_integers("repeats", repeats), None if axis is None else as_one_or_each("axis", axis)
-
-
-def _parse_tile(reps: Any) -> tuple[Any, ...]:
-    return (as_integers("reps", reps),)
 
 
 def _check_pad(x: Layout, pad_width: tuple[Any, Any], mode: Modes) -> Expand:
@@ -63,7 +55,7 @@ def _check_pad(x: Layout, pad_width: tuple[Any, Any], mode: Modes) -> Expand:
 
 
 def _pad_widths(shape: Shape, rows: tuple[Shape, ...], axes: Shape | None) -> list[Shape]:
-    """Returns the widths before and after each axis."""
+    """Return the widths before and after each axis."""
     _check_not_negative("pad_width", "width", *[width for row in rows for width in row])
     pairs: list[Shape] = [(row[0], row[-1]) for row in rows]
     if axes is not None:
@@ -132,6 +124,6 @@ def _function(name: str, parse: Callable[..., Any], check: Callable[..., Expand]
     return Function(name, ("", "x", "out"), ("x",), parse, check_arrays)
 
 
-PAD = _function("pad", _parse_pad, _check_pad)
+PAD = _function("pad", lambda width, mode: (as_pad_width(width), as_modes(mode)), _check_pad)
 REPEAT = _function("repeat", _parse_repeat, _check_repeat)
-TILE = _function("tile", _parse_tile, _check_tile)
+TILE = _function("tile", lambda reps: (as_integers("reps", reps),), _check_tile)

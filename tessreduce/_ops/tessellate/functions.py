@@ -8,17 +8,12 @@ from functools import partial
 from operator import eq
 from typing import Any
 
+from tessreduce._core import promotion
 from tessreduce._core.arguments import Backends
 from tessreduce._core.dtypes import FLOAT32, DType
 from tessreduce._core.layout import Layout, Shape
 from tessreduce._core.op import Function
-from tessreduce._core.promotion import (
-    Promotion,
-    check_arithmetic,
-    kind_of_result,
-    needs_dtype,
-    promoted_dtypes,
-)
+from tessreduce._core.promotion import Promotion, check_arithmetic, kind_of_result, needs_dtype
 from tessreduce._core.symbols import deferred
 
 from . import format2
@@ -29,7 +24,7 @@ from .problems import Expand, Operation, Reduce, Source
 
 
 def _check_backward(
-    promotion: Promotion,
+    rules: Promotion,
     grad: Layout,
     weight: Layout | None,
     out: Layout | None,
@@ -45,7 +40,7 @@ def _check_backward(
     index_map = map_for_backward(grad.shape, src_dims, batch_dims, formula, tiled_axes)
     if accumulate and out is None:
         raise ValueError("accumulate=True has nothing to add to; pass out as well")
-    dtype = _dtype_of_sum(promotion, grad, weight, dtype, out)
+    dtype = _dtype_of_sum(rules, grad, weight, dtype, out)
     if weight:
         weight = broadcast("weight", weight, "grad", grad.shape)
     out = _checked_out(out, Layout.dense(index_map.src_shape, dtype, grad.device))
@@ -53,7 +48,7 @@ def _check_backward(
 
 
 def _check_forward(
-    promotion: Promotion,
+    rules: Promotion,
     x: None,
     src: Layout,
     out: Layout | None,
@@ -69,7 +64,7 @@ def _check_forward(
 
 
 def _check_layer(
-    operation: Operation, names: tuple[str, ...], promotion: Promotion, x: Layout, *rest: Any
+    operation: Operation, names: tuple[str, ...], rules: Promotion, x: Layout, *rest: Any
 ) -> Expand:
     """`names` are those of the sources, which come after `x`."""
     *layouts, _, formula, tiled_axes, dtype = rest
@@ -77,7 +72,7 @@ def _check_layer(
     check_one_device(x=x, **sources)
     shapes = {name: layout.shape for name, layout in sources.items()}
     maps = maps_for_layer(x.shape, shapes, formula, tiled_axes)
-    dtype, _ = promoted_dtypes(promotion, {"x": x, **sources}, dtype)
+    dtype, _ = promotion.promoted_dtypes(rules, {"x": x, **sources}, dtype)
     return layer_problem(operation, x, dtype, *map(Source, maps, layouts))
 
 
@@ -121,9 +116,8 @@ def layer_problem(
 
 def broadcast(name: str, layout: Layout, big_name: str, shape: Shape) -> Layout:
     pairs = zip(reversed(layout.shape), reversed(shape))
-    if len(layout.shape) > len(shape) or not all(
-        own in (big, 1) or deferred(eq, own, big) for own, big in pairs
-    ):
+    fits = (own in (big, 1) or deferred(eq, own, big) for own, big in pairs)
+    if len(layout.shape) > len(shape) or not all(fits):
         raise ValueError(
             f"{name} {layout.shape} does not broadcast to {big_name} {shape}; "
             f"give each of its axes {big_name}'s extent, or 1"
@@ -141,11 +135,7 @@ def check_one_device(**layouts: Layout | None) -> None:
 
 
 def _dtype_of_sum(
-    promotion: Promotion,
-    grad: Layout,
-    weight: Layout | None,
-    asked: DType | None,
-    out: Layout | None,
+    rules: Promotion, grad: Layout, weight: Layout | None, asked: DType | None, out: Layout | None
 ) -> DType:
     check_arithmetic(grad=grad, weight=weight, out=out)
     terms = grad.dtype
@@ -162,7 +152,7 @@ def _dtype_of_sum(
     if result is None:
         if terms.is_float8:
             raise needs_dtype("grad", terms)
-        return promotion.sum_dtype(terms) if terms.kind == "integer" else terms
+        return rules.sum_dtype(terms) if terms.kind == "integer" else terms
     if result.kind != terms.kind or result.is_float8:
         raise TypeError(
             f"{'dtype is' if asked else 'out has dtype'} {result} but grad has dtype {terms}; "
@@ -180,13 +170,11 @@ def _can_weigh(weight: DType, grad: DType) -> bool:
 
 
 def _checked_out(out: Layout | None, fresh: Layout) -> Layout:
-    """Returns the caller's `out` if it can stand for `fresh`, and `fresh` if there is none."""
+    """Return the caller's `out` if it can stand for `fresh`, and `fresh` if there is none."""
     if out is None:
         return fresh
-    pairs = zip(out.shape, fresh.shape)
-    if len(out.shape) != len(fresh.shape) or not all(
-        a == b or deferred(eq, a, b) for a, b in pairs
-    ):
+    are_equal = (a == b or deferred(eq, a, b) for a, b in zip(out.shape, fresh.shape))
+    if len(out.shape) != len(fresh.shape) or not all(are_equal):
         raise ValueError(
             f"out has shape {out.shape} but the result has {fresh.shape}; pass an out of that shape"
         )

@@ -38,9 +38,8 @@ class IndexMap(NamedTuple):
         if not (offsets or modes or stretches):
             return cls(extents, periods, (0,) * rank, src_shape)
         modes = (WRAP,) * (rank - len(modes)) + modes
-        axes = map(
-            _axis, extents, periods, pad_rank(offsets, rank, 0), modes, pad_rank(stretches, rank)
-        )
+        offsets, stretches = pad_rank(offsets, rank, 0), pad_rank(stretches, rank)
+        axes = map(_axis, extents, periods, offsets, modes, stretches)
         return cls.of_axes([*axes])._replace(src_shape=src_shape)
 
     @classmethod
@@ -52,7 +51,7 @@ class IndexMap(NamedTuple):
         return cls(extents, periods, shifts, periods, modes, stretches)
 
     def axes(self) -> list[Axis]:
-        """Returns the axes, outermost first and without strides."""
+        """Return the axes, outermost first and without strides."""
         axes = map(Axis, self.extents, self.periods, self.shifts)
         if self.is_regular:
             return [*axes]

@@ -49,7 +49,7 @@ def map_for_forward(
 
 
 def map_for_operator(big: Shape, source: Shape, formula: Formula) -> IndexMap:
-    """Takes any map that can be run, since the public call has refused likely mistakes."""
+    """Take any map that can be run, since the public call has refused likely mistakes."""
     check_extents("shape", big + source)
     names = Names("the big tensor", big, "the source", source)
     if len(source) > len(big):
@@ -148,16 +148,15 @@ def _check_empty_axes(extents: Shape, periods: Shape, modes: tuple[str, ...], na
 
 
 def _in_tuples(formula: Formula, count: int, names: Names) -> tuple[Any, ...]:
-    """Returns each part of the formula for the last of `count` axes. A default becomes empty."""
+    """Return each part of the formula for the last of `count` axes. A default becomes empty."""
     if formula is TILING:
         return (), (), ()
     stretch = formula.stretch
     for each in stretch if isinstance(stretch, tuple) else [stretch]:
         if not (each >= 1 or deferred(ge, each, 1)):
             raise ValueError(f"stretch is {shown(stretch)}; pass 1 or more for each axis")
-    return tuple(
-        _for_each(*part, count, names) for part in zip(Formula._fields, formula, (0, "wrap", 1))
-    )
+    parts = zip(Formula._fields, formula, (0, "wrap", 1))
+    return tuple([_for_each(*part, count, names) for part in parts])
 
 
 def _for_each(name: str, value: Any, default: Any, count: int, names: Names) -> Any:

@@ -30,9 +30,8 @@ class Names(NamedTuple):
     """The argument that leaves out the batch axes, if the function has `batch_dims`."""
 
     def both(self) -> str:
-        return (
-            f"{self.source} {shown(self.source_shape)} against {self.big} {shown(self.big_shape)}"
-        )
+        source = f"{self.source} {shown(self.source_shape)}"
+        return f"{source} against {self.big} {shown(self.big_shape)}"
 
 
 class Pairing(NamedTuple):
@@ -46,7 +45,7 @@ class Pairing(NamedTuple):
     batch_dims: int = 0
 
     def axes(self) -> dict[int, Axis]:
-        """Returns the source's axes other than batch axes, by their index in the big shape."""
+        """Return the source's axes other than batch axes, by their index in the big shape."""
         rank, (offsets, _, stretches) = len(self.extents), self.parts
         periods, stretches = pad_rank(self.source, rank), pad_rank(stretches, rank)
         axes = map(Axis, self.extents, periods, pad_rank(offsets, rank, 0))
@@ -173,7 +172,7 @@ def _is_known(pairing: Pairing) -> bool:
 def _fitting_stretch(
     pairings: Sequence[Pairing], tiled_axes: Sequence[int], factors: Sequence[int]
 ) -> Shape:
-    """Returns a stretch of these factors with which every source would fit, or an empty one."""
+    """Return a stretch of these factors with which every source would fit, or an empty one."""
     if not all(map(_is_known, pairings)):
         return ()
     stretch, all_axes = [], [pairing.axes() for pairing in pairings]
@@ -189,7 +188,7 @@ def _fitting_stretch(
 
 
 def _reshapes(pairing: Pairing) -> Iterator[str]:
-    """Offers a shape for a source of fewer axes whose extents meet equal ones elsewhere."""
+    """Offer a shape for a source of fewer axes whose extents meet equal ones elsewhere."""
     extents, source, _, names, _ = pairing
     if len(source) >= len(extents) or not _is_known(pairing):
         return
@@ -203,7 +202,7 @@ def _reshapes(pairing: Pairing) -> Iterator[str]:
 
 
 def _matched(extents: Shape, source: Shape) -> Shape:
-    """Puts 1s in the source, so that each extent meets the first equal one. Empty if none does."""
+    """Put 1s in the source, so that each extent meets the first equal one. Empty if none does."""
     left, shape = [extent for extent in source if extent != 1], []
     for extent in extents:
         shape.append(left.pop(0) if left[:1] == [extent] else 1)

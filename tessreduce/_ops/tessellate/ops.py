@@ -21,6 +21,7 @@ from .line_up import map_for_operator
 from .options import TILING, Formula, as_modes
 from .problems import Expand, Operation, ProductGradients, Reduce, Source, Unbroadcast
 
+_PRODUCT = "Tensor grad, Tensor x, Tensor source"
 _LAST = "SymInt[] stretches=[], int[] order=[]"
 _FIELDS = f"SymInt[] shape, ScalarType dtype, SymInt[] shifts, str backends, str modes='', {_LAST}"
 
@@ -42,36 +43,32 @@ class Tessellation(Op):
 
     @classmethod
     def giving(cls, shape: Shape, dtype: DType, formula: Any, order: Shape = ()) -> Self:
-        return cls(
-            shape, dtype, formula.offset, "auto", ",".join(formula.mode), formula.stretch, order
-        )
+        offset, modes, stretch = formula
+        return cls(shape, dtype, offset, "auto", ",".join(modes), stretch, order)
 
     @classmethod
     def for_gradient(cls, operand: Layout, formula: Formula, order: Shape = ()) -> Self:
         """No arithmetic gives float8, so autograd rounds such a gradient itself."""
-        return cls.giving(
-            operand.shape, FLOAT32 if operand.dtype.is_float8 else operand.dtype, formula, order
-        )
+        dtype = FLOAT32 if operand.dtype.is_float8 else operand.dtype
+        return cls.giving(operand.shape, dtype, formula, order)
 
     @property
     def formula(self) -> Formula:
         """Its parts are tuples for the last axes. They hold for a bias too."""
         if not (self.shifts or self.modes or self.stretches):
             return TILING
-        return Formula(
-            self.shifts, as_modes(self.modes.split(",")) if self.modes else (), self.stretches
-        )
+        modes = as_modes(self.modes.split(",")) if self.modes else ()
+        return Formula(self.shifts, modes, self.stretches)
 
     def batched(self, size: int, rank: int) -> Self:
         return replace(self, shape=(size, *pad_rank(self.shape, rank)))
 
     def _check(self, *layouts: Layout | None) -> None:
-        """Checks a saved program's arguments. A factor may be of a lower kind than the result."""
+        """Check a saved program's arguments. A factor may be of a lower kind than the result."""
         check_one_device(**dict(zip(self.operands, layouts)))
-        if self.order and sorted(self.order) != [*range(-min(len(self.order), len(self.shape)), 0)]:
-            raise ValueError(
-                f"order {self.order} does not permute the last axes of shape {self.shape}"
-            )
+        order, shape = self.order, self.shape
+        if sorted(order) != [*range(-min(len(order), len(shape)), 0)]:
+            raise ValueError(f"order {order} does not permute the last axes of shape {shape}")
         dtype, dtypes = self.dtype, [each.dtype for each in layouts if each]
         if self.result == "big" and dtypes == [dtype]:
             return
@@ -99,7 +96,7 @@ class Tessellation(Op):
         return layer._replace(out=self._out(x.device, layer.out))
 
     def _sum_of_grad(self, operand: Layout, formula: Formula, order: Shape = ()) -> Call:
-        """Returns the gradient of an operand that is added."""
+        """Return the gradient of an operand that is added."""
         if same_shape(operand.shape, self.shape) and not any(formula):
             return Call(None, (GRAD,))
         return Fold.for_gradient(operand, formula, order)(GRAD, None)
@@ -119,9 +116,8 @@ class Fold(Tessellation):
 
     def vjp(self, operand: str, big: Layout, weight: Any) -> Call:
         if operand == "big":
-            return Spread.for_gradient(big, self.formula, () if weight else self.order)(
-                "weight", GRAD
-            )
+            order = () if weight else self.order
+            return Spread.for_gradient(big, self.formula, order)("weight", GRAD)
         return Collapse.for_gradient(weight, self.formula)("big", GRAD)
 
 
@@ -177,9 +173,8 @@ class Add(Tessellation):
 
     def jvp(self, has_tangent: Sequence[bool]) -> list[Call]:
         if not has_tangent[1]:
-            return [
-                Spread.giving(self.shape, self.dtype, TILING, self.order)(None, tangent("weight"))
-            ]
+            copy = Spread.giving(self.shape, self.dtype, TILING, self.order)
+            return [copy(None, tangent("weight"))]
         op = self if has_tangent[0] else Spread(**vars(self))
         return [op(tangent("weight"), tangent("source"))]
 
@@ -206,13 +201,9 @@ class Affine(Tessellation):
 
     def jvp(self, has_tangent: Sequence[bool]) -> list[Call]:
         terms = (spread := Spread(**vars(self))).jvp(has_tangent[:2])
-        if not has_tangent[2]:
-            return terms
-        return (
-            [self(*terms.pop().operands, tangent("bias")), *terms]
-            if terms
-            else [spread(None, tangent("bias"))]
-        )
+        if has_tangent[2] and terms:
+            return [self(*terms.pop().operands, tangent("bias")), *terms]
+        return terms or [spread(None, tangent("bias"))]
 
 
 @dataclass(frozen=True)
@@ -223,10 +214,7 @@ class MultiplyGradients(Op):
     stretches: Shape = ()
     order: Shape = ()
 
-    schema = (
-        f"multiply_gradients(Tensor grad, Tensor x, Tensor source, SymInt[] shifts, {_LAST})"
-        " -> (Tensor, Tensor)"
-    )
+    schema = f"multiply_gradients({_PRODUCT}, SymInt[] shifts, {_LAST}) -> (Tensor, Tensor)"
 
     def problem(self, grad: Layout, x: Layout, source: Layout) -> ProductGradients:
         fold = Fold(source.shape, source.dtype, **vars(self)).problem(grad, x)
@@ -236,10 +224,7 @@ class MultiplyGradients(Op):
 class AffineGradients(Tessellation):
     """Gives all three gradients of `Affine` in one pass. Its fields describe the bias's."""
 
-    schema = (
-        f"affine_gradients(Tensor grad, Tensor x, Tensor source, {_FIELDS})"
-        " -> (Tensor, Tensor, Tensor)"
-    )
+    schema = f"affine_gradients({_PRODUCT}, {_FIELDS}) -> (Tensor, Tensor, Tensor)"
 
     def problem(self, grad: Layout, x: Layout, source: Layout) -> ProductGradients:
         if any(self.formula):
@@ -269,14 +254,9 @@ def _has_kernels(layout: Layout) -> bool:
 def op_of(problem: Reduce | Expand) -> Tessellation:
     formula, out = problem.index_map.formula, problem.out
     if isinstance(problem, Reduce):
-        fold = Fold.giving(
-            out.shape, problem.accumulator if problem.accumulate else out.dtype, formula
-        )
-        return (
-            fold
-            if problem.backends == "auto"
-            else replace(fold, backends=",".join(problem.backends))
-        )
+        dtype, named = problem.accumulator if problem.accumulate else out.dtype, problem.backends
+        fold = Fold.giving(out.shape, dtype, formula)
+        return fold if named == "auto" else replace(fold, backends=",".join(named))
     if problem.bias and not problem.is_regular:  # A source of extent 1 does not show the stretch.
         pairs = zip(*[source.index_map.axes() for source in problem.sources])
         stretches = [b.stretch if is_plainly(a.stretch, 1) else a.stretch for a, b in pairs]

@@ -2,17 +2,8 @@
 
 from typing import Any, Final, Literal, NamedTuple, TypeAlias
 
-from tessreduce._core.arguments import (
-    AUTO,
-    as_backends,
-    as_dtype,
-    as_flag,
-    as_integer,
-    as_integers,
-    as_one_or_each,
-    as_python,
-    is_integer,
-)
+from tessreduce._core import arguments
+from tessreduce._core.arguments import AUTO, as_dtype, as_integer, as_integers, as_one_or_each
 from tessreduce._core.errors import shown
 from tessreduce._core.layout import Shape
 
@@ -60,8 +51,8 @@ def parse_backward(
         TILING if only_tiles else as_formula(offset, mode, stretch),
         ALL if tiled_axes is ALL else _as_all_or_axes(tiled_axes),
         None if dtype is None else as_dtype("dtype", dtype),
-        False if accumulate is False else as_flag("accumulate", accumulate),
-        backend if backend is AUTO else as_backends(backend),
+        False if accumulate is False else arguments.as_flag("accumulate", accumulate),
+        backend if backend is AUTO else arguments.as_backends(backend),
     )
 
 
@@ -117,17 +108,17 @@ def _as_mode(mode: Any) -> Mode:
 
 
 def as_pad_width(pad_width: Any) -> tuple[tuple[Shape, ...], Shape | None]:
-    """Returns any of NumPy's forms as rows of one or two widths, and for a dict the rows' axes."""
+    """Return any of NumPy's forms as rows of one or two widths, and for a dict the rows' axes."""
     if type(pad_width) is tuple:  # A loop finds the usual form sooner than `all` would.
         for row in pad_width:
             if not (type(row) is tuple and len(row) == 2 and type(row[0]) is type(row[1]) is int):
                 break
         else:
             return pad_width, None
-    axes, rows = None, as_python("pad_width", pad_width)
+    axes, rows = None, arguments.as_python("pad_width", pad_width)
     if isinstance(rows, dict):
         axes, rows = as_integers("pad_width", list(rows)), rows.values()
-    elif not isinstance(rows, tuple | list) or any(map(is_integer, rows)):
+    elif not isinstance(rows, tuple | list) or any(map(arguments.is_integer, rows)):
         rows = [rows]
     rows = tuple(as_integers("pad_width", row) for row in rows)
     for row in rows:

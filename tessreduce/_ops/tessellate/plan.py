@@ -65,19 +65,18 @@ class Plan:
         where = self._gpu.name if grad.on_cuda else grad.device
         summaries = [step.summary() for step in self._steps]
         steps = [(s.method, f"{s.bytes_moved:,}", s.detail) for s in summaries]
-        return "\n".join(
-            [
-                f"{grad.dtype} {grad.shape} -> {out.dtype} {out.shape} on {where}",
-                f"einsum   {self.einsum}",
-                f"backend  {self.backend}",
-                *(f"  not {name}: {reason}" for name, reason in self._reasons),
-                *_table(("mode", "extent", "stride", "role"), self._modes()),
-                *_table(("step", "bytes moved", "how"), steps),
-            ]
-        )
+        lines = [
+            f"{grad.dtype} {grad.shape} -> {out.dtype} {out.shape} on {where}",
+            f"einsum   {self.einsum}",
+            f"backend  {self.backend}",
+            *(f"  not {name}: {reason}" for name, reason in self._reasons),
+            *_table(("mode", "extent", "stride", "role"), self._modes()),
+            *_table(("step", "bytes moved", "how"), steps),
+        ]
+        return "\n".join(lines)
 
     def _modes(self) -> list[tuple[str, str, str, str]]:
-        """Returns the einsum's indices, outermost first: each axis's tiles, then its period."""
+        """Return the einsum's indices, outermost first: each axis's tiles, then its period."""
         modes = []
         for axis in reversed(self._problem.axes() if self._problem.out.size else ()):
             if not axis.is_regular:
@@ -108,13 +107,12 @@ def plan_backward(arrays: Sequence[Any], options: Sequence[Any]) -> Plan:
     name, _, program, reasons, gpu = choose(problem, memory)
     # Plans that do the same are equal, whichever backends they were offered.
     problem = problem._replace(backends=(name,))
-    return Plan(
-        name, tuple((each, str(why)) for each, why in reasons.items()), problem, gpu, program.steps
-    )
+    texts = tuple((each, str(why)) for each, why in reasons.items())
+    return Plan(name, texts, problem, gpu, program.steps)
 
 
 def _describe(arrays: Sequence[Any], options: Any) -> tuple[Framework, list[Layout | None]]:
-    """Returns the arrays' framework, or NumPy's if all are specs, and the layout of each."""
+    """Return the arrays' framework, or NumPy's if all are specs, and the layout of each."""
     given = _without_stand_ins(arrays, options)
     specs = {name: each for name, each in given.items() if isinstance(each, ArraySpec)}
     real = {name: each for name, each in given.items() if not (each is None or name in specs)}
@@ -135,7 +133,7 @@ def _describe(arrays: Sequence[Any], options: Any) -> tuple[Framework, list[Layo
 
 
 def _without_stand_ins(arrays: Sequence[Any], options: Any) -> dict[str, Any]:
-    """Puts an array or a spec in place of what `backward` would convert, such as a number."""
+    """Put an array or a spec in place of what `backward` would convert, such as a number."""
     grad, weight, out = arrays
     if not isinstance(grad, ArraySpec):
         real = [None if isinstance(each, ArraySpec) else each for each in arrays]

@@ -57,7 +57,7 @@ class Reduce(NamedTuple):
 
     @property
     def accumulator(self) -> DType:
-        bias = self.grad_bias.layout if self.grad_bias else None
+        bias = self.grad_bias and self.grad_bias.layout
         return accumulator(*[a.dtype for a in (self.grad, self.out, self.weight, bias) if a])
 
     @property
@@ -65,7 +65,7 @@ class Reduce(NamedTuple):
         return self.index_map.is_regular
 
     def axes(self) -> Axes:
-        """Returns the axes, merged as far as the strides of `grad` and `out` allow."""
+        """Return the axes, merged as far as the strides of `grad` and `out` allow."""
         return simplify(axes_of(self.index_map, self.out, self.grad))
 
 
@@ -115,8 +115,7 @@ class Expand(NamedTuple):
 
     @property
     def dtypes(self) -> list[DType]:
-        bias = self.bias.layout if self.bias else None
-        return [each.dtype for each in (self.x, self.src, bias) if each]
+        return [each.dtype for each in (self.x, self.src, self.bias and self.bias.layout) if each]
 
     @property
     def accumulator(self) -> DType:

@@ -30,7 +30,7 @@ def describe_gpu(index: int) -> Gpu:
 
 
 def context_pushed(index: int) -> Any:
-    """Makes that GPU current for a while. It starts no context on any other GPU."""
+    """Make that GPU current for a while. It starts no context on any other GPU."""
     return _driver().get_device(index).context_pushed(may_be_callers=True)
 
 
@@ -39,14 +39,11 @@ def _driver() -> Any:
     return importlib.import_module(".driver", __name__)
 
 
-# A broken install can fail in any way while it loads, hence the wide `except` clauses.
-
-
 @cache
 def why_no_gpu() -> str | None:
     try:
         module = _driver()
-    except Exception as error:
+    except Exception as error:  # A broken install can fail in any way.
         return f"cuda-bindings could not be loaded ({brief(error)}); {INSTALL_CUDA}"
     try:
         module.checked(module.driver.cuInit(0))
@@ -57,7 +54,7 @@ def why_no_gpu() -> str | None:
 
 @cache
 def why_no_kernels(index: int) -> str | None:
-    """Returns why kernels can't run on the GPU with that index, or None if they can."""
+    """Return why kernels can't run on the GPU with that index, or None if they can."""
     if reason := why_no_gpu():
         return reason
     try:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from cuda.bindings import nvrtc
 
 from .launch import Variant
-from .sources import source_files
+from .params import source_files
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
 

@@ -9,10 +9,9 @@ import re
 from array import array
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache, lru_cache
+from importlib import resources
 from operator import itemgetter
 from typing import Any, NamedTuple
-
-from .sources import source_files
 
 _STRUCT = re.compile(r"^struct (\w+) \{$(.*?)^\};", re.MULTILINE | re.DOTALL)
 _FIELDS = re.compile(r"^  (?:const )?(\w+)\*? ([\w\[\], ]+);", re.MULTILINE)
@@ -38,6 +37,14 @@ class Leaf(NamedTuple):
 
     path: tuple[str | int, ...]
     is_divisor: bool
+
+
+@cache
+def source_files(package: str) -> dict[str, str]:
+    """Return the text of each .cu and .cuh in `package`, and of the shared headers, by name."""
+    folders = map(resources.files, (__name__.rpartition(".")[0], package))
+    files = {file.name: file for folder in folders for file in folder.iterdir()}
+    return {name: files[name].read_text("utf-8") for name in sorted(files) if ".cu" in name}
 
 
 @cache

@@ -35,13 +35,13 @@ class Operand(NamedTuple):
         return self._replace(start=self.start + elements, reach=self.reach or reach)
 
     def is_aligned(self, width: int, *steps: int) -> bool:
-        """Returns whether vectors of `width` stay aligned after any multiples of `steps`."""
+        """Return whether vectors of `width` stay aligned after any multiples of `steps`."""
         size = self.dtype.size
         common = math.gcd(self.misalignment + self.start * size, math.gcd(*steps) * size)
         return common % min(width * size, VECTOR_BYTES) == 0
 
     def access(self, width: int, stride: int, *steps: int) -> Access:
-        """Returns the best load for elements `stride` apart, after any multiples of `steps`."""
+        """Return the best load for elements `stride` apart, after any multiples of `steps`."""
         if width > 1 and stride != 1:
             return Access.STRIDED if stride else Access.SAME
         if width == 1 or self.is_aligned(width, *steps):

@@ -4,7 +4,7 @@ from tessreduce._core.dtypes import unsigned
 from tessreduce._core.program import Array, Gpu, Program, Runner
 from tessreduce._runtime.memory import Memory
 
-from .. import tuning as tuning_module
+from .. import tuning
 from ..problems import Expand, Reduce
 from . import irregular, regular
 from .library import Library
@@ -12,19 +12,15 @@ from .library import Library
 
 def plan(problem: Reduce | Expand, gpu: Gpu) -> Program:
     planner = regular if problem.is_regular else irregular
-    steps = planner.plan(_as_bits(problem), tuning_module.TUNING) if problem.out.size else ()
+    steps = planner.plan(_as_bits(problem), tuning.TUNING) if problem.out.size else ()
     return Program(problem, steps, {})
-
-
-def probe(program: Program) -> None:
-    """The array's own library is always available."""
 
 
 def load(program: Program, memory: Memory) -> Runner:
     problem, layout = _as_bits(program.problem), program.problem.out
     allocate = memory.allocator(layout)
     planner = regular if problem.is_regular or not layout.size else irregular
-    write = planner.load(problem, program.steps, Library(memory, layout, tuning_module.TUNING))
+    write = planner.load(problem, program.steps, Library(memory, layout, tuning.TUNING))
     bits = None if problem is program.problem else memory.native_dtype(problem.out.dtype)
 
     def run(*arrays: Array) -> Array:

@@ -5,21 +5,21 @@ from tessreduce._runtime.cuda import load as load
 from tessreduce._runtime.cuda import probe as probe
 from tessreduce._runtime.cuda.launch import Launch
 
-from .. import tuning as tuning_module
+from .. import tuning
 from ..problems import Expand, Reduce
 from . import gradients, irregular
 from .kernels import expand
 
 
 def plan(problem: Reduce | Expand, gpu: Gpu) -> Program:
-    tuning = tuning_module.TUNING
+    limits = tuning.TUNING
     if problem.out.size == 0:
         return Program(problem, (), {})
     if isinstance(problem, Expand):
-        return Program(problem, (expand.launch(problem, gpu, tuning),), {})
+        return Program(problem, (expand.launch(problem, gpu, limits),), {})
     swapped = gradients.swapped(problem)
-    budget = problem.grad.nbytes // tuning.scratch_divisor + tuning.extra_scratch_bytes
-    stages, scratch = gradients.stages(swapped or problem, gpu, tuning, budget)
+    budget = problem.grad.nbytes // limits.scratch_divisor + limits.extra_scratch_bytes
+    stages, scratch = gradients.stages(swapped or problem, gpu, limits, budget)
     # The stages share what is left of the scratch. Several get 1 MB more of the promised 4 MB.
     share = (budget - sum(scratch.values()) + 1_000_000 * (len(stages) > 1)) // len(stages)
     steps: list[Launch] = []

@@ -35,7 +35,7 @@ def cross_stages(
         return None
 
     def scratch_bytes(groups: Groups) -> tuple[int, int]:
-        """Returns the bytes of each result's partial sums, or 0 if the launch finishes it."""
+        """Return the bytes of each result's partial sums, or 0 if the launch finishes it."""
         first = 0 if _finishes_first(whole, groups) else math.prod(groups.first_periods)
         count = math.prod(groups.second_partials)
         return first * wide.size, 0 if count == 1 and is_whole else count * sums.size * wide.size
@@ -67,7 +67,7 @@ def cross_stages(
 
 
 def _second_sums(second: Source, grad: Layout, wide: DType) -> tuple[Layout, bool]:
-    """Returns the layout of the sums along its broadcast axes, and whether they are final."""
+    """Return the layout of the sums along its broadcast axes, and whether they are final."""
     periods, layout = second.index_map.periods, second.layout
     kept = tuple([1 if period == 1 else extent for extent, period in zip(grad.shape, periods)])
     if kept == periods:
@@ -87,7 +87,7 @@ def _candidates(problem: KernelProblem, gpu: Gpu) -> Iterator[Groups]:
 
 
 def _with_long_inner_axis(problem: KernelProblem) -> Axes:
-    """Joins a short inner axis, such as a 3 x 3 filter's, to the next one without summing it."""
+    """Join a short inner axis, such as a 3 x 3 filter's, to the next one without summing it."""
     (inner, *outer), width = problem.axes, problem.width
     while outer and outer[0].continues(inner):
         if inner.extent % width == 0 and inner.extent >= problem.tuning.cross_min_lanes * width:
@@ -99,7 +99,7 @@ def _with_long_inner_axis(problem: KernelProblem) -> Axes:
 
 
 def _width(problem: KernelProblem, axes: Axes) -> int:
-    """Returns the widest vector that is aligned in every big array, or 0 if it is too narrow."""
+    """Return the widest vector that is aligned in every big array, or 0 if it is too narrow."""
     width, size, tuning = problem.width, problem.term_bytes, problem.tuning
     if axes[0].period > 1 and axes[0].strides[SECOND]:
         width = min(width, tuning.cross_item_bytes // problem.sum.size)
@@ -116,7 +116,7 @@ def _width(problem: KernelProblem, axes: Axes) -> int:
 def _groups(
     axes: Axes, width: int, across: int, along: int, gpu: Gpu, tuning: Tuning
 ) -> Iterator[Groups]:
-    """Yields candidates, which differ in how many threads share the step axis."""
+    """Yield candidates, which differ in how many threads share the step axis."""
     inner, extent, block_size = axes[0], axes[across].extent, tuning.cross_block_size
     vectors, collapses = inner.extent // width, across > 0 and inner.period == 1
     if across == 0:
@@ -146,7 +146,7 @@ def _groups(
 
 
 def _lanes(vectors: int, rows: int, tuning: Tuning) -> int:
-    """Returns a warp's lanes, or fewer to fit `rows` in a block or to leave fewer idle."""
+    """Return a warp's lanes, or fewer to fit `rows` in a block or to leave fewer idle."""
     least, most = tuning.cross_min_lanes, min(next_power_of_two(vectors), WARP)
     fitting = power_of_two(tuning.cross_block_size // rows)
     most = min(most, fitting) if fitting >= least else most
@@ -175,7 +175,7 @@ def _finishes_first(problem: KernelProblem, groups: Groups) -> bool:
 
 
 def _via_scratch(problem: KernelProblem, groups: Groups) -> tuple[Groups, Target, KernelProblem]:
-    """Sends the first sum to scratch. Returns the new groups, that array and the second pass."""
+    """Send the first sum to scratch. Returns the new groups, that array and the second pass."""
     (inner, *outer), joined = groups.first_periods, len(problem.axes) - len(groups.axes)
     periods = [axis.extent for axis in problem.axes[:joined]]
     periods += [inner // big_size(problem.axes[:joined]), *outer]

@@ -21,7 +21,7 @@ SWAPPED = {"weight": "src", "src": "weight", "out": "grad_x", "grad_x": "out"}
 
 
 def stages(problem: Reduce, gpu: Gpu, tuning: Tuning, budget: int) -> Stages:
-    """Raises `Declined` for a broadcast `x` whose gradient no kernel sums in the same pass."""
+    """Raise `Declined` for a broadcast `x` whose gradient no kernel sums in the same pass."""
     if not problem.grad_x:
         return Stages([KernelProblem.of(problem, tuning)], {})
     grad, grad_x, bias = problem.grad, problem.grad_x, problem.grad_bias
@@ -43,7 +43,7 @@ def stages(problem: Reduce, gpu: Gpu, tuning: Tuning, budget: int) -> Stages:
 
 
 def swapped(problem: Reduce) -> Reduce | None:
-    """Swaps the roles of `x` and `src`, if `x` broadcasts and `src` has the big shape."""
+    """Swap the roles of `x` and `src`, if `x` broadcasts and `src` has the big shape."""
     weight, src, grad_x, shape = problem.weight, problem.src, problem.grad_x, problem.grad.shape
     if not (weight and src and grad_x and grad_x.size < src.size == problem.grad.size):
         return None
@@ -57,7 +57,7 @@ def swapped(problem: Reduce) -> Reduce | None:
 
 
 def _paired(problem: Reduce, bias: Source, tuning: Tuning) -> Stages | None:
-    """Sums both gradients down to the periods that they share, then finishes each on its own."""
+    """Sum both gradients down to the periods that they share, then finish each on its own."""
     grad, wide = problem.grad, problem.accumulator
     results = {"out": Source(problem.index_map, problem.out), "grad_bias": bias}
     axes = zip(grad.shape, problem.index_map.periods, bias.index_map.periods)

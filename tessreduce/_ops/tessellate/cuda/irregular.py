@@ -22,7 +22,7 @@ Scratch = dict[str, int]
 
 
 def launches(problem: KernelProblem, gpu: Gpu, budget: int, scratch: Scratch) -> Iterator[Launch]:
-    """Yields launches that use at most `budget` bytes, and records their arrays in `scratch`."""
+    """Yield launches that use at most `budget` bytes, and record their arrays in `scratch`."""
     if are_regular(problem.axes):
         for launch in passes.launches(problem, gpu, budget):
             written = [name for key in ("out", "unweighted_sum") if (name := launch.arrays[key])]
@@ -37,7 +37,7 @@ def launches(problem: KernelProblem, gpu: Gpu, budget: int, scratch: Scratch) ->
 
 
 def _simpler_problems(problem: KernelProblem, gpu: Gpu, budget: int, scratch: Scratch) -> Parts:
-    """Returns no parts if the direct kernel does well enough, or if nothing else fits."""
+    """Return no parts if the direct kernel does well enough, or if nothing else fits."""
     axes, tuning = problem.axes, problem.tuning
     waits = [axis.terms for axis in axes]  # The slowest thread waits for their product of loads.
     if few_terms.padded_vectors(problem):
@@ -64,7 +64,7 @@ def _simpler_problems(problem: KernelProblem, gpu: Gpu, budget: int, scratch: Sc
 
 
 def _by_regions(problem: KernelProblem, index: int, budget: int) -> Parts:
-    """Splits one axis. Its largest region goes first, and the others overlap that launch's end."""
+    """Split one axis. Its largest region goes first, and the others overlap that launch's end."""
     axis, parts = problem.axes[index], []
     regions = sorted(_covering_regions(axis), key=lambda region: region.start - region.stop)
     for number, region in enumerate(regions):
@@ -89,7 +89,7 @@ def _in_two_passes(problem: KernelProblem, budget: int, scratch: Scratch) -> Par
 
 
 def _two_passes(axes: Axes) -> tuple[Axes, Axes]:
-    """Splits the axes so that the first pass sums blocks or whole spans, whichever leaves less."""
+    """Split the axes so that the first pass sums blocks or whole spans, whichever leaves less."""
     first, second = [], []
     halfway = [min(axis.span, axis.blocks) for axis in axes]
     for axis, *halves in zip(axes, *two_passes(axes, halfway)):
@@ -104,7 +104,7 @@ def _two_passes(axes: Axes) -> tuple[Axes, Axes]:
 
 
 def _covering_regions(axis: Axis) -> list[Region]:
-    """Returns a monotonic axis's regions, plus empty ones for the outputs that have no terms."""
+    """Return a monotonic axis's regions, plus empty ones for the outputs that have no terms."""
     found = [*regions_in_order(axis, 0, axis.extent)]
     missed = gaps([(each.src_start, each.src_stop) for each in found], axis.period)
     return found + [Region(0, start, stop - start, repeats=0) for start, stop in missed]

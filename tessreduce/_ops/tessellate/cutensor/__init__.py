@@ -8,18 +8,17 @@ from tessreduce._core.program import Gpu, Program, Runner
 from tessreduce._runtime import cuda
 from tessreduce._runtime.memory import CudaMemory
 
-from .. import tuning as tuning_module
+from .. import tuning
 from ..problems import Reduce
 from . import rules, steps
 
 
 def plan(problem: Reduce, gpu: Gpu) -> Program:
-    tuning = tuning_module.TUNING
-    rules.check_supported(problem, gpu, tuning)
+    rules.check_supported(problem, gpu, tuning.TUNING)
     real = steps.as_real(problem)
     if problem.backends == "auto":
-        rules.check_fast_enough(real, gpu, tuning)
-    return Program(problem, *steps.plan_reduce(real, tuning))
+        rules.check_fast_enough(real, gpu, tuning.TUNING)
+    return Program(problem, *steps.plan_reduce(real, tuning.TUNING))
 
 
 def probe(program: Program) -> None:

@@ -77,7 +77,7 @@ def run(problem: AnyProblem, first: Any, second: Any, bias: Any = None) -> Tenso
 
 
 def _parts(problem: AnyProblem) -> tuple[Layout, list[IndexMap], list[DType]]:
-    """Returns the big tensor, each source's map, and every dtype."""
+    """Return the big tensor, each source's map, and every dtype."""
     if isinstance(problem, Expand):
         maps = [source.index_map for source in problem.sources]
         return problem.out, maps, [problem.out.dtype, *problem.dtypes]
@@ -113,7 +113,7 @@ def _splits(index_map: IndexMap) -> Iterator[Split]:
 
 
 def _inner_run(splits: Iterable[Split], big: Layout) -> tuple[float, bool]:
-    """Returns how many innermost elements are all summed or all kept, and whether summed.
+    """Return how many innermost elements are all summed or all kept, and whether summed.
 
     If that is all of them, the run is infinite.
     """

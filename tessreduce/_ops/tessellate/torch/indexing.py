@@ -21,23 +21,17 @@ def gather(src: Tensor, index_map: IndexMap) -> Tensor:
 
 def scatter_add(terms: Tensor, index_map: IndexMap) -> Tensor:
     """A scatter adds its terms one after another, so it takes them in 64 bits."""
-    sums = terms.to(
-        torch.promote_types(terms.dtype, torch.float64) if _is_inexact(terms) else torch.int64
-    )
+    is_inexact = terms.is_floating_point() or terms.is_complex()
+    sums = terms.to(torch.promote_types(terms.dtype, torch.float64) if is_inexact else torch.int64)
     for index, axis in reversed(_changing_axes(index_map)):
         if _broadcasts(axis):
             sums = sums.sum(index, keepdim=True)
             continue
         sources = _sources(axis, terms.device).reshape(-1, *[1] * (sums.ndim - 1 - index))
         zeros = _zeros_like(sums, index, axis.period + 1)
-        sums = zeros.scatter_add(index, sources.expand(sums.shape), sums).narrow(
-            index, 0, axis.period
-        )
+        sums = zeros.scatter_add(index, sources.expand(sums.shape), sums)
+        sums = sums.narrow(index, 0, axis.period)
     return sums.reshape(index_map.src_shape)
-
-
-def _is_inexact(tensor: Tensor) -> bool:
-    return tensor.is_floating_point() or tensor.is_complex()
 
 
 def _changing_axes(index_map: IndexMap) -> list[tuple[int, Axis]]:
@@ -57,7 +51,7 @@ def _broadcasts(axis: Axis) -> bool:
 
 
 def _sources(axis: Axis, device: torch.device) -> Tensor:
-    """Returns the source index that each big index copies, or for a zero the source's extent."""
+    """Return the source index that each big index copies, or for a zero the source's extent."""
     blocks = torch.arange(axis.extent, device=device) + axis.shift
     if not is_plainly(axis.stretch, 1):
         blocks = blocks // axis.stretch

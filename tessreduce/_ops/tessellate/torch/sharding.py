@@ -48,10 +48,8 @@ class TessellationDivision(Division):
         self.given = {role: tensor.placements for role, tensor in self.tensors.items()}
         if wanted := execution.HINTS.get().placements:
             self.given[op.result] = wanted
-        sources = [role for role in ("source", "bias") if role in self.shapes]
-        self.maps = {
-            role: IndexMap.of(self.extents, self.shapes[role], *op.formula) for role in sources
-        }
+        sources = {role: self.shapes[role] for role in ("source", "bias") if role in self.shapes}
+        self.maps = {r: IndexMap.of(self.extents, own, *op.formula) for r, own in sources.items()}
         self.splits = [self._split(mesh_axis) for mesh_axis in range(self.mesh.ndim)]
 
     def _split(self, mesh_axis: int) -> _Split:
@@ -63,12 +61,8 @@ class TessellationDivision(Division):
             return weight_axis
         if (axis := self._axis_to_follow("bias", mesh_axis)) is not None and self.is_large("bias"):
             return axis
-        for role in self.op.operands:
-            if (
-                role not in self.maps
-                and role in self.given
-                and self.given[role][mesh_axis] in _LINEAR
-            ):
+        for role in self.tensors:
+            if role not in self.maps and self.given[role][mesh_axis] in _LINEAR:
                 return _Terms(role, self.given[role][mesh_axis])
         if weight_axis is not None:
             return weight_axis
@@ -80,13 +74,13 @@ class TessellationDivision(Division):
         return placement.dim - len(self.shapes[role]) if type(placement) is Shard else None
 
     def _axis_to_follow(self, role: str, mesh_axis: int) -> int | None:
-        """Returns its sharded axis, if the big tensor can be split to match without moving."""
+        """Return its sharded axis, if the big tensor can be split to match without moving."""
         axis = self._sharded_axis(role, mesh_axis)
         taken = [self._sharded_axis("big", other) for other in range(self.mesh.ndim)]
         return axis if axis is not None and axis not in taken and self.spans(role, axis) else None
 
     def spans(self, role: str, axis: int) -> bool:
-        """Returns whether each shard of the big tensor along `axis` needs only the same of this."""
+        """Return whether each shard of the big tensor along `axis` needs only the same of this."""
         shape = self.shapes.get(role, ())
         if role not in self.maps or -axis > len(shape):
             return -axis <= len(shape) and shape[axis] == self.extents[axis]
@@ -96,7 +90,7 @@ class TessellationDivision(Division):
         return own.stretch == 1 or own.period % self._ranks_along(axis) == 0
 
     def _ranks_along(self, axis: int) -> int:
-        """Returns how many ranks the tensors are sharded among along it, all together."""
+        """Return how many ranks the tensors are sharded among along it, all together."""
         return math.prod(
             self.mesh.size(mesh_axis)
             for mesh_axis in range(self.mesh.ndim)
@@ -178,9 +172,7 @@ class TessellationDivision(Division):
     def _offsets(self, role: str, starts: Shape) -> Shape:
         """A source that is not sharded along an axis starts where this rank's shard does."""
         axes = zip(range(-len(starts), 0), self.maps[role].shifts, starts)
-        return tuple(
-            shift + (0 if self.spans(role, axis) else start) for axis, shift, start in axes
-        )
+        return tuple([shift + start * (not self.spans(role, a)) for a, shift, start in axes])
 
 
 def _rolled(source: Tensor, offsets: Shape) -> Any:
@@ -195,6 +187,6 @@ def _is_partial(placements: Placements) -> bool:
 
 
 def _gathers(own: Placements, wanted: Placements) -> bool:
-    """Returns whether some sharded axis would be divided among other ranks than it is."""
+    """Return whether some sharded axis would be divided among other ranks than it is."""
     shards = [p for p in own if not (p.is_replicate() or p.is_partial())]
     return any([p == shard for p in own] != [p == shard for p in wanted] for shard in shards)

@@ -30,7 +30,7 @@ def upsamples_exactly(extent: int, factor: int) -> bool:
 
 
 def small_add(problem: Problem) -> Runner | None:
-    """Returns `torch.add` for a small broadcast, where it keeps our promises and memory order."""
+    """Return `torch.add` for a small broadcast, where it keeps our promises and memory order."""
     if not (isinstance(problem, Expand) and problem.operation == "add" and problem.x):
         return None
     x, out = problem.x, problem.out
@@ -82,7 +82,7 @@ def _is_kept(axis: Axis) -> bool:
 
 
 def _pad(space: list[Axis]) -> tuple[str, Shape] | None:
-    """Returns the name of PyTorch's pad, less its dimensions, and its widths."""
+    """Return the name of PyTorch's pad, less its dimensions, and its widths."""
     mode, *others = {axis.mode for axis in space if not _is_kept(axis)}
     is_row = len(space) == 1  # Slices are then 3 times as fast.
     if others or mode not in _PADS or is_row or any(axis.stretch > 1 for axis in space):
@@ -98,7 +98,7 @@ def _pad(space: list[Axis]) -> tuple[str, Shape] | None:
 
 
 def _upsampling(space: list[Axis]) -> tuple[str, Shape] | None:
-    """Returns the name of PyTorch's upsampling, less its dimensions, and its sizes."""
+    """Return the name of PyTorch's upsampling, less its dimensions, and its sizes."""
     is_whole = all(not a.shift and a.extent == a.period * a.stretch for a in space)
     if is_whole and all(upsamples_exactly(axis.period, axis.stretch) for axis in space):
         return "upsample_nearest", tuple(axis.extent for axis in space)

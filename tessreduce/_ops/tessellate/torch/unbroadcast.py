@@ -70,7 +70,7 @@ def lower(problem: Unbroadcast, lower_step: Callable[[Problem], Runner]) -> Runn
 
 
 def lower_gradients(problem: Reduce, lower_step: Callable[[Problem], Runner]) -> Runner:
-    """Gives each gradient of a product a pass of its own, where no kernel gives them together."""
+    """Give each gradient of a product a pass of its own, where no kernel gives them together."""
     assert problem.src and problem.grad_x
     grad, weight, src, bias = problem.grad, problem.weight, problem.src, problem.grad_bias
     copies = []
@@ -93,7 +93,7 @@ def lower_gradients(problem: Reduce, lower_step: Callable[[Problem], Runner]) ->
 def _views(
     axes: Sequence[Axis], chosen: Sequence[Region], grad: Layout, weight: Layout, out: Layout
 ) -> tuple[tuple[Layout, ...], Shape]:
-    """Returns the three arrays' views of one region of each axis, and their offsets."""
+    """Return the three arrays' views of one region of each axis, and their offsets."""
     modes, offsets = [], [0, 0, 0]
     steps = zip(grad.strides, weight.strides, out.strides)
     for axis, region, (in_grad, in_weight, in_out) in zip(axes, chosen, steps):
@@ -113,7 +113,7 @@ def _as_view(tensor: Tensor, layout: Layout, offset: int) -> Tensor:
 
 
 def _widen(grad: Layout, periods: Shape) -> Shape:
-    """Multiplies the innermost periods until kernels can read the weight with wide loads.
+    """Multiply the innermost periods until kernels can read the weight with wide loads.
 
     They can if it runs alongside `grad` for long, or stays constant for long.
     """
@@ -133,7 +133,7 @@ def _widen(grad: Layout, periods: Shape) -> Shape:
 
 
 def _copies(run: int, tiles: int, dtype: DType) -> int:
-    """Returns how many copies of `run` make a long run of whole vectors, best dividing `tiles`."""
+    """Return how many copies of `run` make a long run of whole vectors, best dividing `tiles`."""
     step = VECTOR_BYTES // math.gcd(VECTOR_BYTES, run * dtype.size)
     least = round_up(ceil_div(tuning.TUNING.unbroadcast_run, run), step)
     return next((copies for copies in range(least, 4 * least, step) if tiles % copies == 0), least)

@@ -30,10 +30,6 @@ def plan(problem: Reduce | Expand, gpu: Gpu) -> Program:
     return Program(problem, tuple(steps), {})
 
 
-def probe(program: Program) -> None:
-    """JAX is available, since the arrays are its own."""
-
-
 def load(program: Program, memory: object) -> Runner:
     from . import lowering
 

@@ -18,7 +18,7 @@ from tessreduce._core.layout import Shape, pad_rank, round_up
 from tessreduce._core.program import Array, Runner
 from tessreduce._frameworks.jax_dimension import Dimension
 
-from .. import tuning as tuning_module
+from .. import tuning
 from ..axis import Axis
 from ..index_map import IndexMap
 from ..problems import Expand, Reduce
@@ -38,7 +38,7 @@ def runner(problem: Reduce | Expand) -> Runner:
 @partial(jax.jit, static_argnums=0)
 def tessreduce(problem: Reduce | Expand, *operands: Array | None) -> Array:
     lower: Any = _expand if isinstance(problem, Expand) else _reduce
-    function: Any = partial(lower, problem, tuning_module.TUNING)
+    function: Any = partial(lower, problem, tuning.TUNING)
     if all(operand is not None for operand in operands):
         # The gradient of a product keeps the operands as they are, and not widened or tessellated.
         function = jax.checkpoint(function, prevent_cse=False)

@@ -31,19 +31,19 @@ class Groups(NamedTuple):
     max_block: int
 
     def shared_bytes(self, sum_dtype: DType) -> int:
-        """Returns a block's bytes for each step in flight. Groups of rows use two buffers."""
+        """Return a block's bytes for each step in flight. Groups of rows use two buffers."""
         return 2 * self.max_block * self.width * sum_dtype.size if self.across else 0
 
     @property
     def spacings(self) -> list[int]:
-        """Returns how many positions one group covers on each axis."""
+        """Return how many positions one group covers on each axis."""
         spacings = [self.lanes * self.width] + [1] * (len(self.axes) - 1)
         spacings[self.across] *= self.rows * self.items
         return spacings
 
     @property
     def counts(self) -> list[int]:
-        """Returns how many groups lie along each axis."""
+        """Return how many groups lie along each axis."""
         return [ceil_div(axis.period, each) for axis, each in zip(self.axes, self.spacings)]
 
     @property
@@ -56,13 +56,13 @@ class Groups(NamedTuple):
 
     @property
     def first_periods(self) -> list[int]:
-        """Returns the shape of the first result's partial sums."""
+        """Return the shape of the first result's partial sums."""
         inner, *outer = self.axes
         return [self.counts[0] if self.collapses else inner.period, *[a.period for a in outer]]
 
     @property
     def second_partials(self) -> list[int]:
-        """Returns each axis's factor in the number of partial sums for a second result."""
+        """Return each axis's factor in the number of partial sums for a second result."""
         counts = [1 if axis.strides[SECOND] else axis.extent for axis in self.axes]
         counts[self.across] = self.counts[self.across]
         return counts
@@ -82,7 +82,7 @@ def launch(
     partials = groups.second_partials
 
     def jump(index: int, positions: int, passed: int = 0) -> list[int]:
-        """Returns the `Offsets` to move by `positions` on an axis, past `passed` groups."""
+        """Return the `Offsets` to move by `positions` on an axis, past `passed` groups."""
         axis, array_stride = axes[index], second.size * math.prod(partials[:index])
         *strides, own = (positions * stride for stride in axis.strides)
         own += array_stride * (passed if index == across else positions * (partials[index] > 1))

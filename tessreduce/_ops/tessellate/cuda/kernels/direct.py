@@ -21,7 +21,7 @@ def launch(
     transposed: int | None = None,
     padding: Padding = NO_PADDING,
 ) -> Launch:
-    """Gives each thread `items` work items, and `terms_at_once` terms of each, if registers allow.
+    """Give each thread `items` work items, and `terms_at_once` terms of each, if registers allow.
 
     The items lie on the axis that they fill best, or on the `transposed` axis, along which `out` is
     contiguous. That axis must be regular and have no margins. The inner axis's shift must split no
@@ -60,14 +60,14 @@ def launch(
 
 
 def with_unit_axis(problem: KernelProblem) -> KernelProblem:
-    """Adds an axis for the launch to unroll on, if the outer axes are all irregular."""
+    """Add an axis for the launch to unroll on, if the outer axes are all irregular."""
     if any(axis.is_regular for axis in problem.axes[1:]):
         return problem
     return problem._replace(axes=(*problem.axes, unit_axis(len(problem.big))))
 
 
 def runs_loader(problem: KernelProblem) -> Loader | None:
-    """Returns a loader if the inner axis is a short, summed row, and rows fill whole vectors."""
+    """Return a loader if the inner axis is a short, summed row, and rows fill whole vectors."""
     (inner, *outer), width = problem.axes, problem.width
     is_run = inner.period == inner.stride == 1 and 1 < inner.extent <= problem.tuning.max_run_length
     # A dependent launch can't use such loads: see `Load<T, Access::runs>`.

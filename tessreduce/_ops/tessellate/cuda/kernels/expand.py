@@ -121,7 +121,7 @@ def _width(axes: Axes, dense: int, out: Operand, widest: int, tuning: Tuning) ->
 
 
 def _slab(each_axes: list[Axes], width: int, max_steps: int, gpu: Gpu, tuning: Tuning) -> int:
-    """Returns the elements between a thread's steps: whole layers of each outermost axis."""
+    """Return the elements between a thread's steps: whole layers of each outermost axis."""
     size, threads_wanted = big_size(each_axes[0]), gpu.threads // 2
     steps = min(power_of_two(tuning.expand_round_up * size / width / threads_wanted), max_steps)
     layers = [big_size(axes[:-1]) for axes in each_axes]
@@ -141,7 +141,7 @@ def _reading(axes: Axes, access: Access, layers: int, streams: bool, width: int)
 
 
 def _motion(outer: Axis, layers: int, whole_vectors: bool) -> str:
-    """Returns how sources move between steps. A partial last vector would slide out of bounds."""
+    """Return how sources move between steps. A partial last vector would slide out of bounds."""
     if layers >= outer.extent or (outer.is_regular and layers % outer.period == 0):
         return "Motion::stay"
     if not outer.is_regular:

@@ -29,7 +29,7 @@ def index_bits(tuning: Tuning, *magnitudes: int) -> int:
 
 
 def span(axes: Axes, array: int) -> int:
-    """Returns how many elements of memory a big array spans."""
+    """Return how many elements of memory a big array spans."""
     return sum([abs(axis.strides[array]) * axis.extent for axis in axes])
 
 
@@ -38,14 +38,14 @@ def small_span(axes: Axes) -> int:
 
 
 def map_span(axes: Axes) -> int:
-    """Bounds the small array's offsets, and half of what an `AxisMap`'s arithmetic reaches."""
+    """Bound the small array's offsets, and half of what an `AxisMap`'s arithmetic reaches."""
     irregular = [axis for axis in axes if not axis.is_regular]
     reaches = [a.extent + 2 * _lead_and_cycle(a)[1] * a.stretch for a in irregular]
     return max([small_span(axes), *reaches])
 
 
 def end_of(axes: Axes, array: int) -> int:
-    """Returns one more than the greatest offset in a big array."""
+    """Return one more than the greatest offset in a big array."""
     return sum([max((axis.extent - 1) * axis.strides[array], 0) for axis in axes]) + 1
 
 
@@ -54,7 +54,7 @@ def irregular_mask(axes: Axes) -> int:
 
 
 def index_map_constants(*each_axes: Axes, others: Axes = ()) -> dict[str, int]:
-    """Returns the constants for `IndexMap`s of one rank, and for further `AxisMap`s of `others`. An
+    """Return the constants for `IndexMap`s of one rank, and for further `AxisMap`s of `others`. An
     axis that is irregular in one map is treated so in all, which works for a regular one too."""
     mask = reduce(or_, map(irregular_mask, each_axes))
     return {
@@ -74,7 +74,7 @@ def index_map_struct(axes: Axes, maps: int = 0) -> Struct:
 
 
 def axis_map_structs(axes: Axes, least: int = 0) -> list[Struct]:
-    """Covers the axes up to the last irregular one, and at least one: C++ has no empty arrays."""
+    """Cover the axes up to the last irregular one, and at least one: C++ has no empty arrays."""
     count = max(irregular_mask(axes).bit_length(), least)
     return [*map(_axis_map_struct, axes[:count])] or [_UNUSED]
 

@@ -48,7 +48,7 @@ NO_PADDING = Padding(_NO_MARGIN)
 
 
 def padding_of(axis: Axis) -> Padding | None:
-    """Returns None unless each margin is a single run, as it is if no wider than the source."""
+    """Return None unless each margin is a single run, as it is if no wider than the source."""
     middle = Region(-axis.shift % axis.cycle if axis.is_periodic else -axis.shift, 0, axis.period)
     if axis.stretch > 1 or middle.start < 0 or middle.stop > axis.extent:
         return None

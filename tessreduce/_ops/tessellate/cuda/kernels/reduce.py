@@ -65,7 +65,7 @@ def out_struct(axis: Axis) -> Struct:
 def reduction_launch(
     kernel: str, loader: Loader, unroll: Unroll, grid: Grid, params: Struct, **constants: Any
 ) -> Launch:
-    """Adds what all reduction kernels share to one kernel's own `params` and `constants`."""
+    """Add what all reduction kernels share to one kernel's own `params` and `constants`."""
     problem, axes, (split, clustered) = loader.problem, loader.axes, grid.split
     copies, inbox = (1, grid.outputs * ((split - 1) | 1)) if clustered else (split, 0)
     spans = [max(indices.span(axes, index), each.reach) for index, each in enumerate(problem.big)]

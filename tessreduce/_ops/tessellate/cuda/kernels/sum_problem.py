@@ -62,7 +62,7 @@ class KernelProblem(NamedTuple):
         return whole._replace(width=width, src=src.dtype, src_axes=src_axes)
 
     def finishing(self, partial_sums: Layout, source: str, result: Source, target: str) -> Self:
-        """Returns the pass that finishes partial sums, which lie in the array named `source`."""
+        """Return the pass that finishes partial sums, which lie in the array named `source`."""
         index_map = IndexMap.of(partial_sums.shape, result.layout.shape, ())
         problem = self.of(Reduce(index_map, partial_sums, None, result.layout), self.tuning)
         is_long = most_terms((*result.index_map.axes(),)) > self.tuning.max_float32_terms
@@ -117,11 +117,11 @@ class KernelProblem(NamedTuple):
         return is_unaligned and is_alike and self.inner.stride == 1
 
     def read_us(self, gpu: Gpu) -> float:
-        """Returns the microseconds to read the terms, even broadcast ones, at peak bandwidth."""
+        """Return the microseconds to read the terms, even broadcast ones, at peak bandwidth."""
         return max(self.bytes_read, big_size(self.axes) * self.term_bytes) / gpu.bandwidth
 
     def has_vectors(self, length: int, width: int) -> bool:
-        """Returns whether every `length` terms of the inner axis are whole, aligned vectors."""
+        """Return whether every `length` terms of the inner axis are whole, aligned vectors."""
         whole = self.inner.stride == 1 and length % width == 0
         return whole and self.big[0].is_aligned(width, *[axis.stride for axis in self.axes[1:]])
 
@@ -129,12 +129,12 @@ class KernelProblem(NamedTuple):
         return max([n for n in self.vector_widths if self.has_vectors(length, n)], default=0)
 
     def stored_bytes(self, array: int) -> int:
-        """Returns the size of a big array, counting a broadcast element once."""
+        """Return the size of a big array, counting a broadcast element once."""
         extents = [axis.extent for axis in self.axes if axis.strides[array]]
         return self.big[array].dtype.size * math.prod(extents)
 
     def arrays(self) -> dict[str, str | None]:
-        """Returns the program's name for each pointer in the kernel's `Arrays`."""
+        """Return the program's name for each pointer in the kernel's `Arrays`."""
         return {
             "grad": self.source,
             "out": self.target,
@@ -144,7 +144,7 @@ class KernelProblem(NamedTuple):
         }
 
     def region(self, index: int, region: Region) -> Self:
-        """Restricts the problem to a region of one axis. One with no repeats has no terms."""
+        """Restrict the problem to a region of one axis. One with no repeats has no terms."""
         axis, length = self.axes[index], region.length
         own = Axis(region.stop - region.start, length, 0, axis.strides, axis.small_stride)
         own = own._replace(stretch=max(region.repeats, 1))
@@ -157,7 +157,7 @@ class KernelProblem(NamedTuple):
         return self._replace(axes=axes if own.extent else _without_terms(axes), big=big, out=out)
 
     def with_second_axis(self, index: int, inner_extent: int) -> Self:
-        """Splits the inner axis, which is not summed, and puts axis `index` between its parts."""
+        """Split the inner axis, which is not summed, and put axis `index` between its parts."""
         inner, *others = self.axes
         count, step = inner.extent // inner_extent, inner_extent * inner.small_stride
         rest = Axis(count, count, 0, tuple(inner_extent * each for each in inner.strides), step)
@@ -169,7 +169,7 @@ class KernelProblem(NamedTuple):
         return self if is_empty else self._replace(axes=simplify(self.axes, len(self.big)))
 
     def first_pass(self, axes: Axes) -> Self:
-        """Returns the pass that sums into scratch, with the first axes from `two_passes`."""
+        """Return the pass that sums into scratch, with the first axes from `two_passes`."""
         target = f"partials_{self.source}_{self.target}"
         first = self._replace(axes=axes, out=Operand(self.sum), accumulate=False, target=target)
         if self.unweighted_sum:
@@ -179,7 +179,7 @@ class KernelProblem(NamedTuple):
         return first._replace(precedes_region=False, follows_region=False).simplified()
 
     def second_passes(self, first: Self, axes: Axes, arrays: int = 1) -> list["KernelProblem"]:
-        """Returns a pass to finish each sum, after `first` wrote `arrays` of partial sums."""
+        """Return a pass to finish each sum, after `first` wrote `arrays` of partial sums."""
         axes = simplify([*axes, Axis(arrays, 1, 0, (small_size(first.axes),), 0)])
         width, terms = _width(self.sum, self.sum.size), (Operand(self.sum),)
         results = zip(first.targets, self.targets, (self.out, self.unweighted_sum))
@@ -208,7 +208,7 @@ def _width(terms: DType, sum_bytes: int) -> int:
 
 
 def _writable_width(axes: Axes, width: int, dtype: DType, tuning: Tuning) -> int:
-    """Narrows the vectors of long, unaligned rows, which can't be stored whole. Half types would
+    """Narrow the vectors of long, unaligned rows, which can't be stored whole. Half types would
     take over twice as long. Float32 is not narrowed to scalars, which take a quarter longer."""
     (inner, *outer), long_row = axes, tuning.grad_x_row_vectors * width
     if inner.extent < long_row:
@@ -219,7 +219,7 @@ def _writable_width(axes: Axes, width: int, dtype: DType, tuning: Tuning) -> int
 
 
 def _without_terms(axes: Axes) -> Axes:
-    """Returns the axes of an empty gradient: every output sums one axis of extent 0."""
+    """Return the axes of an empty gradient: every output sums one axis of extent 0."""
     nowhere = (0,) * len(axes[0].strides)
     kept = [Axis(axis.period, axis.period, 0, nowhere, axis.small_stride) for axis in axes]
     return *simplify(kept, len(nowhere)), Axis(0, 1, 0, nowhere, 0)
@@ -228,7 +228,7 @@ def _without_terms(axes: Axes) -> Axes:
 def _ascending(
     axes: Axes, big: tuple[Operand, ...], out: Operand
 ) -> tuple[Axes, tuple[Operand, ...], Operand]:
-    """Reverses each axis of negative stride, in the big arrays and in the result."""
+    """Reverse each axis of negative stride, in the big arrays and in the result."""
     turned = []
     for axis in axes:
         extent, period, shift, strides, small_stride, mode, stretch = axis

@@ -39,7 +39,7 @@ class Loader:
 
     @property
     def masks(self) -> bool:
-        """Returns whether additions must check that their element exists.
+        """Return whether additions must check that their element exists.
 
         On an evenly tiled axis, an element past the end can only reach a sum that is never stored.
         The check is dropped only for narrow types, where its cost shows, to compile fewer kernels.
@@ -48,7 +48,7 @@ class Loader:
         return not self.whole and not (narrow and inner.extent % inner.period == 0)
 
     def loads_fitting(self, most: int) -> int:
-        """Returns how many loads fit a thread's registers: a power of two, up to `most`."""
+        """Return how many loads fit a thread's registers: a power of two, up to `most`."""
         tuning, per_load = self.problem.tuning, 0
         for operand, access in zip(self.problem.big[:2], self.access):
             size = operand.dtype.size
@@ -65,5 +65,5 @@ class Loader:
 
 
 def fullest(counts: Sequence[int], size: int) -> int:
-    """Returns the index of the last count that best fills groups of `size`, to within 5%."""
+    """Return the index of the last count that best fills groups of `size`, to within 5%."""
     return max([(round(20 * n / (ceil_div(n, size) * size)), i) for i, n in enumerate(counts)])[1]

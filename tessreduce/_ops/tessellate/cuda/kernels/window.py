@@ -82,7 +82,7 @@ def window_of(problem: KernelProblem, kind: Kind, width: int, wanted: int = 0) -
 
 
 def tile_loop(problem: KernelProblem, window: Window) -> TileLoop:
-    """Unrolls the loop on the axis whose tiles leave the fewest loads empty."""
+    """Unroll the loop on the axis whose tiles leave the fewest loads empty."""
     counts = [axis.tiles for axis in window.axes]
     is_full_row = window.kind is Kind.ROW and window.width == problem.width
     peels = is_full_row and counts[0] >= window.width and problem.can_peel
@@ -97,7 +97,7 @@ def tile_loop(problem: KernelProblem, window: Window) -> TileLoop:
 
 
 def spread_over(loop: TileLoop, threads: int) -> TileLoop:
-    """Takes more steps of fewer loads, if that gives more of the `threads` one step each."""
+    """Take more steps of fewer loads, if that gives more of the `threads` one step each."""
     window, loader, unroll, steps = loop
     axis = window.axes[unroll.axis]
     others = steps // (unroll.step // axis.period)
@@ -108,7 +108,7 @@ def spread_over(loop: TileLoop, threads: int) -> TileLoop:
 
 
 def _max_loads(problem: KernelProblem, window: Window, tiles: list[int], peels: bool) -> int:
-    """Allows fewer loads where most would be empty, or would leave too few threads to coalesce."""
+    """Allow fewer loads where most would be empty, or would leave too few threads to coalesce."""
     is_row, nbytes = window.kind is Kind.ROW, window.width * problem.term_bytes
     tuning = problem.tuning
     few, most, is_long = tuning.few_loads, tuning.max_loads, tiles[0] > tuning.long_row_vectors
@@ -124,12 +124,12 @@ def _max_loads(problem: KernelProblem, window: Window, tiles: list[int], peels: 
 
 
 def evenly(items: int, most: int) -> int:
-    """Returns the size of the fewest equal groups that hold at most `most` items each."""
+    """Return the size of the fewest equal groups that hold at most `most` items each."""
     return ceil_div(items, ceil_div(items, most))
 
 
 def _repeats(length: int, wanted: int, width: int, grain: int) -> int:
-    """Returns how many runs of `length` come near `wanted` positions. They make a multiple of
+    """Return how many runs of `length` come near `wanted` positions. They make a multiple of
     `grain`, or else of `width`, if that fits half a block."""
     steps = [each // math.gcd(length, each) for each in (grain, width)]
     step = next((each for each in steps if each * length <= MAX_THREADS * width // 2), 1)

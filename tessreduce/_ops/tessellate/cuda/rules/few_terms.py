@@ -28,7 +28,7 @@ def suits_direct(problem: KernelProblem, gpu: Gpu) -> bool:
 
 
 def fills_gpu(problem: KernelProblem, gpu: Gpu) -> bool:
-    """Returns whether one thread for each vector of outputs keeps the GPU busy."""
+    """Return whether one thread for each vector of outputs keeps the GPU busy."""
     threads = problem.tuning.direct_min_occupancy * gpu.threads
     return small_size(problem.axes) >= threads * problem.width
 
@@ -68,12 +68,12 @@ def _output_width(problem: KernelProblem) -> int:
 
 
 def keeps_vectors(problem: KernelProblem) -> bool:
-    """Returns whether outputs can be loaded and stored in aligned vectors of some width."""
+    """Return whether outputs can be loaded and stored in aligned vectors of some width."""
     return _output_width(problem) > 1 and out_inner_axis(problem.axes) == 0
 
 
 def padded_vectors(problem: KernelProblem) -> tuple[Padding, int] | None:
-    """Returns the inner axis's padding and its middle's vector width, if that widens the loads."""
+    """Return the inner axis's padding and its middle's vector width, if that widens the loads."""
     axes, inner = problem.axes, problem.inner
     width = next((n for n in problem.vector_widths if inner.period % n == 0), 1)
     is_sparse = big_size(axes) <= problem.tuning.max_padded_terms * small_size(axes)
@@ -88,7 +88,7 @@ def out_inner_axis(axes: Axes) -> int:
 
 
 def _along_irregular_axis(problem: KernelProblem, index: int) -> KernelProblem:
-    """Lays threads along the irregular axis on which `out` is contiguous, as they can't transpose
+    """Lay threads along the irregular axis on which `out` is contiguous, as they can't transpose
     there. Each reads one sector, which is 7 to 10 times as fast as scattering the stores."""
     inner, sector = problem.inner, SECTOR_BYTES // problem.term_bytes
     is_kept = inner.is_regular and (inner.period, inner.shift) == (inner.extent, 0)

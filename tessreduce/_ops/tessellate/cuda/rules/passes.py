@@ -12,7 +12,7 @@ from . import few_terms, thread_groups, window_choice
 
 
 def launches(problem: KernelProblem, gpu: Gpu, budget: int) -> tuple[Launch, ...]:
-    """Returns one launch, or one that writes partial sums and those that finish them."""
+    """Return one launch, or one that writes partial sums and those that finish them."""
     if few_terms.suits_direct(problem, gpu):
         return (few_terms.launch(problem, gpu),)
     read_us, tuning = problem.read_us(gpu), problem.tuning
@@ -46,7 +46,7 @@ def _aligning_pays(loop: TileLoop, read_us: float) -> bool:
 
 
 def _first_pass_periods(problem: KernelProblem, kind: Kind) -> list[int]:
-    """Keeps a short inner axis unsummed, which joins it to the next, and widens an odd period to
+    """Keep a short inner axis unsummed, which joins it to the next, and widen an odd period to
     whole vectors. Without these two, a first pass is up to 4 times as slow."""
     axes, periods = problem.axes, [axis.period for axis in problem.axes]
     shrinks = small_size(axes[1:]) * problem.tuning.keep_inner_shrink <= big_size(axes[1:])

@@ -28,7 +28,7 @@ class ThreadGroup(NamedTuple):
 
 
 def for_one_launch(loop: TileLoop, gpu: Gpu, read_us: float) -> ThreadGroup | None:
-    """Returns None if so few blocks would be slower than two launches, or sum inaccurately."""
+    """Return None if so few blocks would be slower than two launches, or sum inaccurately."""
     window, tuning, group = loop.window, loop.tuning, None
     saturating = tuning.saturating_blocks_per_sm * gpu.multiprocessors
     needed = saturating * read_us / (read_us + tuning.second_launch_us)
@@ -42,7 +42,7 @@ def for_one_launch(loop: TileLoop, gpu: Gpu, read_us: float) -> ThreadGroup | No
 
 
 def for_partial_sums(loop: TileLoop, gpu: Gpu, max_blocks: int) -> ThreadGroup:
-    """Returns a group that fills the GPU, with at most `max_blocks` for each window."""
+    """Return a group that fills the GPU, with at most `max_blocks` for each window."""
     size, occupancy = _group_size(loop, loop.tuning.block_size), loop.tuning.target_occupancy
 
     def blocks_to_fill(waves: int) -> int:
@@ -60,7 +60,7 @@ def whole_block(loop: TileLoop) -> ThreadGroup:
 
 
 def _cluster(loop: TileLoop, gpu: Gpu, read_us: float, needed: float) -> ThreadGroup | None:
-    """Returns None unless the sums fit, the input is small and there are `needed` blocks."""
+    """Return None unless the sums fit, the input is small and there are `needed` blocks."""
     problem, window, tuning = loop.loader.problem, loop.window, loop.tuning
     useful, sms = loop.steps * window.vectors / tuning.min_block_size, gpu.multiprocessors
     fitting = tuning.max_cluster_bytes // (window.outputs * problem.sum_bytes)
@@ -84,7 +84,7 @@ def _cluster(loop: TileLoop, gpu: Gpu, read_us: float, needed: float) -> ThreadG
 
 
 def _min_threads(loop: TileLoop) -> float:
-    """Returns the threads that a window needs for coalesced loads and for few steps."""
+    """Return the threads that a window needs for coalesced loads and for few steps."""
     problem, kind, tuning = loop.loader.problem, loop.window.kind, loop.tuning
     if loop.window.kernel == "columns":
         return tuning.min_block_size
@@ -108,7 +108,7 @@ def _min_threads(loop: TileLoop) -> float:
 
 
 def _group_size(loop: TileLoop, threads: int) -> int:
-    """Returns the size for about `threads` in a window, less any that would save no step."""
+    """Return the size for about `threads` in a window, less any that would save no step."""
     size = max(min(threads, MAX_THREADS) // loop.window.vectors, 1)
     if loop.window.kernel == "columns":
         return evenly(loop.steps, size)
@@ -118,6 +118,6 @@ def _group_size(loop: TileLoop, threads: int) -> int:
 
 
 def _min_blocks(loop: TileLoop, size: int) -> int:
-    """Returns the fewest blocks for each window that keep a thread's running sum short."""
+    """Return the fewest blocks for each window that keep a thread's running sum short."""
     terms = ceil_div(loop.steps, size) * loop.unroll.loads
     return ceil_div(terms, loop.tuning.max_terms_per_thread)

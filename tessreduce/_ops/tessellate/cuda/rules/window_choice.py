@@ -13,7 +13,7 @@ from .few_terms import fills_gpu, keeps_vectors, out_inner_axis
 
 
 def kind_of(problem: KernelProblem, gpu: Gpu, read_us: float) -> Kind:
-    """Returns `ROW` for `SCALARS` too: `window` tells those two apart."""
+    """Return `ROW` for `SCALARS` too: `window` tells those two apart."""
     (inner, *outer), width, tuning = problem.axes, problem.width, problem.tuning
     has_few_terms = problem.terms <= tuning.small_terms
     is_small = has_few_terms and read_us < tuning.small_us
@@ -36,14 +36,14 @@ def kind_of(problem: KernelProblem, gpu: Gpu, read_us: float) -> Kind:
 
 
 def has_short_period(problem: KernelProblem) -> bool:
-    """Returns whether all the terms of an output lie close together on the inner axis."""
+    """Return whether all the terms of an output lie close together on the inner axis."""
     inner = problem.inner
     is_short = inner.period * problem.term_bytes <= problem.tuning.short_period_bytes
     return is_short and problem.terms == inner.tiles
 
 
 def best_window(problem: KernelProblem, kind: Kind, gpu: Gpu, read_us: float) -> Window:
-    """Returns the window for a single launch. A poor one of columns gives way to rows."""
+    """Return the window for a single launch. A poor one of columns gives way to rows."""
     best, tuning = _balanced_window(problem, kind, gpu, read_us), problem.tuning
     if best.kernel == "rows":
         return best
@@ -60,7 +60,7 @@ def best_window(problem: KernelProblem, kind: Kind, gpu: Gpu, read_us: float) ->
 
 
 def window(problem: KernelProblem, kind: Kind, read_us: float, vectors: int = 0) -> Window:
-    """Picks the vector width. A window of columns comes as near as it can to `vectors`."""
+    """Pick the vector width. A window of columns comes as near as it can to `vectors`."""
     inner, widths, tuning = problem.inner, problem.vector_widths, problem.tuning
     if kind is Kind.ROW:
         width = _row_width(problem)
@@ -108,7 +108,7 @@ def _suits_unaligned_vectors(problem: KernelProblem) -> bool:
 
 
 def _is_long_row(problem: KernelProblem) -> bool:
-    """Returns whether the inner axis sums to one value, and is long enough to read alone."""
+    """Return whether the inner axis sums to one value, and is long enough to read alone."""
     inner, width, tuning = problem.inner, problem.width, problem.tuning
     if inner.period > 1:
         return False
@@ -119,7 +119,7 @@ def _is_long_row(problem: KernelProblem) -> bool:
 
 
 def _row_width(problem: KernelProblem) -> int:
-    """Returns the vector width in which the rows kernel loads the terms of one output."""
+    """Return the vector width in which the rows kernel loads the terms of one output."""
     inner, width = problem.inner, problem.width
     if inner.period > 1 or problem.pass_index:
         return 1
@@ -130,7 +130,7 @@ def _row_width(problem: KernelProblem) -> int:
 
 
 def _useful_width(problem: KernelProblem, length: int) -> int:
-    """Returns `aligned_width`, or 0 if unaligned vectors of full width would be faster."""
+    """Return `aligned_width`, or 0 if unaligned vectors of full width would be faster."""
     width = problem.aligned_width(length)
     is_wide = width * problem.term_bytes >= problem.tuning.min_vector_bytes
     return width if is_wide or width == problem.width else 0
