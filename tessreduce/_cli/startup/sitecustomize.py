@@ -1,6 +1,6 @@
 """Makes a new interpreter patch PyTorch as soon as its program has imported it.
 
-`run` puts this folder first on PYTHONPATH. Python imports this file as it starts, and then runs the
+`run` puts this folder first on PYTHONPATH. Python imports this file as it starts, then runs the
 program itself. With -E, -I or -S it would not, so this file is the script, and runs the program.
 
 The program must find no module loaded that `python` would not load, so keep imports out of the top.
@@ -17,12 +17,12 @@ if TYPE_CHECKING:
 
 _FOLDER = os.path.dirname(__file__)
 
-_WATCHED = "torch", "tessreduce._frameworks.torch"
-"""The patch imports both, so it waits until neither is partly initialised."""
+_WATCHED = "torch", "tessreduce._frameworks.torch", "tessreduce._patch.installation"
+"""The patch imports these, so it waits until all are loaded."""
 
 
 class PatchingFinder:
-    """Finds what the other finders would, and patches after the watched imports have run."""
+    """Finds what the other finders would, and patches after the watched imports."""
 
     def __init__(self) -> None:
         self._is_patched = False
@@ -114,7 +114,7 @@ if __name__ == "sitecustomize":
     else:
         del os.environ["PYTHONPATH"]
     _watch_imports()
-    # The user's own module takes this one's place. If there is none, `site` ignores the error.
+    # The user's own module replaces this one. If there is none, `site` ignores the error.
     del sys.modules[__name__]
     __import__(__name__)
 elif __name__ == "__main__":

@@ -25,7 +25,7 @@ class Region(NamedTuple):
 
     @property
     def stop(self) -> int:
-        """The end of the first run on the big axis."""
+        """Where the first run ends on the big axis."""
         return self.start + self.length * self.repeats
 
     @property

@@ -1,4 +1,4 @@
-"""Cuts the big arrays into chunks: slices of bounded size, which are processed one at a time."""
+"""Cuts the big arrays into chunks: slices of bounded size, processed one at a time."""
 
 import math
 from collections.abc import Iterator, Sequence

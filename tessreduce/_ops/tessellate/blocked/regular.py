@@ -13,7 +13,7 @@ from .reduce import Reducer, ReduceStep, plan_reduce
 
 
 class Copy(NamedTuple):
-    """A reduction in which each output has one term, as in the interior of a padded array."""
+    """A reduction with one term for each output, as in a pad's interior."""
 
     bytes_moved: int
 

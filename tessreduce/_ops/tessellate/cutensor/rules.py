@@ -1,4 +1,4 @@
-"""Decides which problems cuTENSOR can't take, and on which it is slower than our kernels."""
+"""Declines what cuTENSOR can't run, or runs more slowly than our kernels."""
 
 import math
 

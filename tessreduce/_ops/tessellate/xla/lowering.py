@@ -31,7 +31,7 @@ from .symbolic_axes import padded_slice
 
 def runner(problem: Reduce | Expand) -> Runner:
     """JAX compiles the problem, so that an eager call is fused too, and caches the result."""
-    _dtypes(problem)  # This may raise.
+    _dtypes(problem)  # It refuses 64 bits without x64.
     return lambda *arrays: tessreduce(problem, *arrays[:-1])
 
 
