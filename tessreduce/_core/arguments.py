@@ -116,9 +116,7 @@ def distinct_axes(name: str, axes: Shape, of: str, rank: int) -> list[int]:
             )
     found = [int(axis % rank) for axis in axes]
     if len(set(found)) < len(found):
-        raise ValueError(
-            f"{name} names axes {shown(axes)}, and so one of {of} twice; drop an entry"
-        )
+        raise ValueError(f"{name} names an axis of {of} twice, in {shown(axes)}; drop an entry")
     return found
 
 

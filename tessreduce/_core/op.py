@@ -65,15 +65,15 @@ class Function:
     required: tuple[str, ...]
     """The names of the arrays that may not be None."""
     parse: Callable[..., tuple[Any, ...]]
-    """Makes its other arguments, the options, hashable. It runs on every call."""
+    """It makes the other arguments, the options, hashable. It runs on every call."""
     check: Callable[..., Problem]
-    """Takes a `Promotion`, each array's layout or None, and the options. Its answer is cached."""
+    """It takes a `Promotion`, a layout or None for each of `arrays`, and the parsed options."""
     numbers: tuple[str, ...] = ()
     """The names of the arrays that a Python number may stand for."""
     promotes: bool = False
     """Whether its operands promote together. Its last option is then the result's dtype."""
     upgrade: Callable[..., Sequence[Any]] | None = None
-    """Takes the arrays' shapes and the options of an FX graph of format 2, and gives today's."""
+    """It takes the shapes and the options in an FX graph of format 2, and gives today's options."""
 
 
 class Call(NamedTuple):
@@ -125,7 +125,7 @@ class Op:
         return [self(*[tangent(n) if n == each else n for n in self.operands]) for each in varied]
 
     def batched(self, size: int, rank: int) -> "Op":
-        """Return the op for tensors with a batch axis of `size` in front of `rank` others."""
+        """Return the op for tensors that have a batch axis, then 1s up to `rank` other axes."""
         raise NotImplementedError
 
     def shardable_axes(self, *layouts: Any) -> set[int]:

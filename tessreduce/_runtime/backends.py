@@ -47,11 +47,11 @@ def choose(problem: Problem, memory: Any = None) -> Choice:
         except Declined as reason:
             reasons[name] = type(reason)(*reason.args)  # The original holds on to this frame.
     first, layout = _first_operand(problem)
-    raise BackendError(
-        f"no named backend can take {layout.dtype} {first} {layout.shape} to {out.shape} "
-        f"({'; '.join(f'{name}: {reason}' for name, reason in reasons.items())}); "
-        "name another, or pass backend='auto'"
-    )
+    tried = "; ".join(f"{name}: {why}" for name, why in reasons.items() if name in BACKENDS)
+    call = f"{layout.dtype} {first} {layout.shape} to {out.shape} ({tried})"
+    if problem.backends == AUTO:
+        raise BackendError(f"no backend can take {call}; pass another kind of array")
+    raise BackendError(f"no named backend can take {call}; name another, or pass backend='auto'")
 
 
 def _offered(problem: Problem, name: str, device: str) -> Backend:

@@ -11,7 +11,7 @@ from tessreduce._core.program import Array
 
 
 class Memory(ABC):
-    library: str
+    library: str  # It is "numpy", "cupy" or "torch".
 
     @abstractmethod
     def native_dtype(self, dtype: DType) -> Any: ...

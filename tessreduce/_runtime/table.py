@@ -24,9 +24,9 @@ class Operation(NamedTuple):
     functions: Sequence[Function]
     ops: Sequence[type[Op]]
     op_of: Callable[[Any], Op]
-    """Returns the op that computes a public function's problem."""
+    """It gives the op that computes a public function's problem."""
     backends: Mapping[type, Mapping[str, Backend]]
-    """The backends of each type of problem, by the names that `backends.py` lists."""
+    """Each type of problem has some of "cutensor", "kernel", "array-api", "xla" and "composite"."""
     torch_rules: str | None = None
     """The name of a module whose `RULES` give PyTorch more than it gets from the ops."""
 

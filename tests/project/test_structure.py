@@ -95,10 +95,8 @@ def test_a_generic_layer_names_no_operation(layer):
     names -= {"forward", "backward", "add", "multiply"}  # Autograd, Python and NumPy have these.
     for file in (file for file in FILES if file.startswith(layer)):
         assert not words_of(file) & names, file
-        text = FILES[file].read_text("utf-8").lower()
-        assert not [folder.name for folder in folders if folder.name.removesuffix("e") in text], (
-            file
-        )
+        text = FILES[file].read_text("utf-8")
+        assert not re.search(r"_ops|[Tt]essellat", text), file
 
 
 def test_few_files_import_a_gpu_library():

@@ -9,21 +9,12 @@ from tests.support.targets import CPU, FRAMEWORKS, KERNEL, NUMPY, TORCH_CPU, on
 
 import tessreduce
 from tessreduce import ArraySpec
+from tessreduce._runtime.table import FUNCTIONS
 
 
 def test_public_names():
-    functions = {
-        "backward",
-        "forward",
-        "add",
-        "multiply",
-        "affine",
-        "pad",
-        "repeat",
-        "tile",
-        "plan",
-        "patch_torch",
-    }
+    functions = {"backward", "forward", "add", "multiply", "affine", "pad", "repeat", "tile"}
+    functions |= {"plan", "patch_torch", *FUNCTIONS}  # Every operation is exported.
     public = functions | {"ArraySpec", "Plan", "Patch", "BackendError"}
     assert set(tessreduce.__all__) == public | {"__version__"}
     assert {name for name in vars(tessreduce) if not name.startswith("_")} - {"torch"} == public

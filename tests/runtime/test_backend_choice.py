@@ -102,7 +102,7 @@ def test_a_problem_with_no_entry_in_the_table_is_declined_with_a_reason(device):
     class Unknown(op.Problem):
         x = out = layout.Layout.dense((4,), FLOAT32, device)
 
-    with pytest.raises(tessreduce.BackendError, match="array-api: it has no program for a"):
+    with pytest.raises(tessreduce.BackendError, match=r"no program for a .* pass another kind"):
         choose(Unknown())
 
 

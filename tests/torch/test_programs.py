@@ -198,3 +198,19 @@ ENDS_AFTER_A_GRADIENT = """
 def test_a_script_may_end_just_after_a_gradient(runs):
     with ThreadPoolExecutor(4) as pool:
         assert [*pool.map(run_code, [ENDS_AFTER_A_GRADIENT] * runs)] == [""] * runs
+
+
+@every_device
+@pytest.mark.filterwarnings("error:Dynamo detected a call")
+def test_compiled_autograd_does_not_compile_our_own_python(device):
+    def loss(x, src):
+        y = tessreduce.multiply(x, src, tiled_axes=1)
+        return add(tessreduce.pad(y, 1, "edge"), src, tiled_axes=1).square().sum()
+
+    counter = CompileCounterWithBackend("aot_eager")
+    x, src = (random(shape, device).requires_grad_() for shape in ((4, 6), (3,)))
+    expected, result = torch.autograd.grad(loss(x, src), (x, src)), loss(x, src)
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend=counter)):
+        result.backward()
+    assert_close((x.grad, src.grad), expected)
+    assert counter.graphs and not any("tessreduce" in graph.code for graph in counter.graphs)

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from tessreduce._core.op import GRAD, Call, Op
 from tessreduce._core.program import Runner
@@ -22,7 +23,7 @@ _MOST_RUNNERS = 8
 class Gradients:
     """The backward pass of one call. Autograd casts each gradient to its operand's dtype.
 
-    `call` runs an op in view of autograd, and `hints` has its last argument for each operand.
+    `call(op, tensors, hints)` runs an op so that autograd records it. Each operand has its `hints`.
     """
 
     def __init__(
@@ -44,12 +45,14 @@ class Gradients:
         """This is the `backward` of an autograd function that has set `ctx.gradients`."""
         if grad is None:
             return (None,) * len(ctx.needs_input_grad)
+        if is_dynamo_compiling():  # Compiled autograd can't trace the assembly of a runner.
+            return _untraced_backward(ctx, grad)
         self = ctx.gradients
         tensors = (*ctx.saved_tensors, grad) if self.saved else (grad,)
         return self.runner(tensors)(*tensors)
 
     def runner(self, tensors: Sequence[Tensor]) -> Runner:
-        """Return the function from the saved operands and the incoming gradient to the others."""
+        """Return the function of the saved operands and `grad` that gives the gradients."""
         if compat.is_eager() and not torch.is_grad_enabled():
             # The saved tensors count too, since hooks may hand them back in another layout.
             signatures, _ = eager_signatures(tensors)
@@ -97,6 +100,9 @@ class Gradients:
     def _run(self, op: Op | None, conjugates: list[bool], hints: Hints, *tensors: Any) -> Any:
         operands = [each.conj() if does else each for each, does in zip(tensors, conjugates)]
         return self._call(op, operands, hints)
+
+
+_untraced_backward = compat.disable_dynamo(Gradients.backward)
 
 
 @cache

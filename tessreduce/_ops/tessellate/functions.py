@@ -20,7 +20,7 @@ from . import format2
 from .index_map import IndexMap
 from .line_up import map_for_backward, map_for_forward, maps_for_layer
 from .options import Formula, TiledAxes, parse_backward, parse_forward, parse_layer
-from .problems import Expand, Operation, Reduce, Source
+from .problems import Arithmetic, Expand, Reduce, Source
 
 
 def _check_backward(
@@ -64,7 +64,7 @@ def _check_forward(
 
 
 def _check_layer(
-    operation: Operation, names: tuple[str, ...], rules: Promotion, x: Layout, *rest: Any
+    operation: Arithmetic, names: tuple[str, ...], rules: Promotion, x: Layout, *rest: Any
 ) -> Expand:
     """`names` are those of the sources, which come after `x`."""
     *layouts, _, formula, tiled_axes, dtype = rest
@@ -76,7 +76,7 @@ def _check_layer(
     return layer_problem(operation, x, dtype, *map(Source, maps, layouts))
 
 
-def _layer(operation: Operation, *sources: str) -> Function:
+def _layer(operation: Arithmetic, *sources: str) -> Function:
     operands, check = ("x", *sources), partial(_check_layer, operation, sources)
     arrays = *operands, "out"
     return Function(operation, arrays, operands, parse_layer, check, operands, True, format2.layer)
@@ -107,7 +107,7 @@ def copy_problem(
 
 
 def layer_problem(
-    operation: Operation, x: Layout, dtype: DType, src: Source, bias: Source | None = None
+    operation: Arithmetic, x: Layout, dtype: DType, src: Source, bias: Source | None = None
 ) -> Expand:
     """The problem's result keeps `x`'s memory order."""
     x = broadcast("x", x, "the result", src.index_map.extents)

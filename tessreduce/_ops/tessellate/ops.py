@@ -19,7 +19,7 @@ from .functions import broadcast, check_one_device, copy_problem, layer_problem
 from .index_map import is_plainly
 from .line_up import map_for_operator
 from .options import TILING, Formula, as_modes
-from .problems import Expand, Operation, ProductGradients, Reduce, Source, Unbroadcast
+from .problems import Arithmetic, Expand, ProductGradients, Reduce, Source, Unbroadcast
 
 _PRODUCT = "Tensor grad, Tensor x, Tensor source"
 _LAST = "SymInt[] stretches=[], int[] order=[]"
@@ -38,7 +38,7 @@ class Tessellation(Op):
     """The result's last axes in memory order, counted from the end. Empty means the op's own."""
 
     result: ClassVar[str] = "big"
-    """The role of the result, as the operands' names are theirs."""
+    """It says which of big, weight and source the result is."""
     broadcasts = "weight", "source", "bias"
 
     @classmethod
@@ -87,7 +87,7 @@ class Tessellation(Op):
     def _source(self, extents: Shape, layout: Layout) -> Source:
         return Source(map_for_operator(extents, layout.shape, self.formula), layout)
 
-    def _expand(self, operation: Operation, x: Layout | None, *sources: Layout) -> Expand:
+    def _expand(self, operation: Arithmetic, x: Layout | None, *sources: Layout) -> Expand:
         self._check(x, *sources)
         src, *bias = [self._source(self.shape, each) for each in sources]
         if x is None:

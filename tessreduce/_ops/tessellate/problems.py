@@ -14,7 +14,7 @@ from tessreduce._core.op import Problem
 from .axes import Axes, axes_of, simplify
 from .index_map import IndexMap
 
-Operation = Literal["copy", "add", "multiply", "affine"]
+Arithmetic = Literal["copy", "add", "multiply", "affine"]
 
 
 class Source(NamedTuple):
@@ -80,7 +80,7 @@ class Expand(NamedTuple):
     """
 
     index_map: IndexMap
-    operation: Operation
+    operation: Arithmetic
     x: Layout | None
     src: Layout
     out: Layout

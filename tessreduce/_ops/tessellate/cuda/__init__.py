@@ -20,7 +20,7 @@ def plan(problem: Reduce | Expand, gpu: Gpu) -> Program:
     swapped = gradients.swapped(problem)
     budget = problem.grad.nbytes // limits.scratch_divisor + limits.extra_scratch_bytes
     stages, scratch = gradients.stages(swapped or problem, gpu, limits, budget)
-    # The stages share what is left of the scratch. Several get 1 MB more of the promised 4 MB.
+    # The stages share what is left of the scratch. It grows by 1 MB if there are several.
     share = (budget - sum(scratch.values()) + 1_000_000 * (len(stages) > 1)) // len(stages)
     steps: list[Launch] = []
     for each in stages:

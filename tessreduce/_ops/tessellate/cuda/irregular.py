@@ -1,7 +1,7 @@
-"""Plans a reduction that may have irregular axes, which only the direct kernel takes.
+"""Plans every reduction. A regular one goes straight on to `rules/passes.py`.
 
-That kernel suits outputs of few terms, as pads have. Long sums become regular problems instead: one
-for each region of an axis, or a first pass that shrinks the input.
+Only the direct kernel takes irregular axes, and it suits outputs of few terms, as pads have. A long
+sum becomes regular problems: one for each region of an axis, or a first pass that shrinks it.
 """
 
 import math

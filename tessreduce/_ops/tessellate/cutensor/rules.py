@@ -53,7 +53,7 @@ def check_fast_enough(problem: Reduce, gpu: Gpu, tuning: Tuning) -> None:
     """
     inner, *outer = problem.axes()
     vector = VECTOR_BYTES // problem.grad.dtype.size
-    regular = (
+    is_aligned_and_dense = (
         inner.stride == 1
         and inner.extent % math.lcm(inner.period, vector) == 0
         and inner.shift == problem.grad.misalignment == 0
@@ -63,7 +63,7 @@ def check_fast_enough(problem: Reduce, gpu: Gpu, tuning: Tuning) -> None:
     is_full_sum = inner.period == 1 and not outer
     is_wide = inner.period >= tuning.cutensor_min_column_period and inner.period % vector == 0
     is_tall = inner.tiles >= tuning.cutensor_min_column_tiles
-    if not (regular and (is_full_sum or (is_wide and is_tall))):
+    if not (is_aligned_and_dense and (is_full_sum or (is_wide and is_tall))):
         raise Declined("it can lag far behind the kernel on all but wide columns and full sums")
     if problem.out.size <= tuning.cutensor_few_outputs:
         _check_size(problem, gpu, tuning, tuning.cutensor_few_outputs_lag_us)
