@@ -70,7 +70,7 @@ class Layout(NamedTuple):
 
     def broadcast_to(self, shape: Shape) -> Self:
         own = [0 if extent == 1 else stride for extent, stride in zip(self.shape, self.strides)]
-        return self._replace(shape=shape, strides=pad_rank(tuple(own), len(shape), fill=0))
+        return type(self)(shape, pad_rank(tuple(own), len(shape), fill=0), *self[2:])
 
     def view(self, shape: Shape, strides: Shape, offset: int) -> Self:
         """Describe a view of the same memory that starts `offset` elements further on."""

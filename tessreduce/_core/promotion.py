@@ -43,11 +43,12 @@ def without_float8(operands: Mapping[str, Operand], asked: DType | None) -> list
     arrays = {name: each for name, each in operands.items() if isinstance(each, Layout)}
     check_arithmetic(**arrays)
     narrow = {name: each for name, each in arrays.items() if each.dtype.is_float8}
+    if not narrow:
+        return [*operands.values()]
     partners = [each.dtype for each in arrays.values() if each.dtype.size > 1]
     partners = [dtype for dtype in partners if dtype.kind in ("float", "complex")]
-    for name, each in narrow.items():
-        if not (partners or asked):
-            raise needs_dtype(name, each.dtype)
+    if not (partners or asked):
+        raise needs_dtype(name := next(iter(narrow)), narrow[name].dtype)
     stand_in = min(partners, key=lambda dtype: dtype.size, default=FLOAT32)
     stand_ins = {name: each._replace(dtype=stand_in) for name, each in narrow.items()}
     return [*{**operands, **stand_ins}.values()]

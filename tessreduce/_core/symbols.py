@@ -125,8 +125,8 @@ def symbols_in(tree: Any) -> Iterator[Any]:
     """Yield the symbolic integers, wrapped or not, in tuples, lists and dataclasses."""
     if (branches := _branches(tree)) is not None:
         for branch in branches:
-            yield from symbols_in(branch)
-    elif is_symbolic(value := unwrap(tree)):
+            yield from () if type(branch) is int else symbols_in(branch)
+    elif is_symbolic(value := tree.value if isinstance(tree, Symbol) else tree):
         yield value
 
 

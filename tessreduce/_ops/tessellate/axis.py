@@ -65,12 +65,12 @@ class Axis(NamedTuple):
     @property
     def tiles(self) -> int:
         """The number of tiles of a regular axis, including a ragged last one."""
-        return ceil_div(self.extent, self.period)
+        return -(-self.extent // self.period)  # Planners ask so often that a call would show.
 
     @property
     def terms(self) -> int:
         """The largest number of big indices that map to one small index."""
-        if self.is_regular:
+        if self.stretch == 1 and self.mode == "wrap":
             return self.tiles
         if self.is_periodic:
             runs = ceil_div(self.blocks, self.cycle) * (1 if self.mode == "wrap" else 2)

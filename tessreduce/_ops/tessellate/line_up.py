@@ -67,11 +67,11 @@ def maps_for_layer(
     rank = max(len(x), len(longest.source_shape))
     tiled = distinct_axes("tiled_axes", tiled_axes, "the result", rank)
     pairings = [_pair_with_x(names, parts, tiled, rank) for names in all_names]
-    for pairing in pairings:
+    for pairing in () if formula is TILING else pairings:
         refuse_one_value_for_all(pairing, formula)
     refuse_misfits(pairings, tiled)
     extents = _in_common(pairings[0].extents, pairings[-1].extents, sources)
-    return [_index_map(pairing._replace(extents=extents)) for pairing in pairings]
+    return [_index_map(Pairing(extents, *pairing[1:])) for pairing in pairings]
 
 
 def _pair_with_x(names: Names, parts: tuple[Any, ...], tiled: list[int], rank: int) -> Pairing:

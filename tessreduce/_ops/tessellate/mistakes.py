@@ -47,12 +47,11 @@ class Pairing(NamedTuple):
     def axes(self) -> dict[int, Axis]:
         """Return the source's axes other than batch axes, by their index in the big shape."""
         rank, (offsets, _, stretches) = len(self.extents), self.parts
-        periods, stretches = pad_rank(self.source, rank), pad_rank(stretches, rank)
-        axes = map(Axis, self.extents, periods, pad_rank(offsets, rank, 0))
+        first, periods = rank - len(self.source) + self.batch_dims, pad_rank(self.source, rank)
+        shifts, stretches = pad_rank(offsets, rank, 0), pad_rank(stretches, rank)
         return {
-            index: axis._replace(stretch=stretches[index])
-            for index, axis in enumerate(axes)
-            if index >= rank - len(self.source) + self.batch_dims
+            i: Axis(self.extents[i], periods[i], shifts[i], stretch=stretches[i])
+            for i in range(first, rank)
         }
 
 

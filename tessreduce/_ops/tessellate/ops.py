@@ -67,7 +67,7 @@ class Tessellation(Op):
         """Check a saved program's arguments. A factor may be of a lower kind than the result."""
         check_one_device(**dict(zip(self.operands, layouts)))
         order, shape = self.order, self.shape
-        if sorted(order) != [*range(-min(len(order), len(shape)), 0)]:
+        if order and sorted(order) != [*range(-min(len(order), len(shape)), 0)]:
             raise ValueError(f"order {order} does not permute the last axes of shape {shape}")
         dtype, dtypes = self.dtype, [each.dtype for each in layouts if each]
         if self.result == "big" and dtypes == [dtype]:

@@ -74,7 +74,8 @@ def lower(problem: Problem) -> Runner | None:
 
 
 def _has_strides(layout: Layout, strides: Shape) -> bool:
-    return all(a == b for extent, a, b in zip(layout.shape, layout.strides, strides) if extent > 1)
+    axes = zip(layout.shape, layout.strides, strides)
+    return layout.strides == strides or all(a == b for extent, a, b in axes if extent > 1)
 
 
 def _is_kept(axis: Axis) -> bool:

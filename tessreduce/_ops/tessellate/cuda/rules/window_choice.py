@@ -15,10 +15,10 @@ from .few_terms import fills_gpu, keeps_vectors, out_inner_axis
 def kind_of(problem: KernelProblem, gpu: Gpu, read_us: float) -> Kind:
     """Return `ROW` for `SCALARS` too: `window` tells those two apart."""
     (inner, *outer), width, tuning = problem.axes, problem.width, problem.tuning
-    has_few_terms = problem.terms <= tuning.small_terms
+    has_few_terms = (terms := problem.terms) <= tuning.small_terms
     is_small = has_few_terms and read_us < tuning.small_us
     most = tuning.short_period_terms if has_short_period(problem) else tuning.vector_terms
-    if (is_small or problem.terms <= most) and keeps_vectors(problem):
+    if (is_small or terms <= most) and keeps_vectors(problem):
         return Kind.VECTOR
     if has_few_terms and fills_gpu(problem, gpu) and _suits_unaligned_vectors(problem):
         return Kind.VECTOR
