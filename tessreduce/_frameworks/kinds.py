@@ -49,7 +49,5 @@ def as_ndarray(name: str, array: Any) -> Any:
 
 
 def not_an_array(name: str, value: Any) -> TypeError:
-    return TypeError(
-        f"{name} is a {type(value).__name__}; pass a NumPy, CuPy, PyTorch or JAX array, "
-        "or a nested list of numbers"
-    )
+    kinds = "a NumPy, CuPy, PyTorch or JAX array, or a nested list of numbers"
+    return TypeError(f"{name} is a {type(value).__name__}; pass {kinds}")

@@ -1,5 +1,6 @@
 """Extents that PyTorch can't guard on: in exports, from data, and under `torch.fx`."""
 
+import importlib
 import pickle
 from functools import partial
 
@@ -222,3 +223,13 @@ class TestSymbolicTrace:
     def test_plan_needs_a_tensor(self):
         with pytest.raises(TypeError, match="grad is a Proxy"):
             torch.fx.symbolic_trace(lambda grad: tessreduce.plan(grad, 3))
+
+
+@pytest.mark.parametrize("name", ["spread", "add"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int64], ids=["as-it-is", "cast"])
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+def test_an_operator_gives_its_result_the_order_asked_for(name, dtype, device):
+    importlib.import_module("tessreduce.torch")
+    x, src = torch.ones(4, 6, dtype=dtype, device=device), torch.ones(6, device=device)
+    operator = getattr(torch.ops.tessreduce, name)
+    assert operator(x, src, [4, 6], torch.float32, [], "auto", "", [], [-1, -2]).stride() == (1, 4)

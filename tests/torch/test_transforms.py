@@ -92,3 +92,9 @@ def test_a_tensor_subclass_keeps_its_type_and_gradients():
     expected = Definition.multiply(x, src)
     gradients = (torch.autograd.grad(y.sum(), inputs) for y in (result, expected))
     assert_close(*gradients)
+
+
+def test_the_tangent_of_affine_adds_the_shifts_before_it_rounds():
+    x, scale, shift, *tangents = torch.tensor([[300], [1], [0], [300], [-60000]]).half()
+    found = func.jvp(lambda *each: tessreduce.affine(x, *each), (scale, shift), (*tangents,))[1]
+    assert found.item() == 30000

@@ -1,6 +1,7 @@
 """Runs an op beneath autograd: on a backend, through the dispatcher, or decomposed."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -8,11 +9,13 @@ import torch
 
 from tessreduce._core.dtypes import DType
 from tessreduce._core.op import Op, Problem
+from tessreduce._runtime.cache import cached
 
+from ..base import Entry, check_op
 from . import compat
 from .rules import rules_for
-from .sizes import with_sizes
-from .tensors import TENSORS, is_eager_tensor, layout_of
+from .sizes import Size
+from .tensors import TENSORS, is_eager_tensor, traced_signature
 
 
 class Hints(NamedTuple):
@@ -48,7 +51,18 @@ def compute(op: Op, tensors: Sequence[Any]) -> Any:
 
 def problem_of(op: Op, tensors: Sequence[Any]) -> Problem:
     """The tensors may be fake."""
-    return with_sizes(type(op).problem, op, *map(layout_of, op.operands, tensors))
+    return checked(check_op, op, signatures_of(tensors))
+
+
+def signatures_of(tensors: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple(map(traced_signature, tensors))
+
+
+def checked(check: Callable[..., Entry], *key: Any) -> Problem:
+    """Return the problem that `check_call` or `check_op` gives. The key may hold symbolic sizes."""
+    with suppress(TypeError):  # A SymInt has no hash. An error of our own is raised again below.
+        return cached(check, TENSORS, *key).problem  # type: ignore[no-any-return]
+    return Size.apply(lambda *key: check(TENSORS, *key).problem, *key)
 
 
 def redispatch(op: Op, tensors: Sequence[Any]) -> Any:

@@ -1,20 +1,17 @@
 """Public calls on tensors that are traced, transformed or sharded, or that have an `out`."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import torch
 
-from tessreduce._core.op import Function, Problem
-from tessreduce._runtime.cache import cached
+from tessreduce._core.op import Function
 from tessreduce._runtime.table import operation_of
 
 from ..base import check_call
-from . import compat, operators, tensors
-from .execution import Hints
+from . import compat, operators
+from .execution import Hints, checked, signatures_of
 from .rules import rules_for
-from .sizes import Size
 from .tensors import TENSORS, has_tangent, is_eager_tensor, is_recorded, is_sharded, rounded
 
 
@@ -32,7 +29,7 @@ def call(function: Function, arrays: Sequence[Any], options: Any, in_graph: bool
     named, out = dict(zip(function.arrays, arrays)), arrays[-1]
     if out is not None:
         _check_out(named)
-    problem = _problem(function, arrays, options)
+    problem = checked(check_call, function, function.parse(*options), signatures_of(arrays))
     op, operands = operation_of(problem).op_of(problem), TENSORS.cast_operands(problem, arrays[:-1])
     if any(map(is_sharded, operands)):
         from . import dtensor
@@ -45,13 +42,6 @@ def call(function: Function, arrays: Sequence[Any], options: Any, in_graph: bool
     if problem.accumulate:  # The op's result is wide, so that the total is rounded once.
         result = rounded(result + out.to(result.dtype), problem.out.dtype)
     return result if out is None else out.copy_(result)
-
-
-def _problem(function: Function, arrays: Sequence[Any], options: Sequence[Any]) -> Problem:
-    key = function.parse(*options), tuple(map(tensors.traced_signature, arrays))
-    with suppress(TypeError):  # A SymInt has no hash. An error of our own is raised again below.
-        return cached(check_call, TENSORS, function, *key).problem  # type: ignore[no-any-return]
-    return Size.apply(lambda *key: check_call(TENSORS, function, *key).problem, *key)
 
 
 def _check_out(named: dict[str, Any]) -> None:

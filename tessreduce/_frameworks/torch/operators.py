@@ -17,10 +17,10 @@ from tessreduce._core.layout import pad_rank
 from tessreduce._core.op import Op, tangent
 from tessreduce._runtime.table import OPS
 
+from ..base import check_op
 from . import compat, execution
 from .execution import HINTS, Hints
 from .gradients import Gradients
-from .sizes import with_sizes
 from .tensors import empty, has_tangent, is_eager_tensor, is_recorded, is_sharded, layout_of
 
 _LIBRARY: Any = torch.library.Library("tessreduce", "DEF")  # type: ignore[no-untyped-call]
@@ -104,10 +104,9 @@ def _batch(size: int, axes: Sequence[int | None], op: Op, tensors: Sequence[Any]
         t if t is None else t[None] if axis is None else t.movedim(axis, 0)
         for t, axis in zip(tensors, axes)
     ]
-    layouts = map(layout_of, op.operands, moved)
-    samples = [a and a._replace(shape=a.shape[1:], strides=a.strides[1:]) for a in layouts]
-    shape = with_sizes(type(op).problem, op, *samples).out.shape
-    rank = max(len(shape), *[len(each.shape) for each in samples if each])
+    samples = [s and (s[0][1:], s[1][1:], *s[2:]) for s in execution.signatures_of(moved)]
+    shape = execution.checked(check_op, op, tuple(samples)).out.shape
+    rank = max(len(shape), *[len(each[0]) for each in samples if each])
 
     def lined_up(name: str, tensor: Tensor) -> Tensor:
         view = tensor.view(tensor.shape[0], *pad_rank(tuple(tensor.shape[1:]), rank))

@@ -9,11 +9,9 @@ from typing import Any
 from .options import ALL
 
 
-def backward(
-    shapes: Any, dims: Any, batch: Any, offset: Any, mode: Any, stretch: Any, *rest: Any
-) -> Any:
+def backward(_: Any, dims: Any, batch: Any, shift: Any, mode: Any, stretch: Any, *rest: Any) -> Any:
     count = len(_each(dims, 1))
-    return dims, batch, _each(offset, count), mode, _each(stretch, count), ALL, *rest
+    return dims, batch, _each(shift, count), mode, _each(stretch, count), ALL, *rest
 
 
 def forward(shapes: Any, dims: Any, batch: Any, offset: Any, mode: Any, stretch: Any) -> Any:

@@ -93,7 +93,7 @@ class Tessellation(Op):
         if x is None:
             return copy_problem(*src, self.order, self.dtype)
         layer = layer_problem(operation, x, self.dtype, src, *bias)
-        return layer._replace(out=self._out(x.device, layer.out))
+        return layer._replace(out=self._out(x.device, layer.out), order=self.order)
 
     def _sum_of_grad(self, operand: Layout, formula: Formula, order: Shape = ()) -> Call:
         """Return the gradient of an operand that is added."""

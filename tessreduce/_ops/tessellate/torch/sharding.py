@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from operator import floordiv, mod
 from typing import Any, NamedTuple
 
@@ -50,7 +51,10 @@ class TessellationDivision(Division):
             self.given[op.result] = wanted
         sources = {role: self.shapes[role] for role in ("source", "bias") if role in self.shapes}
         self.maps = {r: IndexMap.of(self.extents, own, *op.formula) for r, own in sources.items()}
-        self.splits = [self._split(mesh_axis) for mesh_axis in range(self.mesh.ndim)]
+
+    @cached_property
+    def splits(self) -> list[_Split]:
+        return [self._split(mesh_axis) for mesh_axis in range(self.mesh.ndim)]
 
     def _split(self, mesh_axis: int) -> _Split:
         """It follows the largest tensor that is divided, so that only smaller ones move."""
