@@ -5,10 +5,8 @@ import reprlib
 import textwrap
 from typing import Any
 
-INSTALL_CUDA = "run pip install '.[cuda13]' (or '.[cuda12]') in a checkout of tessreduce"
-INSTALL_CUTENSOR = (
-    "run pip install '.[cutensor13]' (or '.[cutensor12]') in a checkout of tessreduce"
-)
+_INSTALL = "run pip install '.[{0}13]' (or '.[{0}12]') in a checkout of tessreduce"
+INSTALL_CUDA, INSTALL_CUTENSOR = _INSTALL.format("cuda"), _INSTALL.format("cutensor")
 
 
 class BackendError(RuntimeError):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 
 from tessreduce._core.layout import Layout, pad_rank
 
@@ -50,6 +51,7 @@ def simplify(axes: Iterable[Axis], big_arrays: int = 1) -> Axes:
     return tuple(merged) or (unit_axis(big_arrays),)
 
 
+@cache
 def unit_axis(big_arrays: int) -> Axis:
     return Axis(1, 1, 0, (0,) * big_arrays, 0)
 
@@ -94,7 +96,7 @@ def _without_unused_strides(axis: Axis) -> Axis:
 
 def _sorting_stride(axis: Axis) -> float:
     """Where the first array is broadcast, the next array's stride decides the order."""
-    return abs(next(filter(None, axis.strides), math.inf))
+    return abs(axis.strides[0] or next(filter(None, axis.strides), math.inf))
 
 
 def _merge(inner: Axis, outer: Axis) -> Axis | None:

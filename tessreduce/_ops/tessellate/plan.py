@@ -97,7 +97,7 @@ def plan_backward(arrays: Sequence[Any], options: Sequence[Any]) -> Plan:
     framework, layouts = _describe(arrays, options)
     options = BACKWARD.parse(*options)
     for name, value in zip(_SYMBOLIC_ARGUMENTS, (*layouts, *options)):
-        if has_symbols(value):
+        if value is not None and has_symbols(value):
             raise TypeError(
                 f"{name} is symbolic, but a plan is for known sizes; pass an ArraySpec and ints"
             )

@@ -1,6 +1,6 @@
 """Chooses the rank and the index type of a kernel, and fills the structs of `index_map.cuh`."""
 
-from functools import reduce
+from functools import cache, reduce
 from itertools import chain
 from operator import or_
 
@@ -16,6 +16,7 @@ _RANKS = (2, 3, 4, 6, 8, 16, 24, 34, 66)
 NO_AXES = (unit_axis(1),)
 
 
+@cache
 def compiled_rank(axes: int) -> int:
     return next(rank for rank in _RANKS if rank >= axes)
 
@@ -39,8 +40,7 @@ def small_span(axes: Axes) -> int:
 
 def map_span(axes: Axes) -> int:
     """Bound the small array's offsets, and half of what an `AxisMap`'s arithmetic reaches."""
-    irregular = [axis for axis in axes if not axis.is_regular]
-    reaches = [a.extent + 2 * _lead_and_cycle(a)[1] * a.stretch for a in irregular]
+    reaches = [a.extent + 2 * _lead_and_cycle(a)[1] * a.stretch for a in axes if not a.is_regular]
     return max([small_span(axes), *reaches])
 
 

@@ -82,15 +82,15 @@ def reduction_launch(
         problem.out.reach,
         most_terms(axes),
     )
-    constants |= _constants(loader, unroll)
+    constants, written = constants | _constants(loader, unroll), problem.bytes_written
     return ReductionLaunch(
         Variant(PACKAGE, kernel, bits, tuple(constants.items())),
         grid=(grid.blocks, split),
         threads=grid.threads,
         arrays=problem.arrays(),
         params=Struct(reduce=_reduce_struct(loader, unroll, grid), **params),
-        bytes_read=problem.bytes_read + problem.bytes_written * problem.accumulate,
-        bytes_written=problem.bytes_written * copies,
+        bytes_read=problem.bytes_read + written * problem.accumulate,
+        bytes_written=written * copies,
         shared_bytes=(grid.shared_sums + inbox) * problem.sum_bytes,
         clustered=clustered,
         is_dependent=problem.pass_index > 0 or problem.follows_region,
@@ -158,14 +158,14 @@ def _reduce_struct(loader: Loader, unroll: Unroll, grid: Grid) -> Struct:
 
 def _prefetched_lines(problem: KernelProblem) -> int:
     """The prefetch starts at the gradient's address, so terms that start elsewhere get none."""
+    if problem.pass_index or problem.big[0].start or problem.axes[-1].extent == 0:
+        return 0
     length = indices.end_of(problem.axes, 0) * problem.term_bytes
     is_sparse = problem.stored_bytes(0) < problem.tuning.min_prefetch_density * length
-    if problem.pass_index or problem.big[0].start or is_sparse or problem.axes[-1].extent == 0:
-        return 0
-    return min(length, problem.tuning.prefetch_bytes) // _CACHE_LINE
+    return 0 if is_sparse else min(length, problem.tuning.prefetch_bytes) // _CACHE_LINE
 
 
 def _next_may_start_early(problem: KernelProblem, split_blocks: int) -> bool:
     writes_scratch = any(name.startswith("partials") for name in problem.targets)
-    is_small = problem.bytes_written * split_blocks <= problem.tuning.early_launch_bytes
-    return problem.precedes_region or (writes_scratch and is_small)
+    most = problem.tuning.early_launch_bytes // split_blocks
+    return problem.precedes_region or (writes_scratch and problem.bytes_written <= most)

@@ -105,8 +105,8 @@ class KernelProblem(NamedTuple):
 
     @property
     def vector_widths(self) -> list[int]:
-        narrower = [each for each in (4, 2) if each < self.width and self.term_bytes > 1]
-        return [self.width, *narrower]
+        narrower = [each for each in (4, 2) if each < self.width]
+        return [self.width, *narrower] if self.term_bytes > 1 else [self.width]
 
     @property
     def can_peel(self) -> bool:
