@@ -27,7 +27,6 @@ ModeNames: TypeAlias = str | Sequence[str]
 PadWidth: TypeAlias = Integers | Sequence[Integers] | Mapping[int, Integers] | NDArray[Any]
 
 
-# Each signature is laid out like its overloads, to be read against them.
 # fmt: off
 @overload
 def backward(
@@ -43,10 +42,20 @@ def backward(
     weight: ArrayT | complex | None = None, dtype: Any = None, out: ArrayT | None = None,
     accumulate: bool = False, backend: Backends = "auto",
 ) -> ArrayT: ...
+# fmt: on
 def backward(
-    grad: Any, src_dims: Integers, *, batch_dims: int = 0, offset: Integers | None = None,
-    mode: ModeNames = "wrap", stretch: Integers = 1, tiled_axes: AxesOrAll = ALL,
-    weight: Any = None, dtype: Any = None, out: Any = None, accumulate: bool = False,
+    grad: Any,
+    src_dims: Integers,
+    *,
+    batch_dims: int = 0,
+    offset: Integers | None = None,
+    mode: ModeNames = "wrap",
+    stretch: Integers = 1,
+    tiled_axes: AxesOrAll = ALL,
+    weight: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    accumulate: bool = False,
     backend: Backends = "auto",
 ) -> Any:
     """The gradient of `forward`: sums `grad` over the copies of each source element.
@@ -79,6 +88,7 @@ def backward(
     return framework_of("grad", grad).call(BACKWARD, (grad, weight, out), options)
 
 
+# fmt: off
 @overload
 def forward(
     src: HostArray, dims: Integers, *, batch_dims: int = 0, offset: Integers | None = None,
@@ -91,9 +101,17 @@ def forward(
     mode: ModeNames = "wrap", stretch: Integers = 1, tiled_axes: AxesOrAll = ALL,
     out: ArrayT | None = None,
 ) -> ArrayT: ...
+# fmt: on
 def forward(
-    src: Any, dims: Integers, *, batch_dims: int = 0, offset: Integers | None = None,
-    mode: ModeNames = "wrap", stretch: Integers = 1, tiled_axes: AxesOrAll = ALL, out: Any = None,
+    src: Any,
+    dims: Integers,
+    *,
+    batch_dims: int = 0,
+    offset: Integers | None = None,
+    mode: ModeNames = "wrap",
+    stretch: Integers = 1,
+    tiled_axes: AxesOrAll = ALL,
+    out: Any = None,
 ) -> Any:
     """Tessellates `src`: `result[i] = src[mode((i + offset) // stretch)]`.
 
@@ -104,6 +122,7 @@ def forward(
     return framework_of("src", src).call(FORWARD, (None, src, out), options)
 
 
+# fmt: off
 @overload
 def add(
     x: HostArray, src: HostArray, *, offset: Integers | None = None, stretch: Integers = 1,
@@ -114,9 +133,15 @@ def add(
     x: ArrayT, src: ArrayT | complex, *, offset: Integers | None = None, stretch: Integers = 1,
     tiled_axes: Integers = (), dtype: Any = None,
 ) -> ArrayT: ...
+# fmt: on
 def add(
-    x: Any, src: Any, *, offset: Integers | None = None, stretch: Integers = 1,
-    tiled_axes: Integers = (), dtype: Any = None,
+    x: Any,
+    src: Any,
+    *,
+    offset: Integers | None = None,
+    stretch: Integers = 1,
+    tiled_axes: Integers = (),
+    dtype: Any = None,
 ) -> Any:
     """`x + src`, with `src` tessellated to `x`'s shape but never materialised.
 
@@ -135,6 +160,7 @@ def add(
     return framework_of("x", x).call(ADD, (x, src, None), (offset, stretch, tiled_axes, dtype))
 
 
+# fmt: off
 @overload
 def multiply(
     x: HostArray, src: HostArray, *, offset: Integers | None = None, stretch: Integers = 1,
@@ -145,14 +171,21 @@ def multiply(
     x: ArrayT, src: ArrayT | complex, *, offset: Integers | None = None, stretch: Integers = 1,
     tiled_axes: Integers = (), dtype: Any = None,
 ) -> ArrayT: ...
+# fmt: on
 def multiply(
-    x: Any, src: Any, *, offset: Integers | None = None, stretch: Integers = 1,
-    tiled_axes: Integers = (), dtype: Any = None,
+    x: Any,
+    src: Any,
+    *,
+    offset: Integers | None = None,
+    stretch: Integers = 1,
+    tiled_axes: Integers = (),
+    dtype: Any = None,
 ) -> Any:
     """`x * src`, with `src` tessellated to `x`'s shape but never materialised. See `add`."""
     return framework_of("x", x).call(MULTIPLY, (x, src, None), (offset, stretch, tiled_axes, dtype))
 
 
+# fmt: off
 @overload
 def affine(
     x: HostArray, scale: HostArray, shift: HostArray, *, stretch: Integers = 1,
@@ -163,8 +196,14 @@ def affine(
     x: ArrayT, scale: ArrayT | complex, shift: ArrayT | complex, *, stretch: Integers = 1,
     tiled_axes: Integers = (), dtype: Any = None,
 ) -> ArrayT: ...
+# fmt: on
 def affine(
-    x: Any, scale: Any, shift: Any, *, stretch: Integers = 1, tiled_axes: Integers = (),
+    x: Any,
+    scale: Any,
+    shift: Any,
+    *,
+    stretch: Integers = 1,
+    tiled_axes: Integers = (),
     dtype: Any = None,
 ) -> Any:
     """`x * scale + shift` in one pass, rounded once.
@@ -218,10 +257,19 @@ def tile(x: Any, reps: Integers) -> Any:
 
 
 def plan(
-    grad: HostArray | _Shaped, src_dims: Integers, *, batch_dims: int = 0,
-    offset: Integers | None = None, mode: ModeNames = "wrap", stretch: Integers = 1,
-    tiled_axes: AxesOrAll = ALL, weight: HostArray | _Shaped | None = None, dtype: Any = None,
-    out: _Shaped | None = None, accumulate: bool = False, backend: Backends = "auto",
+    grad: HostArray | _Shaped,
+    src_dims: Integers,
+    *,
+    batch_dims: int = 0,
+    offset: Integers | None = None,
+    mode: ModeNames = "wrap",
+    stretch: Integers = 1,
+    tiled_axes: AxesOrAll = ALL,
+    weight: HostArray | _Shaped | None = None,
+    dtype: Any = None,
+    out: _Shaped | None = None,
+    accumulate: bool = False,
+    backend: Backends = "auto",
 ) -> Plan:
     """What `backward` would do with these arguments, without doing it.
 

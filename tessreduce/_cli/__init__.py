@@ -30,8 +30,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if given.command is None:
         return run_demo()
     try:
-        memory = {"element_strides": given.strides, "device": given.device}
-        grad = ArraySpec(given.grad, given.dtype, **memory)
+        grad = ArraySpec(
+            given.grad, given.dtype, element_strides=given.strides, device=given.device
+        )
         backend = tuple(given.backend.split(",")) if "," in given.backend else given.backend
         formula = {name: getattr(given, name) for name in ("offset", "mode", "stretch")}
         print(plan(grad, given.src_dims, batch_dims=given.batch_dims, backend=backend, **formula))

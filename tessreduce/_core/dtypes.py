@@ -41,12 +41,20 @@ FLOAT64 = DType("float64", "float", 8)
 COMPLEX64 = DType("complex64", "complex", 8)
 COMPLEX128 = DType("complex128", "complex", 16)
 
-_OTHERS = (
-    *(DType(f"{u}int{8 * size}", "integer", size) for u in ("", "u") for size in (1, 2, 4, 8)),
-    *(DType(f"float8_{name}", "float", 1) for name in ("e4m3fn", "e5m2", "e8m0fnu")),
-    *(DType(name, "float", 2) for name in ("float16", "bfloat16")),
-)
-DTYPES = {dtype.name: dtype for dtype in (BOOL, *_OTHERS, FLOAT32, FLOAT64, COMPLEX64, COMPLEX128)}
+DTYPES = {
+    dtype.name: dtype
+    for dtype in (
+        BOOL,
+        *(DType(f"{u}int{8 * size}", "integer", size) for u in ("", "u") for size in (1, 2, 4, 8)),
+        *(DType(f"float8_{name}", "float", 1) for name in ("e4m3fn", "e5m2", "e8m0fnu")),
+        DType("float16", "float", 2),
+        DType("bfloat16", "float", 2),
+        FLOAT32,
+        FLOAT64,
+        COMPLEX64,
+        COMPLEX128,
+    )
+}
 
 
 def dtype_name(dtype: Any) -> str:

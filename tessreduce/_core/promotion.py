@@ -45,10 +45,10 @@ def without_float8(operands: Mapping[str, Operand], asked: DType | None) -> list
     narrow = {name: each for name, each in arrays.items() if each.dtype.is_float8}
     if not narrow:
         return [*operands.values()]
-    partners = [each.dtype for each in arrays.values() if each.dtype.size > 1]
-    partners = [dtype for dtype in partners if dtype.kind in ("float", "complex")]
+    partners = [each.dtype for each in arrays.values() if _is_wide_float(each.dtype)]
     if not (partners or asked):
-        raise needs_dtype(name := next(iter(narrow)), narrow[name].dtype)
+        first = next(iter(narrow))
+        raise needs_dtype(first, narrow[first].dtype)
     stand_in = min(partners, key=lambda dtype: dtype.size, default=FLOAT32)
     stand_ins = {name: each._replace(dtype=stand_in) for name, each in narrow.items()}
     return [*{**operands, **stand_ins}.values()]
@@ -72,6 +72,10 @@ def check_arithmetic(**arrays: Layout | None) -> None:
                 f"{name} has dtype {layout.dtype}, which can only be copied; "
                 "cast it to a standard float, complex or integer type"
             )
+
+
+def _is_wide_float(dtype: DType) -> bool:
+    return dtype.kind in ("float", "complex") and not dtype.is_float8
 
 
 def kind_of_result(dtype: DType) -> str:
