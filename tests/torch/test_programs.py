@@ -98,7 +98,6 @@ class TestInACompiledBackwardPass:
         expected = with_gradients(lambda src: src.repeat(2, 3).T.sin(), src)
         assert_close(with_gradients(ours, src), expected)
 
-    @pytest.mark.skipif(torch.__version__ < "2.12", reason="PyTorch needs compiled autograd for it")
     @pytest.mark.parametrize("name", HOOKS)
     def test_of_a_hook(self, device, name):
         def model(x):
