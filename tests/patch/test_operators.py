@@ -256,6 +256,15 @@ def test_circular_padding_gains_sooner_than_the_rest(device, monkeypatch):
     assert ours(assert_same(lambda: [call(x) for call in CALLS.values()])) == {"_pad_circular": 1}
 
 
+@pytest.mark.parametrize(("width", "expected"), [(63, (0, 1)), (64, (1, 0))])
+def test_circular_padding_on_both_sides_of_its_own_threshold(width, expected, device, monkeypatch):
+    """It takes 256 times fewer elements than the rest: 64 rows of 64."""
+    monkeypatch.setattr(overrides, "LEAST_ELEMENTS", 2**20)
+    x = whole_numbers((1, 8, 8, width), device)
+    patch = assert_same(partial(with_gradient, CALLS["_pad_circular"], x))
+    assert counts(patch) == {"_pad_circular": expected}
+
+
 @pytest.mark.parametrize("name", ["replication_pad2d", "repeat", "repeat_interleave"])
 def test_a_copy_that_transposes_is_stock_but_its_gradient_is_ours(name, device):
     x = whole_numbers((2, 32, 4, 5), device).contiguous(memory_format=torch.channels_last)

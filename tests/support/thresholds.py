@@ -143,7 +143,7 @@ NOT_THRESHOLDS = {
         "index_map": "IndexMap.of_axes:7",
         "ops": "_one_pass:3",
     },
-    "a factor of LEAST_ELEMENTS that is read on import, and so can't be moved": {
+    "a threshold that is read on import, and so is crossed in `patch/test_operators.py` instead": {
         "_patch/overrides": "_operators:256",
     },
 }
