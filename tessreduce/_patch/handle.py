@@ -12,10 +12,10 @@ class Patch:
     __module__ = "tessreduce"
 
     def __init__(self) -> None:
-        from .installation import INSTALLATION
+        from . import installation
 
-        self._installation = INSTALLATION
-        self._first_counts = INSTALLATION.acquire(self)
+        installation.acquire(self)
+        self._installation, self._first_counts = installation, installation.counts()
         self._last_counts: dict[str, tuple[int, int]] | None = None
 
     def undo(self) -> None:

@@ -18,43 +18,36 @@ from .overrides import DETERMINISTIC_REPLICATE, OPERATORS, Override
 BACKEND_KEY = "CUDA" if torch.version.cuda else None
 """Asking for a GPU would start CUDA, before a script has chosen its devices or forked."""
 
-Counts = dict[str, tuple[int, int]]
-"""For each operator, it counts the calls that were ours and those that stayed stock."""
-
+_OVERRIDES = *OPERATORS, DETERMINISTIC_REPLICATE
 _LOCK = threading.RLock()
+_holders: set[object] = set()
+_installed = ExitStack()
 
 
-class Installation:
-    def __init__(self) -> None:
-        self._holders: set[object] = set()
-        self._undoing = ExitStack()
-
-    def acquire(self, holder: object) -> Counts:
-        with _LOCK:
-            if not self._holders and BACKEND_KEY:
-                self._undoing = _install(BACKEND_KEY)
-            self._holders.add(holder)
-        return self.counts()
-
-    def release(self, holder: object) -> None:
-        with _LOCK:
-            self._holders.discard(holder)
-            if not self._holders:
-                self._undoing.close()
-
-    def counts(self) -> Counts:
-        overrides = *OPERATORS, DETERMINISTIC_REPLICATE
-        return {each.name.partition(".")[0]: (each.ours, each.stock) for each in overrides}
+def acquire(holder: object) -> None:
+    with _LOCK:
+        if not _holders and BACKEND_KEY:
+            _installed.push(_install(BACKEND_KEY))
+        _holders.add(holder)
 
 
-INSTALLATION = Installation()
+def release(holder: object) -> None:
+    with _LOCK:
+        _holders.discard(holder)
+        if not _holders:
+            _installed.close()
+
+
+def counts() -> dict[str, tuple[int, int]]:
+    """Count each operator's calls that were ours, and those that stayed stock."""
+    return {each.name.partition(".")[0]: (each.ours, each.stock) for each in _OVERRIDES}
 
 
 def _install(key: str) -> ExitStack:
     """Each override goes in whole or not at all. Closing the result takes them all out."""
     failures = {}
     with ExitStack() as installed:
-        for override in *OPERATORS, DETERMINISTIC_REPLICATE:
+        for override in _OVERRIDES:
             install = _register_later if override.waits_for else _register
             install = _replace_function if override is DETERMINISTIC_REPLICATE else install
             try:

@@ -192,7 +192,7 @@ COUNT_PATCHES = """
 
     def patches():
         module = sys.modules["tessreduce._patch.installation"]
-        return len(module.INSTALLATION._holders)
+        return len(module._holders)
 """
 IMPORTS = {
     "plainly": "import torch",

@@ -66,7 +66,7 @@ def test_a_patch_that_nobody_keeps_stays(device):
     tessreduce.patch_torch()
     gc.collect()
     assert registrations() != before
-    (patch,) = installation.INSTALLATION._holders
+    (patch,) = installation._holders
     patch.undo()
 
 
