@@ -3,6 +3,8 @@
 import math
 import reprlib
 import textwrap
+import warnings
+from functools import cache
 from typing import Any
 
 _INSTALL = "run pip install '.[{0}13]' (or '.[{0}12]') in a checkout of tessreduce"
@@ -21,6 +23,11 @@ class Declined(Exception):
 
 class Unavailable(Declined):
     """The backend would take the problem, but this machine can't run it."""
+
+
+@cache
+def warn_once(message: str) -> None:
+    warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 
 def brief(error: Exception) -> str:

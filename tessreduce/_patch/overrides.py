@@ -6,14 +6,15 @@ from generic operators, and so we record them ourselves, for plain tensors in ea
 """
 
 import math
-import warnings
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from typing import Any, Literal
 
 from torch import Tensor, are_deterministic_algorithms_enabled
 
+from tessreduce._core.errors import warn_once
 from tessreduce._frameworks.base import Entry
 from tessreduce._frameworks.torch import compat
 from tessreduce._frameworks.torch.recorded import record
@@ -127,26 +128,17 @@ def _as_key(argument: Any) -> Any:
 
 
 def _check(override: Override, *keys: Any, **named: Any) -> Entry | None:
-    try:
+    x = problem = None
+    with suppress(TypeError, ValueError):  # We lack the dtype, or it has too many axes or elements.
         x, *rest = [TENSORS.layout("", key) if type(key) is _Signature else key for key in keys]
-        spend(ENTRY_BYTES, x)
         problem = override.rule(x, *rest, **named)
-    except (TypeError, ValueError):  # We lack the dtype, or there are too many axes or elements.
-        return None
-    if problem is None or x.dtype.is_float8 or x.dtype.kind == "opaque":
-        return None
-    if x.on_cuda and not _has_kernels(x.device_index):
-        return None
-    return Entry(TENSORS, problem, (None, x))
-
-
-@cache
-def _has_kernels(index: int) -> bool:
-    """Stock kernels are faster than our fallback."""
-    if reason := why_no_kernels(index):
-        message = f"tessreduce leaves PyTorch's operators stock: {reason}"
-        warnings.warn(message, RuntimeWarning, stacklevel=1)
-    return not reason
+    if x and problem and not (x.dtype.is_float8 or x.dtype.kind == "opaque"):
+        if not (reason := x.on_cuda and why_no_kernels(x.device_index)):
+            return Entry(TENSORS, problem, (None, x))
+        # Stock kernels are faster than our fallback.
+        warn_once(f"tessreduce leaves PyTorch's operators stock: {reason}")
+    spend(ENTRY_BYTES, x)  # The cache keeps a refusal too.
+    return None
 
 
 def _upsampled_size(x: Tensor, sizes: list[int], *scales: Any) -> int:

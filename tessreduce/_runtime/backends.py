@@ -1,11 +1,9 @@
 """Chooses the backend that runs a problem."""
 
-import warnings
-from functools import cache
 from typing import Any, NamedTuple
 
 from tessreduce._core.arguments import AUTO, BACKENDS
-from tessreduce._core.errors import BackendError, Declined, Unavailable
+from tessreduce._core.errors import BackendError, Declined, Unavailable, warn_once
 from tessreduce._core.layout import Layout
 from tessreduce._core.op import Problem
 from tessreduce._core.program import H200, Gpu, Program, Runner
@@ -71,16 +69,9 @@ def _first_operand(problem: Problem) -> tuple[str, Layout]:
 
 
 def lower(problem: Problem, memory: Any) -> Runner:
-    """Choose a backend, and load its program."""
     name, backend, program, reasons, _ = choose(problem, memory)
     is_fallback = name == "array-api" and problem.backends == AUTO
-    if is_fallback and isinstance(reasons["kernel"], Unavailable):
-        _warn_once_of_fallback(str(reasons["kernel"]))
+    if is_fallback and isinstance(why := reasons["kernel"], Unavailable):
+        warn_once(f"tessreduce is using its slower array-api backend for GPU arrays: {why}")
     spend(program.count_steps() * STEP_BYTES, _first_operand(problem)[1], problem.out)
     return backend.load(program, memory)
-
-
-@cache
-def _warn_once_of_fallback(reason: str) -> None:
-    message = f"tessreduce is using its slower array-api backend for GPU arrays: {reason}"
-    warnings.warn(message, RuntimeWarning, stacklevel=1)

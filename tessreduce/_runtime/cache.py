@@ -27,7 +27,7 @@ def cached(build: Callable[..., Any], *key: Any, **named: Any) -> Any:
 def spend(nbytes: int, *layouts: Layout | None) -> None:
     """Count `nbytes`, and as many again for every 16 axes of these arrays."""
     global _spent
-    nbytes += nbytes * max([len(layout.shape) for layout in layouts if layout]) // 16
+    nbytes += nbytes * max([len(layout.shape) for layout in layouts if layout], default=0) // 16
     if _spent + nbytes > MOST_BYTES:
         clear()
     _spent += nbytes

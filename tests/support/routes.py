@@ -139,7 +139,7 @@ class Eager:
                 patch.setattr(runtime, "describe_gpu", lambda index: gpu)
             if self.target.on_gpu and self.target.backend != "kernel":
                 patch.setattr(cuda, "plan", _decline)
-                patch.setattr(backends, "_warn_once_of_fallback", lambda reason: None)
+                patch.setattr(backends, "warn_once", lambda message: None)
             forget_calls()
             try:
                 yield
