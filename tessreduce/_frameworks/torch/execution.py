@@ -9,6 +9,7 @@ import torch
 
 from tessreduce._core.dtypes import DType
 from tessreduce._core.op import Op, Problem
+from tessreduce._core.symbols import unwrap
 from tessreduce._runtime.cache import cached
 
 from ..base import Entry, check_op
@@ -51,18 +52,20 @@ def compute(op: Op, tensors: Sequence[Any]) -> Any:
 
 def problem_of(op: Op, tensors: Sequence[Any]) -> Problem:
     """The tensors may be fake."""
-    return checked(check_op, op, signatures_of(tensors))
+    return checked(check_op, op, signatures_of(tensors)).problem
 
 
 def signatures_of(tensors: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(map(traced_signature, tensors))
 
 
-def checked(check: Callable[..., Entry], *key: Any) -> Problem:
-    """Return the problem that `check_call` or `check_op` gives. The key may hold symbolic sizes."""
+def checked(check: Callable[..., Entry], *key: Any) -> Entry:
+    """`check` is `check_call` or `check_op`. The key may hold symbolic sizes."""
     with suppress(TypeError):  # A SymInt has no hash. An error of our own is raised again below.
-        return cached(check, TENSORS, *key).problem  # type: ignore[no-any-return]
-    return Size.apply(lambda *key: check(TENSORS, *key).problem, *key)
+        return cached(check, TENSORS, *key)  # type: ignore[no-any-return]
+    entry = check(TENSORS, *Size.wrap(key))
+    entry.problem = unwrap(entry.problem)
+    return entry
 
 
 def redispatch(op: Op, tensors: Sequence[Any]) -> Any:

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 
 from tessreduce._core.op import Function
-from tessreduce._runtime.table import operation_of
 
 from ..base import check_call
 from . import compat, operators
@@ -29,8 +28,9 @@ def call(function: Function, arrays: Sequence[Any], options: Any, in_graph: bool
     named, out = dict(zip(function.arrays, arrays)), arrays[-1]
     if out is not None:
         _check_out(named)
-    problem = checked(check_call, function, function.parse(*options), signatures_of(arrays))
-    op, operands = operation_of(problem).op_of(problem), TENSORS.cast_operands(problem, arrays[:-1])
+    entry = checked(check_call, function, function.parse(*options), signatures_of(arrays))
+    op, problem = entry.op, entry.problem
+    operands = TENSORS.cast_operands(problem, arrays[:-1])
     if any(map(is_sharded, operands)):
         from . import dtensor
 

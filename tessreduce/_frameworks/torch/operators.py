@@ -105,7 +105,7 @@ def _batch(size: int, axes: Sequence[int | None], op: Op, tensors: Sequence[Any]
         for t, axis in zip(tensors, axes)
     ]
     samples = [s and (s[0][1:], s[1][1:], *s[2:]) for s in execution.signatures_of(moved)]
-    shape = execution.checked(check_op, op, tuple(samples)).out.shape
+    shape = execution.checked(check_op, op, tuple(samples)).problem.out.shape
     rank = max(len(shape), *[len(each[0]) for each in samples if each])
 
     def lined_up(name: str, tensor: Tensor) -> Tensor:
