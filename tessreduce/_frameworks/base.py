@@ -5,11 +5,14 @@ call -> signature -> cache -> run
                        +- check -> problem -> a backend's program, loaded on first use
 """
 
+import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
 from itertools import zip_longest
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from tessreduce._core.arguments import as_dtype
 from tessreduce._core.dtypes import INT64, UINT64, DType
@@ -88,7 +91,9 @@ class Framework(ABC):
     def run(self, function: Function, arrays: Sequence[Array], options: Sequence[Any]) -> Any:
         """Make the call, once every array is the framework's own."""
         out = arrays[-1]
-        arrays = self.adopt_all(function, arrays)
+        if out is not None:  # These checks can't be cached.
+            self.check_out(**dict(zip(function.arrays, arrays)))
+        arrays = [a if a is None else self.adopt(n, a) for n, a in zip(function.arrays, arrays)]
         result = self.entry(function, function.parse(*options), arrays).run(*arrays)
         if out is None:
             return result
@@ -130,7 +135,6 @@ class Framework(ABC):
     def promoted_dtypes(
         self, operands: Mapping[str, Any], asked: DType | None
     ) -> tuple[DType, DType]:
-        """Return the result's dtype and the promoted one, for operands that include numbers."""
         return promoted_dtypes(self, self.describe_operands(operands), asked)
 
     def describe_operands(self, operands: Mapping[str, Any]) -> dict[str, Operand]:
@@ -148,12 +152,6 @@ class Framework(ABC):
                 f"{name} is a {NAMES[other]} array but {first} is a {NAMES[self.library]} array; "
                 "convert them to one kind"
             )
-
-    def adopt_all(self, function: Function, arrays: Sequence[Array]) -> list[Array]:
-        """Return the arrays in the form that backends read, after checks that can't be cached."""
-        if arrays[-1] is not None:
-            self.check_out(**dict(zip(function.arrays, arrays)))
-        return [a if a is None else self.adopt(name, a) for name, a in zip(function.arrays, arrays)]
 
     def cast_operands(self, problem: Problem, arrays: Sequence[Array]) -> list[Array]:
         pairs = zip_longest(arrays, problem.casts)
@@ -194,8 +192,16 @@ class Framework(ABC):
     def describe(self, name: str, array: Array) -> Layout:
         return self.layout(name, self.signature(self.adopt(name, array)))
 
-    @abstractmethod
-    def native_dtype(self, dtype: DType) -> Any: ...
+    def native_dtype(self, dtype: DType) -> Any:
+        if dtype.name == "bfloat16":  # It alone can be asked for with no array that has it.
+            try:
+                importlib.import_module("ml_dtypes")
+            except ImportError:
+                raise TypeError(
+                    f"dtype bfloat16 needs ml_dtypes for {NAMES[self.library]} arrays; "
+                    "run pip install ml_dtypes"
+                ) from None
+        return np.dtype(dtype.name)
 
     def sum_dtype(self, dtype: DType) -> DType:
         return UINT64 if dtype.name.startswith("u") else INT64

@@ -86,9 +86,6 @@ class Jax(Framework):
         shape, dtype = Dimension.wrap(signature[0]), dtype_of_array(name, signature[1])
         return Layout.dense(shape, dtype, "xla")
 
-    def native_dtype(self, dtype: DType) -> Any:
-        return jnp.dtype(dtype.name)
-
     def sum_dtype(self, dtype: DType) -> DType:
         return as_dtype("dtype", jax.dtypes.canonicalize_dtype(super().sum_dtype(dtype).name))
 

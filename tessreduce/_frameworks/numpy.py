@@ -1,6 +1,5 @@
 """NumPy arrays, and the nested lists and numbers that count as such."""
 
-import importlib
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
@@ -22,17 +21,6 @@ from .kinds import NAMES, as_ndarray, is_jax_array, library_of
 class NumPyLike(Framework, Memory):
     def __init__(self) -> None:
         self._promoted: dict[Hashable, tuple[DType, DType]] = {}
-
-    def native_dtype(self, dtype: DType) -> Any:
-        if dtype.name == "bfloat16":  # It alone can be asked for with no array that has it.
-            try:
-                importlib.import_module("ml_dtypes")
-            except ImportError:
-                raise TypeError(
-                    f"dtype bfloat16 needs ml_dtypes for {NAMES[self.library]} arrays; "
-                    "run pip install ml_dtypes"
-                ) from None
-        return np.dtype(dtype.name)
 
     def promoted_dtypes(
         self, operands: Mapping[str, Any], asked: DType | None
