@@ -12,8 +12,6 @@ Operand: TypeAlias = Layout | type
 
 
 class Promotion(Protocol):
-    """Each framework has its own rules for dtypes."""
-
     def sum_dtype(self, dtype: DType) -> DType:
         """Return the dtype that the framework's `sum` widens an integer type to."""
 
@@ -45,7 +43,8 @@ def without_float8(operands: Mapping[str, Operand], asked: DType | None) -> list
     narrow = {name: each for name, each in arrays.items() if each.dtype.is_float8}
     if not narrow:
         return [*operands.values()]
-    partners = [each.dtype for each in arrays.values() if _is_wide_float(each.dtype)]
+    others = [each.dtype for name, each in arrays.items() if name not in narrow]
+    partners = [dtype for dtype in others if dtype.kind in ("float", "complex")]
     if not (partners or asked):
         first = next(iter(narrow))
         raise needs_dtype(first, narrow[first].dtype)
@@ -72,10 +71,6 @@ def check_arithmetic(**arrays: Layout | None) -> None:
                 f"{name} has dtype {layout.dtype}, which can only be copied; "
                 "cast it to a standard float, complex or integer type"
             )
-
-
-def _is_wide_float(dtype: DType) -> bool:
-    return dtype.kind in ("float", "complex") and not dtype.is_float8
 
 
 def kind_of_result(dtype: DType) -> str:

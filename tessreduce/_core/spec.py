@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from .arguments import Integers, as_dtype, as_integers, check_extents, too_large
-from .dtypes import DTYPES
 from .errors import shown
-from .layout import MAX_SIZE, Layout, dense_strides, known_size
+from .layout import MAX_SIZE, dense_strides, known_size
 
 
 @dataclass(frozen=True, init=False)
@@ -50,13 +49,5 @@ class ArraySpec:
             )
         if not re.fullmatch(r"cpu|cuda(:\d{1,9})?", str(device)):
             raise ValueError(f"device {shown(device)} is unknown; pass 'cuda', 'cuda:N' or 'cpu'")
-        object.__setattr__(self, "shape", extents)
-        object.__setattr__(self, "dtype", as_dtype("dtype", dtype).name)
-        object.__setattr__(self, "element_strides", strides)
-        object.__setattr__(self, "device", str(device))
-
-
-def layout_of_spec(spec: ArraySpec, cuda: str) -> Layout:
-    """`cuda` is the device that a bare "cuda" stands for."""
-    device = cuda if spec.device == "cuda" else spec.device
-    return Layout(spec.shape, spec.element_strides, DTYPES[spec.dtype], device)
+        name = as_dtype("dtype", dtype).name
+        vars(self).update(shape=extents, dtype=name, element_strides=strides, device=str(device))

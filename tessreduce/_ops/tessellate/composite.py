@@ -15,5 +15,5 @@ def load(program: Program, memory: Any) -> Runner:
     from .torch import unbroadcast
 
     if isinstance(program.problem, Unbroadcast):
-        return unbroadcast.lower(program.problem, memory.lower)
-    return unbroadcast.lower_gradients(program.problem, memory.lower)
+        return unbroadcast.lower(program.problem)
+    return unbroadcast.lower_gradients(program.problem)

@@ -12,7 +12,7 @@ from tessreduce._core.promotion import Promotion
 from tessreduce._core.symbols import at_least, deferred
 
 from .functions import copy_problem
-from .index_map import IndexMap, is_plainly
+from .index_map import is_plainly
 from .line_up import map_for_forward
 from .options import ALL, TILING, Formula, Modes, as_modes, as_pad_width
 from .problems import Expand
@@ -51,7 +51,7 @@ def _check_pad(x: Layout, pad_width: tuple[Any, Any], mode: Modes) -> Expand:
         dims.append(before + extent + after)
         used.append(own)
     formula = Formula(tuple(-before for before, _ in widths), (*used,))
-    return _keeping_order(x, (*dims,), formula, "pad_width")
+    return _copy(x, (*dims,), formula, "pad_width", keeps_order=True)
 
 
 def _pad_widths(shape: Shape, rows: tuple[Shape, ...], axes: Shape | None) -> list[Shape]:
@@ -83,16 +83,14 @@ def _check_repeat(x: Layout, repeats: Shape, axis: int | Shape | None) -> Expand
     counts = [given.get(each, 1) for each in range(len(shape))]
     dims = _times(shape, counts)
     formula = Formula(stretch=tuple([at_least(1, count) for count in counts[: len(x.shape)]]))
-    if axis is None or not x.shape:
-        return copy_problem(_map(x, dims, formula, "repeats"), x)
-    return _keeping_order(x, dims, formula, "repeats")
+    return _copy(x, dims, formula, "repeats", keeps_order=axis is not None and bool(x.shape))
 
 
 def _check_tile(x: Layout, reps: Shape) -> Expand:
     _check_not_negative("reps", "count", *reps)
     rank = max(len(reps), len(x.shape))
     dims = _times(pad_rank(x.shape, rank), pad_rank(reps, rank))
-    return copy_problem(_map(x, dims, TILING, "reps"), x)
+    return _copy(x, dims, TILING, "reps", keeps_order=False)
 
 
 def _times(shape: Shape, counts: Sequence[int]) -> Shape:
@@ -100,13 +98,10 @@ def _times(shape: Shape, counts: Sequence[int]) -> Shape:
     return tuple([at_least(0, extent * count) for extent, count in zip(shape, counts)])
 
 
-def _keeping_order(x: Layout, dims: Shape, formula: Formula, cause: str) -> Expand:
-    return copy_problem(_map(x, dims, formula, cause), x, order_to_keep(x, dims))
-
-
-def _map(x: Layout, dims: Shape, formula: Formula, cause: str) -> IndexMap:
+def _copy(x: Layout, dims: Shape, formula: Formula, cause: str, keeps_order: bool) -> Expand:
     """`cause` is the argument that gives `dims`."""
-    return map_for_forward(x.shape, dims, 0, formula, ALL, (f"the result of {cause}", "x"))
+    index_map = map_for_forward(x.shape, dims, 0, formula, ALL, (f"the result of {cause}", "x"))
+    return copy_problem(index_map, x, order_to_keep(x, dims) if keeps_order else ())
 
 
 def _check_not_negative(name: str, noun: str, *values: int) -> None:

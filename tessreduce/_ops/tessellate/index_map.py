@@ -28,7 +28,7 @@ class IndexMap(NamedTuple):
         cls,
         extents: Shape,
         src_shape: Shape,
-        offsets: Shape,
+        offsets: Shape = (),
         modes: tuple[Mode, ...] = (),
         stretches: Shape = (),
     ) -> Self:

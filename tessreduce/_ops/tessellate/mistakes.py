@@ -66,8 +66,9 @@ def refuse_one_value_for_all(pairing: Pairing, formula: Formula) -> None:
         message = f"one {name} would also {verb} an axis whose extents are equal; pass a tuple"
         if len(axes) > 1 and is_refused(_moves_an_equal_axis, [value - default, *numbers], message):
             equal = [index for index, axis in axes.items() if axis.extent == axis.period >= 2]
+            listed = f"axis {equal[0]}" if len(equal) == 1 else f"axes {shown((*equal,))}"
             raise ValueError(
-                f"{name}={shown(value)} would also {verb} {_listed(equal)} of "
+                f"{name}={shown(value)} would also {verb} {listed} of "
                 f"{pairing.names.both()}, where the extents are equal; "
                 + _tuple_remedy(name, value, default, axes)
                 + _batch_dims_remedy(pairing, equal)
@@ -206,7 +207,3 @@ def _matched(extents: Shape, source: Shape) -> Shape:
     for extent in extents:
         shape.append(left.pop(0) if left[:1] == [extent] else 1)
     return () if left else (*shape,)
-
-
-def _listed(axes: list[int]) -> str:
-    return f"axis {axes[0]}" if len(axes) == 1 else f"axes {shown((*axes,))}"

@@ -10,7 +10,7 @@ from tessreduce._core.dtypes import DTYPES
 from tessreduce._core.layout import Layout
 from tessreduce._core.numbers import NUMBER_TYPES, dtype_beside, fitted
 from tessreduce._core.program import Gpu
-from tessreduce._core.spec import ArraySpec, layout_of_spec
+from tessreduce._core.spec import ArraySpec
 from tessreduce._core.symbols import has_symbols
 from tessreduce._frameworks import framework_of, numpy
 from tessreduce._frameworks.base import Framework
@@ -125,7 +125,9 @@ def _describe(arrays: Sequence[Any], options: Any) -> tuple[Framework, list[Layo
             framework.check_out(**real)
         layouts[name] = framework.describe(name, array)
     cuda = next((layout.device for layout in layouts.values() if layout.on_cuda), "cuda:0")
-    layouts |= {name: layout_of_spec(spec, cuda) for name, spec in specs.items()}
+    for name, spec in specs.items():
+        device = cuda if spec.device == "cuda" else spec.device
+        layouts[name] = Layout(spec.shape, spec.element_strides, DTYPES[spec.dtype], device)
     weight = layouts.get("weight")
     if "grad" in specs and weight and (weight.shape, weight.device) == ((), "cpu"):
         layouts["weight"] = weight._replace(device=layouts["grad"].device)  # A scalar goes along.

@@ -26,7 +26,7 @@ def stages(problem: Reduce, gpu: Gpu, tuning: Tuning, budget: int) -> Stages:
         return Stages([KernelProblem.of(problem, tuning)], {})
     grad, grad_x, bias = problem.grad, problem.grad_x, problem.grad_bias
     if grad_x.size < grad.size:
-        for_x = Source(IndexMap.of(grad.shape, grad_x.shape, ()), grad_x)
+        for_x = Source(IndexMap.of(grad.shape, grad_x.shape), grad_x)
         if not (found := cross_stages(problem, for_x, "grad_x", gpu, tuning, budget)):
             raise Declined("no kernel sums both gradients of this broadcast x in one pass")
     else:
@@ -49,7 +49,7 @@ def swapped(problem: Reduce) -> Reduce | None:
         return None
     if not problem.index_map.only_broadcasts:
         return None
-    index_map = IndexMap.of(shape, grad_x.shape, ())
+    index_map = IndexMap.of(shape, grad_x.shape)
     x = weight._replace(shape=index_map.periods)
     return problem._replace(
         index_map=index_map, weight=src.broadcast_to(shape), out=grad_x, src=x, grad_x=problem.out
@@ -73,7 +73,7 @@ def _paired(problem: Reduce, bias: Source, tuning: Tuning) -> Stages | None:
     shrinks = halfway.size * tuning.min_paired_shrink <= grad.size
     if wide.size > _MAX_PAIRED_BYTES or (unfinished and not shrinks):
         return None
-    result = Source(IndexMap.of(grad.shape, periods, ()), halfway)
+    result = Source(IndexMap.of(grad.shape, periods), halfway)
     first = KernelProblem.of(problem, tuning, result=result)
     dtypes = (wide if name in unfinished else results[name].layout.dtype for name in results)
     out, unweighted_sum = (Operand(dtype, start=first.out.start) for dtype in dtypes)

@@ -5,7 +5,7 @@ Derivatives are taken above this file, so every gradient is one product or sum, 
 
 import math
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from itertools import chain, groupby
 from operator import itemgetter
 from typing import Any
 
@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from tessreduce._core.dtypes import FLOAT32, FLOAT64, DType, accumulator
-from tessreduce._core.layout import Layout, Shape, memory_order
+from tessreduce._core.layout import Layout, memory_order
 from tessreduce._frameworks.torch import compat
 from tessreduce._frameworks.torch.sizes import depends_on_data
 from tessreduce._frameworks.torch.tensors import Tensors, empty
@@ -69,7 +69,7 @@ def run(problem: AnyProblem, first: Any, second: Any, bias: Any = None) -> Tenso
         if bias is not None:
             result = result + _tessellate(bias, maps[1])
         if isinstance(problem, Unbroadcast):
-            to_out = IndexMap.of(big.shape, out.shape, ())
+            to_out = IndexMap.of(big.shape, out.shape)
             result = _sum_copies(result, to_out, big, out.dtype, wide)
     if result.permute(memory_order(out.shape, out.strides)).is_contiguous():
         return result.to(Tensors.native_dtype(out.dtype), copy=True)
@@ -131,8 +131,8 @@ def _tessellate(src: Tensor, index_map: IndexMap) -> Tensor:
     splits = [*_splits(index_map)]
     if all(map(_broadcasts, splits)):
         return src.expand(index_map.extents)
-    tile = src.reshape(_flat([(1, period, 1) for _, period, _ in splits]))
-    return tile.expand(_flat(splits)).reshape(index_map.extents)
+    tile = src.reshape([n for _, period, _ in splits for n in (1, period, 1)])
+    return tile.expand([*chain(*splits)]).reshape(index_map.extents)
 
 
 def _sum_copies(terms: Tensor, index_map: IndexMap, big: Layout, dtype: DType, wide: Any) -> Tensor:
@@ -153,7 +153,3 @@ def _is_too_long(splits: list[Split], big: Layout) -> bool:
     sums = compat.size_hint(math.prod([period for _, period, _ in splits]))
     is_short = compat.is_known(terms <= tuning.TUNING.inductor_cpu_long_sum)
     return sums < tuning.TUNING.inductor_cpu_few_sums and not is_short
-
-
-def _flat(splits: list[Split]) -> Shape:
-    return tuple(extent for split in splits for extent in split)

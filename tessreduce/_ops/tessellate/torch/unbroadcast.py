@@ -7,15 +7,14 @@ viewed as (tile, period, block), the source is a plain broadcast `weight` of a r
 import itertools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from torch import Tensor
 
 from tessreduce._core.dtypes import DType, accumulator
 from tessreduce._core.layout import VECTOR_BYTES, Layout, Shape, ceil_div, memory_order, round_up
-from tessreduce._core.op import Problem
 from tessreduce._core.program import Runner
-from tessreduce._frameworks.torch.tensors import empty, rounded
+from tessreduce._frameworks.torch.tensors import TENSORS, empty, rounded
 
 from .. import tuning
 from ..axis import Axis
@@ -24,7 +23,7 @@ from ..problems import Expand, Reduce, Unbroadcast
 from ..regions import Region, regions
 
 
-def lower(problem: Unbroadcast, lower_step: Callable[[Problem], Runner]) -> Runner:
+def lower(problem: Unbroadcast) -> Runner:
     index_map, grad, src, out = problem.index_map, problem.grad, problem.src, problem.out
     if grad.size == 0 or src.size == 0:
         return lambda *tensors: empty(out).zero_()
@@ -42,7 +41,7 @@ def lower(problem: Unbroadcast, lower_step: Callable[[Problem], Runner]) -> Runn
     if copies.is_shifted or not copies.is_regular or periods != cropped:
         weight = grad.dense_like(src.dtype, periods)
         copies = copies._replace(src_shape=index_map.src_shape)
-        tessellate = lower_step(Expand(copies, "copy", None, src, weight))
+        tessellate = TENSORS.lower(Expand(copies, "copy", None, src, weight))
     # Where several regions meet in one element, they add up in the accumulator's type.
     axes = [axis._replace(period=period).canonical() for axis, period in zip(to_blocks, periods)]
     by_axis = list(map(regions, axes))
@@ -54,9 +53,9 @@ def lower(problem: Unbroadcast, lower_step: Callable[[Problem], Runner]) -> Runn
     sums = []
     for chosen in itertools.product(*by_axis):
         views, offsets = _views(axes, chosen, *arrays)
-        region_map = IndexMap.of(views[0].shape, views[2].shape, ())
+        region_map = IndexMap.of(views[0].shape, views[2].shape)
         reduction = Reduce(region_map, views[0], views[1], views[2], accumulate)
-        sums.append((lower_step(reduction), views, offsets))
+        sums.append((TENSORS.lower(reduction), views, offsets))
 
     def run(terms: Tensor, factors: Tensor, _: None) -> Tensor:
         if tessellate:
@@ -69,7 +68,7 @@ def lower(problem: Unbroadcast, lower_step: Callable[[Problem], Runner]) -> Runn
     return run
 
 
-def lower_gradients(problem: Reduce, lower_step: Callable[[Problem], Runner]) -> Runner:
+def lower_gradients(problem: Reduce) -> Runner:
     """Give each gradient of a product a pass of its own, where no kernel gives them together."""
     assert problem.src and problem.grad_x
     grad, weight, src, bias = problem.grad, problem.weight, problem.src, problem.grad_bias
@@ -77,9 +76,9 @@ def lower_gradients(problem: Reduce, lower_step: Callable[[Problem], Runner]) ->
     if grad.dtype.kind == "complex":  # These passes conjugate nothing, so they read copies.
         copies = [problem.grad_x, src := src.dense_like(src.dtype)]
         weight = problem.grad_x.broadcast_to(grad.shape)
-    for_x = lower(Unbroadcast(problem.index_map, grad, src, problem.grad_x), lower_step)
-    for_src = lower_step(Reduce(problem.index_map, grad, weight, problem.out))
-    for_bias = [lower_step(Reduce(bias.index_map, grad, None, bias.layout))] if bias else []
+    for_x = lower(Unbroadcast(problem.index_map, grad, src, problem.grad_x))
+    for_src = TENSORS.lower(Reduce(problem.index_map, grad, weight, problem.out))
+    for_bias = [TENSORS.lower(Reduce(bias.index_map, grad, None, bias.layout))] if bias else []
 
     def run(terms: Tensor, x: Tensor, src: Tensor, _: None) -> tuple[Tensor, ...]:
         if copies:

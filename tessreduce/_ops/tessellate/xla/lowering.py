@@ -4,7 +4,6 @@ JAX derives their derivatives and batching rules. Half types are widened before 
 them, so that the sums in those derivatives are of float32.
 """
 
-import operator
 from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
@@ -206,7 +205,7 @@ def _add_regions(terms: Array, index: int, axis: Axis, tuning: Tuning) -> Array:
         slices.append(padded_slice(own, -region.src_start, axis.period, index))
     if not slices:
         return jnp.zeros_like(terms, shape=_with_axis(terms, index, axis.period))
-    return reduce(operator.add, slices)
+    return reduce(jnp.add, slices)
 
 
 def _stage_of_repeats(array: Array, index: int, region: Region) -> Stage:

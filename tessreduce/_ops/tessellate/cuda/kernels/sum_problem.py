@@ -63,7 +63,7 @@ class KernelProblem(NamedTuple):
 
     def finishing(self, partial_sums: Layout, source: str, result: Source, target: str) -> Self:
         """Return the pass that finishes partial sums, which lie in the array named `source`."""
-        index_map = IndexMap.of(partial_sums.shape, result.layout.shape, ())
+        index_map = IndexMap.of(partial_sums.shape, result.layout.shape)
         problem = self.of(Reduce(index_map, partial_sums, None, result.layout), self.tuning)
         is_long = most_terms((*result.index_map.axes(),)) > self.tuning.max_float32_terms
         return problem._replace(source=source, target=target, pass_index=1)._widened(is_long)
