@@ -101,11 +101,8 @@ class Override:
         return entry
 
     def _run(self, entry: Entry, x: Tensor, rest: tuple[Any, ...], records: bool) -> Tensor:
-        result: Tensor
-        if isinstance(entry.problem, Reduce):
-            result = entry.run(x, None, None)
-        else:
-            result = record(entry, None, x, None) if records else entry.run(None, x, None)
+        arrays = (x, None, None) if isinstance(entry.problem, Reduce) else (None, x, None)
+        result: Tensor = record(entry, *arrays) if records else entry.run(*arrays)
         return result.view(-1) if self.flattens and len(rest) == 1 else result
 
 

@@ -182,7 +182,7 @@ class Tensors(Framework, CudaMemory):
     def describe(self, name: str, array: Tensor) -> Layout:
         if is_eager_tensor(array):
             return super().describe(name, array)
-        return self.layout(name, cast(Signature, traced_signature(array)))
+        return cast(Layout, layout_of(name, array))
 
     def signature(self, array: Tensor) -> Signature:
         misalignment = array.data_ptr() % VECTOR_BYTES

@@ -29,7 +29,6 @@ class Formula(NamedTuple):
 
 
 TILING = Formula()
-"""This formula has no offset, mode or stretch."""
 
 
 def parse_backward(

@@ -49,8 +49,8 @@ class Expander:
             wide = result
         self._dtype = library.arithmetic_dtype(wide)
         self._works_in_out = wide == result and not step.bias_copy
-        self._bias_copy = copy = step.bias_copy
-        self._copies_into_out = copy and copy.out == problem.out
+        copy = step.bias_copy
+        self._allocate_bias = copy and copy.out != problem.out and library.allocator(copy.out)
         self._copy_bias = copy and Expander(copy, plan_expand(copy, library.tuning), library)
         self._chunking = chunking = step.chunking
         self._rolls = chunking.rolls
@@ -59,8 +59,8 @@ class Expander:
 
     def __call__(self, x: Array | None, src: Array, *rest: Array) -> None:
         library, chunking, (*bias, out) = self._library, self._chunking, rest
-        if self._bias_copy and self._copy_bias:
-            copy = out if self._copies_into_out else library.allocator(self._bias_copy.out)()
+        if self._copy_bias:
+            copy = self._allocate_bias() if self._allocate_bias else out
             self._copy_bias(None, bias[0], copy)
             bias = [copy]
         big = [library.broadcast(a, self._index_map.extents) for a in (x, *bias) if a is not None]
