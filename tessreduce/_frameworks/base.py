@@ -1,9 +1,4 @@
-"""The front end that every framework shares.
-
-call -> signature -> cache -> run
-                       | miss
-                       +- check -> problem -> a backend's program, loaded on first use
-"""
+"""The front end that every framework shares: it checks a call once, and caches its entry."""
 
 import importlib
 from abc import ABC, abstractmethod
