@@ -94,8 +94,8 @@ def holds_in_example(condition: Any) -> bool:
     return bool(condition.node.hint if isinstance(condition, torch.SymBool) else condition)
 
 
-def has_hint(size: Any) -> bool:
-    return size.node.hint is not None
+def depends_on_data(size: Any) -> bool:
+    return size.node.hint is None
 
 
 def evaluate_at(size: Any, extent: int) -> int:

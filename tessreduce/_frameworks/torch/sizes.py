@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from tessreduce._core.symbols import TYPICAL_EXTENT, Condition, Relation, Symbol, symbols_in
+from tessreduce._core.symbols import TYPICAL_EXTENT, Condition, Relation, Symbol
 
 from . import compat
 
@@ -45,7 +45,3 @@ class Size(Symbol):
 def with_sizes(function: Callable[..., T], *arguments: Any) -> T:
     """Call the function with symbols for sizes, which only a traced call need pay for."""
     return Size.apply(function, *arguments) if compat.is_traced() else function(*arguments)
-
-
-def depends_on_data(tree: Any) -> bool:
-    return not all(map(compat.has_hint, symbols_in(tree)))

@@ -14,8 +14,8 @@ from torch import Tensor
 
 from tessreduce._core.dtypes import FLOAT32, FLOAT64, DType, accumulator
 from tessreduce._core.layout import Layout, memory_order
+from tessreduce._core.symbols import symbols_in
 from tessreduce._frameworks.torch import compat
-from tessreduce._frameworks.torch.sizes import depends_on_data
 from tessreduce._frameworks.torch.tensors import Tensors, empty
 
 from .. import tuning
@@ -43,7 +43,9 @@ def suits_compiler(problem: AnyProblem) -> bool:
     is_named = isinstance(problem, Reduce) and problem.backends != "auto"
     if is_named or torch.are_deterministic_algorithms_enabled():
         return False
-    if depends_on_data(problem) or not all(map(_has_whole_views, maps)):
+    if any(map(compat.depends_on_data, symbols_in(problem))) or not all(
+        map(_has_whole_views, maps)
+    ):
         return False
     limits = tuning.TUNING
     if not big.on_cuda or compat.size_hint(big.nbytes) < limits.inductor_any_run_bytes:
