@@ -78,11 +78,11 @@ def _periodic_slice(array: Array, axis: Axis, start: int, length: int) -> Array:
     if axis.mode != "wrap":
         mirrored = padded_slice(jnp.flip(array, 0), int(axis.mode == "reflect"), axis.period)
         array = jnp.concatenate([array, mirrored])
-    cycle = Dimension.maximum(axis.cycle, 1)  # It is a divisor below.
-    array = padded_slice(array, 0, cycle)
-    start %= array.shape[0]
-    tiles = _to_cover(start + length, array.shape[0])
-    return padded_slice(_repeat(array, tiles, inner=False), start, length)
+    # The cycle's length is a divisor below, so it can't be 0.
+    cycle = padded_slice(array, 0, Dimension.maximum(axis.cycle, 1))
+    start %= cycle.shape[0]
+    tiles = _to_cover(start + length, cycle.shape[0])
+    return padded_slice(_repeat(cycle, tiles, inner=False), start, length)
 
 
 def _repeat(array: Array, count: int, inner: bool) -> Array:
