@@ -143,7 +143,7 @@ NOT_THRESHOLDS = {
         "index_map": "IndexMap.of_axes:7",
         "ops": "_one_pass:3",
     },
-    "a threshold that is read on import, and so is crossed in `patch/test_operators.py` instead": {
+    "a threshold that no route can move, and that the tests of the patch cross instead": {
         "_patch/overrides": "_operators:256",
     },
 }
