@@ -1,6 +1,18 @@
-"""Tiling, padding, upsampling and their gradients: at memory speed, the same bits every time."""
+"""Tiling, padding, resizing and their gradients: at memory speed, the same bits every time."""
 
-from ._api import add, affine, backward, forward, multiply, pad, plan, repeat, tile
+from ._api import (
+    add,
+    affine,
+    backward,
+    forward,
+    interpolate,
+    interpolate_backward,
+    multiply,
+    pad,
+    plan,
+    repeat,
+    tile,
+)
 from ._core.errors import BackendError
 from ._core.spec import ArraySpec
 from ._ops.tessellate.plan import Plan
@@ -18,6 +30,8 @@ __all__ = [
     "affine",
     "backward",
     "forward",
+    "interpolate",
+    "interpolate_backward",
     "multiply",
     "pad",
     "patch_torch",

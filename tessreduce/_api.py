@@ -1,13 +1,14 @@
 """The public functions."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, Protocol, TypeAlias, TypeVar, overload
+from typing import Any, Literal, Protocol, SupportsFloat, TypeAlias, TypeVar, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ._core.arguments import Backends, Integers
 from ._frameworks import framework_of
+from ._ops.interpolate.functions import INTERPOLATE, INTERPOLATE_BACKWARD
 from ._ops.tessellate.copies import PAD, REPEAT, TILE
 from ._ops.tessellate.functions import ADD, AFFINE, BACKWARD, FORWARD, MULTIPLY
 from ._ops.tessellate.options import ALL
@@ -23,6 +24,7 @@ ArrayT = TypeVar("ArrayT", bound=_Shaped)
 HostArray: TypeAlias = NDArray[Any] | np.generic | Sequence[Any] | complex
 """All of these count as NumPy arrays, and give one."""
 AxesOrAll: TypeAlias = Integers | Literal["all"]
+Factors: TypeAlias = SupportsFloat | Sequence[SupportsFloat]
 ModeNames: TypeAlias = str | Sequence[str]
 PadWidth: TypeAlias = Integers | Sequence[Integers] | Mapping[int, Integers] | NDArray[Any]
 
@@ -254,6 +256,78 @@ def tile(x: ArrayT, reps: Integers) -> ArrayT: ...
 def tile(x: Any, reps: Integers) -> Any:
     """`numpy.tile`, for any kind of array: `a b a b`. `reps` lines up with the last axes."""
     return framework_of("x", x).call(TILE, (None, x, None), (reps,))
+
+
+# fmt: off
+@overload
+def interpolate(
+    x: HostArray, size: Integers | None = None, *, mode: str, scale_factor: Factors | None = None,
+    align_corners: bool = False, antialias: bool = False, axes: Integers | None = None,
+) -> NDArray[Any]: ...
+@overload
+def interpolate(
+    x: ArrayT, size: Integers | None = None, *, mode: str, scale_factor: Factors | None = None,
+    align_corners: bool = False, antialias: bool = False, axes: Integers | None = None,
+) -> ArrayT: ...
+# fmt: on
+def interpolate(
+    x: Any,
+    size: Integers | None = None,
+    *,
+    mode: str,
+    scale_factor: Factors | None = None,
+    align_corners: bool = False,
+    antialias: bool = False,
+    axes: Integers | None = None,
+) -> Any:
+    """`torch.nn.functional.interpolate`, for any kind of array and on any axes.
+
+    The result keeps `x`'s memory order. Its gradient uses no atomic adds.
+
+    Args:
+        x: A NumPy, CuPy, PyTorch or JAX array of floats or complex numbers, with any strides. The
+            nearest modes take every dtype.
+        size: The result's extent on all of `axes`, or one for each.
+        mode: "nearest", "nearest-exact", "linear", "cubic" or "area". "bilinear", "trilinear" and
+            "bicubic" also check the number of axes.
+        scale_factor: In the place of `size`, what the extents are multiplied by, rounding down.
+        align_corners: For linear and cubic, put the first and last outputs on those inputs.
+        antialias: For linear and cubic, widen the filter on axes that shrink.
+        axes: Those that are resized. By default, all after the first two.
+    """
+    options = size, scale_factor, mode, align_corners, antialias, axes
+    return framework_of("x", x).call(INTERPOLATE, (x, None), options)
+
+
+# fmt: off
+@overload
+def interpolate_backward(
+    grad: HostArray, src_size: Integers, *, mode: str, scale_factor: Factors | None = None,
+    align_corners: bool = False, antialias: bool = False, axes: Integers | None = None,
+) -> NDArray[Any]: ...
+@overload
+def interpolate_backward(
+    grad: ArrayT, src_size: Integers, *, mode: str, scale_factor: Factors | None = None,
+    align_corners: bool = False, antialias: bool = False, axes: Integers | None = None,
+) -> ArrayT: ...
+# fmt: on
+def interpolate_backward(
+    grad: Any,
+    src_size: Integers,
+    *,
+    mode: str,
+    scale_factor: Factors | None = None,
+    align_corners: bool = False,
+    antialias: bool = False,
+    axes: Integers | None = None,
+) -> Any:
+    """The gradient of `interpolate`, which is its exact adjoint. It keeps `grad`'s memory order.
+
+    `src_size` holds the source's extents on `axes`. The other arguments are the forward call's, so
+    there is a `scale_factor` only if that had one. Integers are widened, as in `backward`.
+    """
+    options = src_size, scale_factor, mode, align_corners, antialias, axes
+    return framework_of("grad", grad).call(INTERPOLATE_BACKWARD, (grad, None), options)
 
 
 def plan(

@@ -15,6 +15,7 @@ from tests.support.variants import ROLES
 TOOLS = ("memcheck", "racecheck", "initcheck")
 PYTEST = [sys.executable, "-m", "pytest", "-q", "--require-gpu", "-m", "gpu"]
 VARIANTS = "tests/tessellate/test_kernel_variants.py"
+RESIZES = "tests/interpolate/test_kernels.py"
 ROOT = Path(__file__).parent.parent
 
 
@@ -33,7 +34,7 @@ def is_clean(tool, role):
         "--error-exitcode=1",
         "--report-api-errors=no",
     ]
-    return passes(f"{tool} {role}", [*sanitizer, *PYTEST, VARIANTS, "-k", role])
+    return passes(f"{tool} {role}", [*sanitizer, *PYTEST, VARIANTS, RESIZES, "-k", role])
 
 
 def main():
@@ -42,6 +43,7 @@ def main():
     # These put inputs between NaNs and fill outputs with them. They also fill the kernel cache.
     guarded = [
         VARIANTS,
+        RESIZES,
         "tests/tessellate/test_backward.py",
         "tests/tessellate/test_layers.py",
         "-k",
@@ -49,7 +51,7 @@ def main():
     ]
     results = [passes("guard bands", [*PYTEST, "-n", "auto", *guarded])]
     with ThreadPoolExecutor() as pool:
-        results += pool.map(is_clean, *zip(*product(TOOLS, ROLES)))
+        results += pool.map(is_clean, *zip(*product(TOOLS, [*ROLES, "resize"])))
     sys.exit(0 if all(results) else 1)
 
 

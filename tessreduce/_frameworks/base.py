@@ -107,7 +107,8 @@ class Framework(ABC):
         return tuple([None if array is None else self.signature(array) for array in arrays])
 
     def lower(self, problem: Problem) -> Runner:
-        return backends.lower(problem, self)
+        as_another = operation_of(problem).lower_as_another(problem, self)
+        return as_another or backends.lower(problem, self)
 
     def convert(
         self, function: Function, arrays: Sequence[Array], options: Sequence[Any]

@@ -2,6 +2,6 @@
 
 from tessreduce._runtime.table import register
 
-from . import tessellate
+from . import interpolate, tessellate
 
-register(tessellate.OPERATION)
+register(tessellate.OPERATION, interpolate.OPERATION)

@@ -16,10 +16,10 @@ from tessreduce._core.layout import Layout, Shape, pad_rank
 from tessreduce._frameworks.torch import compat
 from tessreduce._ops.tessellate.axis import Mode
 from tessreduce._ops.tessellate.functions import copy_problem
+from tessreduce._ops.tessellate.index_map import upsamples_exactly
 from tessreduce._ops.tessellate.line_up import map_for_operator
 from tessreduce._ops.tessellate.options import TILING, Formula
 from tessreduce._ops.tessellate.problems import Expand, Reduce
-from tessreduce._ops.tessellate.torch.stock import upsamples_exactly
 
 Rule = Callable[..., Expand | Reduce | None]
 

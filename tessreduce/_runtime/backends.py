@@ -59,9 +59,10 @@ def _offered(problem: Problem, name: str, device: str) -> Backend:
         where = "a JAX array, which runs on XLA" if device == "xla" else f"on {device}"
         raise Declined(f"it needs a CUDA array, and {_first_operand(problem)[0]} is {where}")
     name = "xla" if (name, device) == ("array-api", "xla") else name
-    if backend := backends_for(problem).get(name):
-        return backend
-    raise Declined(f"it has no program for a problem of type {type(problem).__name__} on {device}")
+    missing = f"it has no program for a problem of type {type(problem).__name__} on {device}"
+    if isinstance(backend := backends_for(problem).get(name, missing), str):
+        raise Declined(backend)
+    return backend
 
 
 def _first_operand(problem: Problem) -> tuple[str, Layout]:

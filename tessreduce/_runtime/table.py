@@ -25,10 +25,13 @@ class Operation(NamedTuple):
     ops: Sequence[type[Op]]
     op_of: Callable[[Any], Op]
     """It gives the op that computes a public function's problem."""
-    backends: Mapping[type, Mapping[str, Backend]]
-    """Each type of problem has some of "cutensor", "kernel", "array-api", "xla" and "composite"."""
+    backends: Mapping[type, Mapping[str, Backend | str]]
+    """Each type of problem has some of "cutensor", "kernel", "array-api", "xla" and "composite".
+    A string in the place of a backend is its reason for always declining."""
     torch_rules: str | None = None
     """The name of a module whose `RULES` give PyTorch more than it gets from the ops."""
+    lower_as_another: Callable[[Any, Any], Runner | None] = lambda problem, framework: None
+    """It gives a runner for a problem that another operation can compute, before any backend."""
 
 
 FUNCTIONS: dict[str, Function] = {}
@@ -47,5 +50,5 @@ def operation_of(problem: Problem) -> Operation:
     return _BY_PROBLEM[type(problem)]
 
 
-def backends_for(problem: Problem) -> Mapping[str, Backend]:
+def backends_for(problem: Problem) -> Mapping[str, Backend | str]:
     return operation_of(problem).backends[type(problem)] if type(problem) in _BY_PROBLEM else {}

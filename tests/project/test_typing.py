@@ -21,6 +21,7 @@ PROGRAM = """
         assert_type(tessreduce.forward(x, [2, 3], offset=1), torch.Tensor)
         assert_type(tessreduce.pad(x, ((1, 1), (0, 2)), ("edge", "wrap")), torch.Tensor)
         assert_type(tessreduce.repeat(x, 2, (2, 3)), torch.Tensor)
+        assert_type(tessreduce.interpolate(x, mode="area", scale_factor=(2, 0.5)), torch.Tensor)
         assert_type(tessreduce.add(x, parameter), torch.Tensor)
         assert_type(tessreduce.multiply(parameter, x), torch.Tensor)
         assert_type(tessreduce.affine(x, parameter, x, tiled_axes=1), torch.Tensor)
@@ -29,6 +30,7 @@ PROGRAM = """
     def others(x: jax.Array, host: NDArray[np.float32]) -> None:
         assert_type(tessreduce.multiply(x, x), jax.Array)
         assert_type(tessreduce.tile(x, (2, 1)), jax.Array)
+        assert_type(tessreduce.interpolate_backward(x, 3, mode="cubic"), jax.Array)
         assert_type(tessreduce.pad([1, 2], {0: 1}), NDArray[Any])
         assert_type(tessreduce.backward(host, 3, weight=[1.0]), NDArray[Any])
         assert_type(tessreduce.forward([1, 2], 3), NDArray[Any])

@@ -38,3 +38,17 @@ def batched(function):
         return jax.vmap(function, (1, *[None] * len(others)))(batch, *others)
 
     return call
+
+
+def check_resize(case):
+    """The adjoint is held to the matrices as a call, and as the call's own transpose."""
+    x, grad = (np.ascontiguousarray(case.values(is_adjoint)) for is_adjoint in (False, True))
+    with jax.enable_x64(True):
+        case.assert_right(np.asarray(case.call(jnp.asarray(x))), x)
+        if case.dtype == "bool":
+            return
+        adjoint = np.asarray(jax.jit(lambda grad: case.call(grad, is_adjoint=True))(grad))
+        case.assert_right(adjoint, grad, is_adjoint=True)
+        if "int" not in case.dtype:
+            (transposed,) = jax.linear_transpose(case.call, x)(jnp.asarray(grad))
+            case.assert_right(np.asarray(transposed), grad, is_adjoint=True)

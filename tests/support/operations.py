@@ -13,7 +13,7 @@ import pytest
 
 import tessreduce
 
-from . import definitions
+from . import definitions, resizing
 from .host import small_integers
 
 
@@ -80,6 +80,8 @@ _FORMULA = {
 }
 _SUM = {"weight": None, "dtype": None, "accumulate": False, "backend": "auto"}
 _LAYER = {"x": _X, "src": _SRC, "offset": 0, "stretch": 1, "tiled_axes": (0, 1), "dtype": None}
+
+_FILTER = {"mode": "linear", "align_corners": False, "antialias": False, "axes": (0, 1)}
 
 _BIG, _SMALL, _OFFSET = (6, 7, 2, 4), (3, 3, 5, 1), (1, -1, 4, 0)
 """These have one axis of each kind: tiled, ragged, cropped and summed."""
@@ -293,6 +295,66 @@ OPERATIONS = [
         jax_cases=[Case("tile", ((3, 2),), lambda t, x: t.tile(x, (2, 1, 3)))],
         identities=lambda t, x, *_: [t.tile(x, 1).reshape(x.shape)],
         large=lambda t, x: [t.tile(x[:32], (2, 1))],
+    ),
+    Operation(
+        "interpolate",
+        resizing.interpolate,
+        arguments={"x": _X, "size": (8, 3), "scale_factor": None, **_FILTER},
+        cases=[
+            Case(
+                "interpolate", ((1, 2, 2, 4),), lambda t, x: t.interpolate(x, (4, 2), mode="cubic")
+            )
+        ],
+        more_cases=[
+            Case(
+                "interpolate-corners",
+                ((3, 2),),
+                lambda t, x: t.interpolate(x, 5, mode="linear", align_corners=True, axes=0),
+            ),
+            Case(
+                "interpolate-nearest",
+                ((2, 3, 2),),
+                lambda t, x: t.interpolate(x, mode="nearest", scale_factor=(1.7, 2), axes=(1, 2)),
+            ),
+            Case("interpolate-repeat", ((2, 1, 3),), lambda t, x: t.interpolate(x, 6, mode="area")),
+        ],
+        jax_cases=[
+            Case(
+                "interpolate", ((2, 2, 3, 4),), lambda t, x: t.interpolate(x, (6, 2), mode="linear")
+            )
+        ],
+        identities=lambda t, x, *_: [t.interpolate(x[None], 1, mode="cubic", axes=0)[0, ...]],
+        large=lambda t, x: [t.interpolate(x[:64], (128, 514), mode="linear", axes=(0, 1))],
+    ),
+    Operation(
+        "interpolate_backward",
+        resizing.interpolate_backward,
+        arguments={"grad": _X, "src_size": (2, 3), "scale_factor": 2, **_FILTER},
+        cases=[
+            Case(
+                "interpolate_backward",
+                ((4, 2, 3),),
+                lambda t, g: t.interpolate_backward(g, (2, 6), mode="linear", axes=(0, 2)),
+            )
+        ],
+        more_cases=[
+            Case(
+                "interpolate_backward-area",
+                ((2, 1, 4),),
+                lambda t, g: t.interpolate_backward(g, 6, mode="area"),
+            )
+        ],
+        jax_cases=[
+            Case(
+                "interpolate_backward",
+                ((7, 2),),
+                lambda t, g: t.interpolate_backward(g, 3, mode="nearest-exact", axes=0),
+            )
+        ],
+        identities=lambda t, x, *_: [
+            t.interpolate_backward(x[None], 1, mode="area", axes=0)[0, ...]
+        ],
+        large=lambda t, x: [t.interpolate_backward(x, (260, 257), mode="linear", axes=(0, 1))],
     ),
 ]
 

@@ -7,7 +7,7 @@ no GPU. A case lies near a threshold if its path changes when that threshold is 
 import importlib
 import json
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, is_dataclass, replace
 from functools import lru_cache, partial
 from pathlib import Path
 
@@ -16,6 +16,8 @@ import pytest
 
 import tessreduce
 from tessreduce._core.errors import Declined
+from tessreduce._ops import interpolate
+from tessreduce._ops.interpolate.array_api import eager, gathers, products
 from tessreduce._ops.tessellate import blocked, cuda, cutensor
 from tessreduce._runtime import backends
 from tessreduce._runtime import cuda as runtime
@@ -24,6 +26,7 @@ from .caches import forget_calls
 from .cases import FUNCTIONS, draw_case
 from .checks import unchanged
 from .host import assert_equal
+from .resize_cases import draw_resize
 from .targets import CUTENSOR, GPU_ARRAY_API, KERNEL, NUMPY, TORCH_CPU, Target
 from .thresholds import set_to, thresholds, value_of
 
@@ -138,7 +141,8 @@ class Eager:
                 )
                 patch.setattr(runtime, "describe_gpu", lambda index: gpu)
             if self.target.on_gpu and self.target.backend != "kernel":
-                patch.setattr(cuda, "plan", _decline)
+                for backend in cuda, interpolate.cuda:
+                    patch.setattr(backend, "plan", _decline)
                 patch.setattr(backends, "warn_once", lambda message: None)
             forget_calls()
             try:
@@ -281,6 +285,71 @@ class Jax(Eager):
             return str(jax.make_jaxpr(lambda *each: case(*each))(*operands))
 
 
+class Resizes(Eager):
+    """`interpolate` and its adjoint. The path is the launches, or what each axis is resized by."""
+
+    def case(self, seed):
+        return draw_resize(seed, **self.drawing)
+
+    def check(self, seed):
+        with self._setting(seed):
+            self.case(seed).check(self.target)
+
+    def path(self, seed, moved=()):
+        """A GPU's route only plans its calls. The others make them."""
+        case = self.case(seed)
+        with (
+            self._setting(seed, moved),
+            self._recording() as path,
+            pytest.MonkeyPatch.context() as patch,
+        ):
+            for module, name in (
+                (gathers, "resize_axis"),
+                (products, "resize_axis"),
+                (products, "joined"),
+            ):
+                patch.setattr(module, name, partial(_recorded, path, getattr(module, name)))
+            for is_adjoint in {False, case.dtype != "bool"}:
+                path.append(self.decisions(case, is_adjoint))
+        return path
+
+    def decisions(self, case, is_adjoint):
+        if not self.target.on_gpu:
+            return case.call(self.target.put(case.values(is_adjoint, False)), is_adjoint).shape
+        problem = case.problem(is_adjoint)
+        if self.target.backend != "kernel":
+            return [*eager.chunks(problem, case.layout.order or range(len(case.shape)))]
+        return problem.resamplings and interpolate.cuda.plan(problem, runtime.describe_gpu(0)).steps
+
+
+class JaxResizes(Resizes):
+    marks = Jax.marks
+
+    def check(self, seed):
+        from .jax_arrays import check_resize
+
+        with self._setting(seed):
+            check_resize(self.case(seed))
+
+    def decisions(self, case, is_adjoint):
+        jax = importlib.import_module("jax")
+        x = jax.ShapeDtypeStruct(case.result if is_adjoint else case.shape, case.dtype)
+        with jax.enable_x64(True):
+            jax.jit(partial(case.call, is_adjoint=is_adjoint)).trace(x).lower(
+                lowering_platforms=("cpu",)
+            )
+
+
+def _recorded(path, function, xp, *arguments):
+    """Notes the shapes of the arrays that a function is called with."""
+    path.append(_shapes([each for each in arguments if not is_dataclass(each)]))
+    return function(xp, *arguments)
+
+
+def _shapes(tree):
+    return [*map(_shapes, tree)] if isinstance(tree, list | tuple) else getattr(tree, "shape", tree)
+
+
 @lru_cache(1)
 def _dry_call(route, seed):
     case = route.case(seed)
@@ -321,4 +390,10 @@ ROUTES = (
     Eager("array-api", GPU_ARRAY_API[1], ("blocked on a GPU", "unbroadcast"), 200, _EVERYTHING),
     Compiled("compiled-cuda", KERNEL[1], ("compiled on a GPU",), 8, _DIFFERENTIABLE),
     Patched("patched-cuda", KERNEL[1], ("patch",), 12, _IMAGES),
+    Resizes("resize-numpy", NUMPY, ("resizes",), 200, {}),
+    Resizes("resize-torch", TORCH_CPU, ("stock resizes",), 300, {}),
+    JaxResizes("resize-jax", NUMPY, ("resizes in JAX",), 24, {}),
+    Resizes("resize-kernel", KERNEL[0], ("resize kernels",), 120, {}),
+    Resizes("resize-array-api", GPU_ARRAY_API[1], ("resizes on a GPU",), 40, {}),
+    Resizes("resize-cupy", GPU_ARRAY_API[0], ("resizes on a GPU",), 16, {}),
 )

@@ -402,6 +402,21 @@ def refusals_come_on_every_rank_before_any_traffic(rank):
 
 
 @check
+def a_resize_keeps_other_axes_sharded_with_no_traffic(rank):
+    options = {"size": (9, 2), "mode": "cubic", "antialias": True, "axes": (1, 2)}
+    case = Case("interpolate", ((5, 4, 6, 2),), lambda t, x: t.interpolate(x, **options))
+    for axis in 0, 3:
+        x = rank.place(case.inputs(rank.device)[0], Shard(axis)).requires_grad_()
+        with Traffic() as traffic:
+            result = case.ours(x)
+            (gradient,) = torch.autograd.grad(result, x, result.detach())
+        assert traffic.sent == []
+        assert result.placements == gradient.placements == (Shard(axis),)
+    for placement in placements_for(case.shapes[0]):
+        rank.compare(case, [[placement]])
+
+
+@check
 def numbers_and_scalars_are_replicated(rank):
     half = torch.tensor(0.5, dtype=torch.float64)
     for scalar, placement in itertools.product((0.5, half), placements_for((5, 6))):

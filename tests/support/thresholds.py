@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import tessreduce
-from tessreduce._ops.tessellate import tuning
 
 THRESHOLDS = {
     "blocked": {
@@ -81,6 +80,24 @@ THRESHOLDS = {
             min_vector_bytes half_width_us periods_vectors window_overhead enough_balance
             min_windows_per_sm""",
     },
+    "resizes": {
+        "interpolate/tuning": """min_pooled_terms=4 max_table_rows=256 max_taps=16 tile_inputs
+            tile_outputs min_product_row max_sequential_terms=8 cpu_chunk_size=2048""",
+    },
+    "stock resizes": {
+        "interpolate/tuning": "stock_max_terms=64 stock_max_extent=32 max_table_rows=256",
+    },
+    "resizes in JAX": {
+        "interpolate/tuning": "xla_max_tiled_extent=16",
+    },
+    "resizes on a GPU": {
+        "interpolate/tuning": "gpu_chunk_size=2048",
+    },
+    "resize kernels": {
+        "interpolate/tuning": """max_taps=64 int32_extent_limit=512 int32_offset_limit=32768
+            max_grouped_ratio min_realigned_row min_vector_ratio load_cost
+            max_loads max_weights load_registers line_bytes max_unrolled_planes""",
+    },
 }
 
 NOT_THRESHOLDS = {
@@ -92,6 +109,9 @@ NOT_THRESHOLDS = {
         "cuda/kernels/reduce": "MAX_BLOCKS MAX_THREADS WARP _CACHE_LINE",
         "cuda/rules/few_terms": "SECTOR_BYTES",
         "cuda/rules/thread_groups": "PORTABLE_CLUSTER WIDE_CLUSTER",
+        "interpolate/cuda/resize_rows": "_MOST_AXES _MOST_SHARED_BYTES _RANGE_BYTES",
+        "interpolate/cuda/thread_shape": """WARP _REALIGNED_GROUP _WORD_BYTES _REGISTERS_PER_SM
+            _REGISTER_UNIT""",
     },
     "launch settings, and candidates for them": {
         "tuning": """cross_block_size cross_blocks_per_sm direct_block_size direct_blocks_per_sm
@@ -106,6 +126,10 @@ NOT_THRESHOLDS = {
         "cuda/rules/passes": "launches:7 launches:8",
         "cuda/rules/window_choice": """_balanced_window:4 _balanced_window:8 _balanced_window:16
             _balanced_window:32 _balanced_window:64 _balanced_window:256""",
+        "interpolate/tuning": """block_size growing_group shrinking_group growing_width
+            shared_depth spare_registers summing_lines max_lines max_unrolled_rows growing_planes
+            shrinking_planes prefetched_rows candidate_steps setup_cost weight_cost normalising_cost
+            row_cost line_cost realigning_cost cost_per_byte ordered_bytes disorder""",
     },
     "sizes of dtypes, and ranks": {
         "_core/layout": "order_to_keep:3",
@@ -123,8 +147,21 @@ NOT_THRESHOLDS = {
         "cuda/rules/window_choice": "window:4",
         "cutensor/steps": "as_real.pairs:4",
         "torch/stock": "lower:3",
+        "interpolate/array_api/eager": "_parts:8",
+        "interpolate/cuda/gather": "ABSENT Gather.launch:32 Gather.launch:64 _element:4",
+        "interpolate/functions": "_axes:3",
+        "interpolate/options": "MODES",
+        "interpolate/torch/stock": "_OPERATORS",
+    },
+    "the filters' definitions, and the precision of floats": {
+        "interpolate/functions": "_scaled:2**16",
+        "interpolate/taps": """Filter.at:0.5 Filter.at:0.75 Resampling.most_inputs:1/2
+            Resampling.radius:0.5 Resampling.rows:0.5 Resampling.start:0.5 _FLOAT32_ERROR
+            _FLOAT64_ERROR""",
+        "interpolate/torch/stock": "_has_exact_positions:2**24",
     },
     "limits on arguments and caches": {
+        "interpolate/functions": "resize_problem:2**63",
         "_core/arguments": "MOST_ENTRIES",
         "_core/layout": "MAX_RANK MAX_SIZE",
         "_core/spec": "ArraySpec.__init__:2**63",
@@ -157,10 +194,12 @@ CHOOSE_NO_PATH = (
 
 PACKAGE = Path(tessreduce.__file__).parent
 _FILES = {
-    re.sub("^_ops/tessellate/(?!__init__)", "", name): name
+    re.sub("^_ops/(tessellate/(?!__init__)|(?=interpolate))", "", name): name
     for name in (p.relative_to(PACKAGE).with_suffix("").as_posix() for p in PACKAGE.rglob("*.py"))
 }
 """Their paths in the package, by the shorter names that the tables use."""
+
+_TUNINGS = [file for file in _FILES if file.endswith("tuning")]
 
 
 class Number(NamedTuple):
@@ -191,23 +230,26 @@ def not_thresholds():
 
 
 def numbers_in_package():
-    files = _FILES.keys() - {*CHOOSE_NO_PATH, "tuning"}
-    fields = {Number("tuning", name) for name in vars(tuning.TUNING)}
+    files = _FILES.keys() - {*CHOOSE_NO_PATH, *_TUNINGS}
+    fields = {Number(file, name) for file in _TUNINGS for name in vars(_module(file).TUNING)}
     return fields | {Number(file, name) for file in files for name in _source(file).names}
 
 
 def value_of(number):
-    if number.file == "tuning":
-        return getattr(tuning.TUNING, number.name)
+    if number.file in _TUNINGS:
+        return getattr(_module(number.file).TUNING, number.name)
     return _source(number.file).literals.get(number.name) or vars(_module(number.file))[number.name]
 
 
 @contextmanager
 def set_to(values):
     """Gives numbers other values for a while. Calls that are cached keep their plans."""
-    fields = {number.name: value for number, value in values.items() if number.file == "tuning"}
-    changes = [(tuning, "TUNING", replace(tuning.TUNING, **fields))]
-    changes += [c for n, value in values.items() if n.file != "tuning" for c in _changes(n, value)]
+    changes = [
+        c for n, value in values.items() if n.file not in _TUNINGS for c in _changes(n, value)
+    ]
+    for file in _TUNINGS:
+        fields = {number.name: value for number, value in values.items() if number.file == file}
+        changes.append((_module(file), "TUNING", replace(_module(file).TUNING, **fields)))
     before = [(owner, name, getattr(owner, name)) for owner, name, _ in changes]
     try:
         for change in changes:

@@ -2,6 +2,7 @@
 
 import weakref
 from functools import partial
+from unittest import mock
 
 import pytest
 
@@ -19,7 +20,7 @@ from torch.testing import assert_close
 import tessreduce
 from tessreduce._frameworks.base import Entry
 from tessreduce._frameworks.torch.gradients import Gradients
-from tessreduce._frameworks.torch.tensors import empty
+from tessreduce._frameworks.torch.tensors import Tensors, empty
 from tessreduce._ops.tessellate.problems import Reduce, Unbroadcast
 from tessreduce._runtime import backends
 
@@ -196,13 +197,13 @@ def test_gradient_of_a_broadcast_x_reads_a_small_weight_in_long_runs(lowered):
 
 @every_device
 @every_case
-def test_after_one_forward_pass_a_step_checks_and_lowers_nothing(
-    device, case, lowered, monkeypatch
-):
+def test_after_one_forward_pass_a_step_checks_and_lowers_nothing(device, case, monkeypatch):
     first = with_gradients(case.ours, case.inputs(device))
     forget_calls()
-    case.ours(*case.inputs(device))
-    assert lowered
+    with mock.patch.object(Tensors, "lower", autospec=True, side_effect=Tensors.lower) as lower:
+        case.ours(*case.inputs(device))
+    assert lower.called
+    monkeypatch.setattr(Tensors, "lower", None)
     monkeypatch.delattr(backends, "lower")
     monkeypatch.delattr(Entry, "__init__")
     monkeypatch.delattr(Gradients, "_assemble")

@@ -9,11 +9,23 @@ pytest.importorskip("onnxruntime")
 import torch
 from tests.support.operations import CASES
 from tests.support.problems import MODES
+from tests.support.resize_cases import FILTERS
 from tests.support.tensors import Calling, every_device, random
 from torch.export import Dim
 from torch.testing import assert_close
 
-from tessreduce import add, affine, backward, forward, multiply, pad, repeat, tile
+from tessreduce import (
+    add,
+    affine,
+    backward,
+    forward,
+    interpolate,
+    interpolate_backward,
+    multiply,
+    pad,
+    repeat,
+    tile,
+)
 
 pytestmark = [pytest.mark.needs("torch"), pytest.mark.filterwarnings("ignore::FutureWarning")]
 
@@ -59,6 +71,28 @@ def test_dynamic_extents():
         [random(shape).float(), random((2, 3)).float()] for shape in [(3, 9), (5, 2), (2, 40)]
     ]
     check(model, *inputs, dynamic_shapes=(({0: Dim.DYNAMIC, 1: Dim.DYNAMIC}, None),))
+
+
+def test_resizes_of_dynamic_extents():
+    def model(x):
+        return [
+            *[interpolate(x, 7, **filter) for filter in FILTERS],
+            interpolate(x, scale_factor=1.5, mode="nearest"),
+            interpolate(x, scale_factor=0.7, mode="cubic"),
+            interpolate(x, scale_factor=1.125, mode="linear"),  # It copies the shortest input.
+            interpolate_backward(x, 9, mode="linear", antialias=True),
+            interpolate_backward(x, 2 * x.shape[2] + 1, mode="area"),
+        ]
+
+    inputs = [[random(shape).float()] for shape in [(3, 2, 9), (5, 2, 4), (2, 2, 41)]]
+    check(model, *inputs, dynamic_shapes=(({0: Dim.DYNAMIC, 2: Dim.DYNAMIC},),))
+
+
+def test_a_factor_keeps_its_positions_on_a_long_axis():
+    check(
+        lambda x: [interpolate(x, scale_factor=48 / 44.1, mode="linear")],
+        [random((1, 1, 44101)).float()],
+    )
 
 
 def test_dtypes_numbers_and_memory_orders():

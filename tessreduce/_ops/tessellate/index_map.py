@@ -2,8 +2,11 @@
 
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+
 from tessreduce._core.layout import Shape, pad_rank
 
+from . import tuning
 from .axis import Axis, Mode
 from .options import TILING, WRAP, Formula
 
@@ -102,3 +105,10 @@ def _axis(extent: int, period: int, offset: int, mode: Mode, stretch: int) -> Ax
 def is_plainly(value: Any, default: int | str) -> bool:
     """It is never true of a symbolic value, on which a comparison would make a compiler guard."""
     return type(value) is type(default) and value == default
+
+
+def upsamples_exactly(extent: int, factor: int) -> bool:
+    """Stock kernels find a source index in float32. That is off by one on a long axis, and at the
+    start of some blocks for a few factors, such as 41."""
+    rounds_down = np.float32(1 / factor) * np.float32(factor) < 1
+    return extent * factor <= tuning.TUNING.stock_max_upsampled_axis and not rounds_down

@@ -26,14 +26,3 @@ struct FastDivmod {
 
 // Returns `index % period`, for an index below two periods.
 INLINE Index wrap(Index index, Index period) { return index < period ? index : index - period; }
-
-// Holds one offset, or one stride, for each of the big arrays.
-struct Offsets {
-  Index of[BIG_ARRAYS];
-
-  INLINE Offsets plus(Index steps, const Offsets& strides) const {
-    Offsets sum;
-    UNROLLED for (int i = 0; i < BIG_ARRAYS; ++i) sum.of[i] = of[i] + steps * strides.of[i];
-    return sum;
-  }
-};

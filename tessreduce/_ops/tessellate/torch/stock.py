@@ -7,7 +7,6 @@ import math
 from itertools import dropwhile
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,16 +16,10 @@ from tessreduce._core.program import Runner
 
 from .. import tuning
 from ..axis import Axis
+from ..index_map import upsamples_exactly
 from ..problems import Expand, Reduce
 
 _PADS = {"reflect": "reflection_pad", "edge": "replication_pad"}
-
-
-def upsamples_exactly(extent: int, factor: int) -> bool:
-    """Stock kernels find a source index in float32. That is off by one on a long axis, and at the
-    start of some blocks for a few factors, such as 41."""
-    rounds_down = np.float32(1 / factor) * np.float32(factor) < 1
-    return extent * factor <= tuning.TUNING.stock_max_upsampled_axis and not rounds_down
 
 
 def small_add(problem: Problem) -> Runner | None:

@@ -1,0 +1,13 @@
+// Declares the types of the constants that these kernels are specialised on.
+#pragma once
+
+#include "dtypes.cuh"
+
+enum class Mode { nearest, nearest_exact, linear, cubic, area };
+
+// Says what a thread of `resize_rows.cu` keeps as it goes down the rows.
+enum class Slide {
+  none,    // Only one axis is resized, and it is the row.
+  inputs,  // It keeps the last few input rows, since an output has only a few.
+  sums,    // It keeps a few unfinished output rows, since an input reaches only a few.
+};

@@ -1,0 +1,74 @@
+"""Every kind of launch of the two kernels. `tests/sanitize.py` runs these too."""
+
+from dataclasses import replace
+from functools import cache
+
+import pytest
+from tests.support.resize_cases import Resize, draw_resize
+from tests.support.targets import KERNEL
+from tests.support.thresholds import Number, set_to
+
+from tessreduce._core.program import H200
+from tessreduce._ops.interpolate import cuda
+
+CUPY = KERNEL[0]
+PARTS = 4
+TRAITS = "SLIDE", "HAS_PLANES", "RESIZES_ROWS", "HAS_DENSE_ROWS", "REALIGNS", "IS_FLOAT", "TEAM"
+COUNTS = "GROUP", "WIDTH", "RUN", "SHARERS", "LINES"
+LONG = Resize((2, 5, 3001), (1, 2), (7, 2), {"mode": "cubic", "antialias": True})
+
+
+def launches(case):
+    problems = [case.problem(is_adjoint) for is_adjoint in (False, case.dtype != "bool")]
+    return [cuda.plan(each, H200).steps[0] for each in problems if each.resamplings]
+
+
+@cache
+def specimens():
+    """Returns a small case for each pair of traits that the planner gives together."""
+    seen, cases = set(), {}
+    for index, case in enumerate([*map(draw_resize, range(1500)), LONG]):
+        case = replace(case, layout=replace(case.layout, steps=(), padding=(), misalignment=0))
+        for launch in launches(case):
+            constants = dict(launch.variant.constants)
+            traits = [(name, constants.get(name)) for name in (*TRAITS, "IS_ADJOINT")]
+            traits += [(name, constants.get(name, 1) > 1) for name in COUNTS]
+            pairs = {(a, b) for a in traits for b in traits}
+            if pairs - seen:
+                seen |= pairs
+                cases[index] = case
+    return [*cases.values()]
+
+
+def test_the_specimens_reach_every_trait():
+    variants = [dict(each.variant.constants) for case in specimens() for each in launches(case)]
+    for name in *TRAITS, *COUNTS:
+        assert len({each[name] for each in variants if name in each}) > 1, name
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("part", range(PARTS))
+def test_every_kind_of_resize(part):
+    """With no pool and no guard band, a sanitizer sees any read or write past an array."""
+    with CUPY.xp.cuda.using_allocator(None):
+        for case in specimens()[part::PARTS]:
+            for is_adjoint in {False, case.dtype != "bool"}:
+                values = case.values(is_adjoint).copy("K")
+                case.assert_right(
+                    CUPY.get(case.call(CUPY.put(values), is_adjoint)), values, is_adjoint
+                )
+
+
+@pytest.mark.needs("cupy")
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_100"])
+@pytest.mark.parametrize("extent_limit", [0, 2**28], ids=["64-bit", "32-bit"])
+def test_the_kernels_compile(architecture, extent_limit):
+    from tessreduce._runtime.cuda.compiler import compile_source
+
+    with set_to({Number("interpolate/tuning", "int32_extent_limit"): extent_limit}):
+        variants = [launch.variant for case in specimens() for launch in launches(case)]
+    by_kind = {(v.kernel, *map(dict(v.constants).get, ("SLIDE", "REALIGNS"))): v for v in variants}
+    for variant in by_kind.values():
+        assert compile_source(variant.source(), architecture, variant.package).startswith(
+            b"\x7fELF"
+        )
