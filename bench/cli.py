@@ -10,7 +10,14 @@ from typing import Any
 
 from bench import machine, reports
 from bench.cases import ITEMSIZE, MID_SIZE, WORKLOADS
-from bench.results import PEERS, RESIZING_PEERS, UnknownName, is_failure, progress
+from bench.results import (
+    INTERPOLATION_PEERS,
+    PEERS,
+    RESIZING_PEERS,
+    UnknownName,
+    is_failure,
+    progress,
+)
 
 _TRAINING_DTYPES = ["float32", "bfloat16"]
 
@@ -130,12 +137,14 @@ def _parser() -> argparse.ArgumentParser:
             "--peers", nargs="*", choices=peers, default=list(peers), help="name none to time none"
         )
 
+    def add_drawn(command: argparse.ArgumentParser, what: str) -> None:
+        summary = f"so many random {what} instead"
+        command.add_argument("--drawn", type=_positive, metavar="COUNT", help=summary)
+        command.add_argument("--seed", type=int, default=0, help="of those")
+
     backward = suite("backward", "the workloads, with every peer", dtypes=_TRAINING_DTYPES)
     add_peers(backward, PEERS)
-    backward.add_argument(
-        "--drawn", type=_positive, metavar="COUNT", help="so many random mid-size shapes instead"
-    )
-    backward.add_argument("--seed", type=int, default=0, help="of those shapes")
+    add_drawn(backward, "mid-size shapes")
     sweep = suite("sweep", "random shapes and layouts", workloads=False, dtypes=list(ITEMSIZE))
     sweep.add_argument("--count", type=_positive, default=150)
     sweep.add_argument("--seed", type=int, default=0)
@@ -158,6 +167,16 @@ def _parser() -> argparse.ArgumentParser:
     padding = suite("padding", summary, workloads=False, dtypes=_TRAINING_DTYPES)
     padding.add_argument("layers", nargs="*", help="from bench/padding.json (default: all of it)")
     add_peers(padding, RESIZING_PEERS)
+    summary = "nearest, linear, cubic and area resizes, forward plus backward"
+    resize = suite("resize", summary, workloads=False, dtypes=_TRAINING_DTYPES)
+    add_peers(resize, INTERPOLATION_PEERS)
+    add_drawn(resize, "layers")
+    resize.add_argument("--tenfold", action="store_true", help="also ours at ten times the batch")
+    summary = "the same on a CPU, against PyTorch on one thread and against JAX"
+    for command in resize, suite("cpu_resize", summary, workloads=False, dtypes=_TRAINING_DTYPES):
+        command.add_argument(
+            "layers", nargs="*", help="from bench/resize.json (default: all of it)"
+        )
     summary = "int8 and float8 weights by their block scales"
     add_peers(suite("quantised", summary, workloads=False), ("torch", "torch-compile"))
     models = suite("models", "whole training steps, stock against ours", workloads=False)

@@ -24,6 +24,7 @@ class Contender:
     call: Callable[..., Any]
     adopt: Callable[[torch.Tensor], Any] = lambda tensor: tensor  # to its own kind of array
     capturable: bool = True
+    is_checked: bool = True  # False for a peer whose nearest function has other values
 
 
 Entrant = Callable[[Case], Contender]
@@ -111,7 +112,8 @@ def _check(contest: Contest) -> dict[str, Contender]:
             outputs = answer if isinstance(answer, tuple) else (answer,)
             errors = [e.error(_as_tensor(o)) for e, o in zip(expected, outputs, strict=True)]
             worst = torch.tensor(errors).max().item()  # unlike the built-in, keeps a NaN
-            result |= verdict(name, worst, TOLERANCE[contest.case.dtype])
+            if contender.is_checked:
+                result |= verdict(name, worst, TOLERANCE[contest.case.dtype])
             if "wrong" in result:
                 continue
             if name not in OURS and (us := _wall_time(contender, inputs)) > _LONGEST_TO_REPEAT:

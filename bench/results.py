@@ -20,6 +20,7 @@ FLOOR, NATIVE = "floor", "native"
 AUTO, KERNEL, CUTENSOR = OURS = ("tessreduce", "tessreduce-kernel", "tessreduce-cutensor")
 PEERS = ("cutensor", "torch", "torch-compile", "jax")
 RESIZING_PEERS = ("torch", "torch-deterministic", "torch-compile")
+INTERPOLATION_PEERS = (*RESIZING_PEERS, "jax", "matmul")
 
 # Half types get twice the error of one rounding; the others, room for a long sum's order.
 TOLERANCE = {

@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 
 from bench.cases import ITEMSIZE, Case
+from bench.contenders.interpolation import Interpolation
 from bench.contenders.layers import Layer, expected_of, with_gradients
 from bench.contenders.peers.pytorch import compile_static
 from bench.contenders.resizing import Resizing
 from bench.contest import Contender, Contest, Entrant
 from bench.inputs import DEVICE, fresh
-from bench.results import AUTO, new_row
+from bench.results import AUTO, Declined, new_row
 
 
 def layer_contest(layer: Layer, dtype: str, peers: list[str]) -> Contest:
@@ -43,10 +44,25 @@ def first_calls(layer: Layer, dtype: str) -> list[Callable[[], None]]:
     return [partial(compile_form, layer, dtype, name) for name in layer.forms()]
 
 
-def compile_form(layer: Layer | Resizing, dtype: str, name: str) -> None:
+def compile_form(layer: Layer | Resizing | Interpolation, dtype: str, name: str) -> None:
     tensors = layer.tensors(partial(torch.randn, dtype=getattr(torch, dtype), device=DEVICE))
     differentiated(compile_static(layer.forms()[name])).call(*tensors)
 
 
 def differentiated(function: Callable[..., Tensor]) -> Contender:
     return Contender(partial(with_gradients, function))
+
+
+def deterministic(contender: Contender) -> Contender:
+    def in_that_mode(*tensors: Tensor) -> tuple[Tensor, ...]:
+        torch.use_deterministic_algorithms(True)
+        try:
+            return contender.call(*tensors)
+        except RuntimeError as error:
+            if "deterministic" in str(error):
+                raise Declined("it has no deterministic form") from error
+            raise
+        finally:
+            torch.use_deterministic_algorithms(False)
+
+    return Contender(in_that_mode)

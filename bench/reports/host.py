@@ -13,6 +13,9 @@ _LIMITS = {
     "affine": ("`torch.addcmul`", 0.85),
     "pad": ("`F.pad`", 1.3),
     "pad, alone": ("`F.pad`", 1.3),
+    "interpolate": ("`F.interpolate`", 1.3),
+    "interpolate, alone": ("`F.interpolate`", 1.3),
+    "interpolate at a new size": ("`F.interpolate`", None),
     "a bias at a new length": ("`x + s`", 7),
     "a bias at a length seen": ("`x + s`", 1.5),
 }

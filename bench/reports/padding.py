@@ -16,8 +16,8 @@ from bench.reports.layout import Column, Table, by_workload, number
 from bench.results import AUTO, FLOOR, RESIZING_PEERS, Row
 
 
-def tables(rows: list[Row]) -> list[Table]:
-    names = present(rows, (AUTO, *RESIZING_PEERS))
+def floor_tables(rows: list[Row], peers: tuple[str, ...]) -> list[Table]:
+    names = present(rows, (AUTO, *peers))
     columns = {"floor, us": column(measured(FLOOR), digits=0)} | {n: _cell(n) for n in names}
     means = [
         [
@@ -29,10 +29,16 @@ def tables(rows: list[Row]) -> list[Table]:
         ]
         for name in names
     ]
-    ours, scratch = over_floor(AUTO), measured(AUTO, key="scratch_bytes")
     return [
         by_workload("Forward plus backward over the floor; ! where bits vary", rows, columns),
         Table("Over the floor", ["contender", "rows", "geometric mean", "worst", "!"], means),
+    ]
+
+
+def tables(rows: list[Row]) -> list[Table]:
+    ours, scratch = over_floor(AUTO), measured(AUTO, key="scratch_bytes")
+    return [
+        *floor_tables(rows, RESIZING_PEERS),
         targets(
             at_most("over the floor, geometric mean", mean(rows, ours), 1.25),
             each_at_most("over the floor", rows, ours, 1.6),

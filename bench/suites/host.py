@@ -8,7 +8,7 @@ from argparse import Namespace
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
 from functools import partial, reduce
-from itertools import chain
+from itertools import chain, product
 
 import cupy
 import torch
@@ -35,6 +35,7 @@ def run(options: Namespace) -> Iterator[Row]:
     yield from _repeated_calls()
     progress("new lengths")
     yield from _new_lengths()
+    yield _new_sizes()
     progress("planning")
     yield from _planning()
 
@@ -47,6 +48,15 @@ def _repeated_calls() -> Iterator[Row]:
     """All take turns for many seconds, and the least is kept: a shared host has slow spells."""
     tensor, src = fresh_grad(_TINY), _TINY.src
     array = cupy.from_dlpack(tensor).copy()
+    widths = (0, 0), (0, 0), (1, 0), (0, 0)
+    pads = (
+        lambda x, _: tessreduce.pad(x, widths, "reflect"),
+        lambda x, _: F.pad(x, (0, 0, 1, 0), "reflect"),
+    )
+    resizes = (
+        lambda x, index: tessreduce.interpolate(x, (5 + index, 8), mode="bilinear"),
+        lambda x, index: F.interpolate(x, (5 + index, 8), mode="bilinear"),
+    )
     contests = {
         "backward": (
             _repeated(lambda: tessreduce.backward(tensor, src)),
@@ -64,8 +74,10 @@ def _repeated_calls() -> Iterator[Row]:
         ),
         "add": _chains(src, tessreduce.add, lambda x, s: x + s),
         "affine": _chains(src, tessreduce.affine, lambda x, s, b: torch.addcmul(b, x, s), count=2),
-        "pad": _pads(_CHAIN),
-        "pad, alone": _pads(1),
+        "pad": _growing(_CHAIN, *pads),
+        "pad, alone": _growing(1, *pads),
+        "interpolate": _growing(_CHAIN, *resizes),
+        "interpolate, alone": _growing(1, *resizes),
     }
     calls = {
         f"{name}/{key}": call for name, pair in contests.items() for key, call in zip(_BOTH, pair)
@@ -100,8 +112,8 @@ def _chains(
     return partial(step, ours), partial(step, theirs)
 
 
-def _pads(length: int) -> tuple[Callable, Callable]:
-    """Forward plus backward through chains of so many reflections, which each add a row."""
+def _growing(length: int, *layers: Layer) -> tuple[Callable, Callable]:
+    """Forward plus backward through chains of so many layers, which each add a row."""
     x = torch.randn(2, 2, 4, 8, device=DEVICE, requires_grad=True)
     cotangent = torch.randn(2, 2, 4 + length, 8, device=DEVICE)
 
@@ -110,9 +122,7 @@ def _pads(length: int) -> tuple[Callable, Callable]:
             gradients = torch.autograd.grad(reduce(layer, range(length), x), x, cotangent)
         return gradients
 
-    widths = (0, 0), (0, 0), (1, 0), (0, 0)
-    ours = partial(steps, lambda x, _: tessreduce.pad(x, widths, "reflect"))
-    theirs = partial(steps, lambda x, _: F.pad(x, (0, 0, 1, 0), "reflect"))
+    ours, theirs = (partial(steps, layer) for layer in layers)
     torch.testing.assert_close(ours(), theirs(), rtol=1e-4, atol=1e-4)
     return ours, theirs
 
@@ -161,3 +171,13 @@ def _planning() -> Iterator[Row]:
         times.append(wall_times(call, 3, pick=min)[AUTO])
     yield _row("the median plan", {AUTO: statistics.median(times)})
     yield _row("the slowest plan", {AUTO: max(times)})
+
+
+def _new_sizes() -> Row:
+    """The first call at each of many sizes. The median leaves out those that compile a kernel."""
+    x = torch.randn(2, 8, 32, 32, device=DEVICE)
+    sizes = random.Random(0).sample([*product(range(33, 129), repeat=2)], 1000)
+    times: dict[str, list[float]] = {AUTO: [], NATIVE: []}
+    for size, (name, resize) in product(sizes, zip(_BOTH, (tessreduce.interpolate, F.interpolate))):
+        times[name].append(wall_times({name: partial(resize, x, size, mode="bilinear")}, 1)[name])
+    return _row("interpolate at a new size", {k: statistics.median(v) for k, v in times.items()})

@@ -2,21 +2,20 @@
 
 import math
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
-import torch
 from torch import Tensor
 
 from bench import reference
 from bench.cases import ITEMSIZE, Case
-from bench.contenders.fused import compile_form, differentiated
+from bench.contenders.fused import compile_form, deterministic, differentiated
 from bench.contenders.peers.pytorch import compile_static, compiling_ahead
 from bench.contenders.resizing import RESIZINGS, Resizing
-from bench.contest import Contender, Contest, Entrant, hold, precompile
+from bench.contest import Contest, Entrant, hold, precompile
 from bench.inputs import fresh
 from bench.reference import Expected
-from bench.results import AUTO, Declined, Row, chosen, new_row
+from bench.results import AUTO, Row, chosen, new_row
 
 
 def run(options: Namespace) -> Iterator[Row]:
@@ -34,7 +33,7 @@ def contest(layer: Resizing, dtype: str, peers: list[str]) -> Contest:
     entrants: dict[str, Entrant] = {
         AUTO: lambda _: differentiated(layer.ours()),
         "torch": lambda _: differentiated(layer.stock()),
-        "torch-deterministic": lambda _: _deterministic(differentiated(layer.stock()).call),
+        "torch-deterministic": lambda _: deterministic(differentiated(layer.stock())),
         "torch-compile": lambda _: differentiated(compile_static(layer.stock())),
     }
     # Each way, everything is read or written once. A product also reads its operands again.
@@ -48,21 +47,6 @@ def contest(layer: Resizing, dtype: str, peers: list[str]) -> Contest:
         expected=partial(_expected, layer, case.copies),
         floor_bytes=elements * ITEMSIZE[dtype],
     )
-
-
-def _deterministic(call: Callable[..., tuple[Tensor, ...]]) -> Contender:
-    def in_that_mode(*tensors: Tensor) -> tuple[Tensor, ...]:
-        torch.use_deterministic_algorithms(True)
-        try:
-            return call(*tensors)
-        except RuntimeError as error:
-            if "deterministic" in str(error):
-                raise Declined("it has no deterministic form") from error
-            raise
-        finally:
-            torch.use_deterministic_algorithms(False)
-
-    return Contender(in_that_mode)
 
 
 def _expected(layer: Resizing, terms: int, *tensors: Tensor) -> list[Expected]:

@@ -231,6 +231,28 @@ def test_cpu_layers_suite(capsys):
     assert "nearest-2x-nhwc" in capsys.readouterr().out
 
 
+@pytest.mark.needs("torch", "jax")
+def test_cpu_resize_suite(capsys):
+    assert main(["cpu_resize", "small-maps", "--dtypes", "float32"]) == 0
+    assert "over `jax.image.resize`" in capsys.readouterr().out.partition("Summary")[2]
+
+
+@pytest.mark.needs("torch", "jax")
+def test_each_interpolation_is_the_same_in_every_form(torch):
+    from bench.contenders.interpolation import INTERPOLATIONS, drawn_interpolations
+
+    for whole in *INTERPOLATIONS.values(), *drawn_interpolations(10, seed=0):
+        x, size = ([n // 16 + 2 for n in shape] for shape in (whole.x[2:], whole.size))
+        layer = replace(whole, x=(2, 3, *x), size=(*size,))
+        x, grad = layer.tensors(lambda shape: torch.randn(shape, dtype=torch.float64))
+        result = layer.ours()(x)
+        torch.testing.assert_close(layer.stock()(x), result)
+        torch.testing.assert_close(layer.dense(torch.float64, "cpu")(x), result)
+        if layer.is_the_same_in_jax and layer.channels_last:
+            found, _ = layer.step_in_jax()(*[a.movedim(1, -1).float().numpy() for a in (x, grad)])
+            np.testing.assert_allclose(found, result.movedim(1, -1), atol=1e-4)
+
+
 @pytest.mark.parametrize("suite", ["backward", "models"])
 def test_chart(suite, tmp_path):
     pytest.importorskip("matplotlib")

@@ -17,7 +17,7 @@ def padded(case: Case) -> Contender:
     return jitted(case, lambda grad: pad_reshape_sum(grad, case.src, _jax().numpy.pad))
 
 
-def jitted(case: Case, function: Callable[[Any], Any]) -> Contender:
+def jitted(case: Case, function: Callable[..., Any]) -> Contender:
     if case.strides:
         raise Declined("JAX has no strided arrays")
     if case.dtype == "float64":
@@ -25,7 +25,7 @@ def jitted(case: Case, function: Callable[[Any], Any]) -> Contender:
     jax = _jax()
     compiled = jax.jit(function)
     return Contender(
-        lambda grad: compiled(grad).block_until_ready(),
+        lambda *arrays: jax.block_until_ready(compiled(*arrays)),
         adopt=jax.numpy.from_dlpack,
         capturable=False,
     )
