@@ -146,6 +146,7 @@ NOT_THRESHOLDS = {
         "cuda/kernels/window": "_max_loads:8",
         "cuda/rules/window_choice": "window:4",
         "cutensor/steps": "as_real.pairs:4",
+        "interpolate/torch/decomposition": "_exactly:53 _exactly:2**53",
         "torch/stock": "lower:3",
         "interpolate/array_api/eager": "_parts:8",
         "interpolate/cuda/gather": "ABSENT Gather.launch:32 Gather.launch:64 _element:4",
