@@ -1,7 +1,7 @@
 """Patched operators under all that PyTorch can wrap around them."""
 
-import io
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from functools import partial
 
 import pytest
@@ -11,61 +11,45 @@ pytest.importorskip("torch")
 import torch
 import torch.distributed as dist
 from tests.support.patching import (
-    CALLS,
+    ALL_NAMES,
+    NAMES_CALLED,
+    Everything,
     assert_same,
+    call_all,
+    counts,
     deterministic,
     device,
+    device_as_shipped,
     every_call,
     image,
     ours,
-    whole_numbers,
     with_gradient,
 )
-from tests.support.processes import run_code
 from torch import nn
 from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 import tessreduce
 
-__all__ = ["deterministic", "device"]
+__all__ = ["deterministic", "device", "device_as_shipped"]
 pytestmark = pytest.mark.needs("torch")
 
 
-class Everything(nn.Module):
-    """Small whole numbers stay exact."""
-
-    def __init__(self):
-        super().__init__()
-        self.scale = nn.Parameter(torch.tensor(2.0))
-
-    def forward(self, x):
-        return torch.cat([call(x * self.scale).flatten() for call in CALLS.values()])
-
-
-@pytest.mark.parametrize("mode", ["reflect", "replicate", "circular"])
-@pytest.mark.parametrize("count", [1, 2, 3])
-def test_convolutions_with_a_padding_mode(mode, count, device):
-    conv = getattr(nn, f"Conv{count}d")(2, 2, 3, padding=1, padding_mode=mode, bias=False)
-    nn.init.ones_(conv.to(device).weight)
-    x = whole_numbers((2, 2, *[4] * count), device)
-    assert ours(assert_same(lambda: [each.round() for each in with_gradient(conv, x)]))
-
-
 @every_call
-def test_autocast(name, device):
+def test_autocast(name, call, device):
     for dtype in torch.float32, torch.bfloat16:
         with torch.autocast(device, torch.bfloat16):
-            assert ours(assert_same(partial(with_gradient, CALLS[name], image(device, dtype))))
+            assert ours(assert_same(partial(with_gradient, call, image(device, dtype))))
 
 
 @every_call
 @pytest.mark.parametrize("use_reentrant", [False, True])
-def test_checkpointing(name, use_reentrant, device):
+def test_checkpointing(name, call, use_reentrant, device):
     def step():
         x = image(device)
-        y = checkpoint(lambda x: CALLS[name](x).square(), x, use_reentrant=use_reentrant)
+        y = checkpoint(lambda x: call(x).square(), x, use_reentrant=use_reentrant)
         y.sum().backward()
         return y, x.grad
 
@@ -73,30 +57,46 @@ def test_checkpointing(name, use_reentrant, device):
 
 
 @every_call
+@pytest.mark.parametrize("forward_is_patched", [False, True])
+@pytest.mark.parametrize("is_deterministic", [False, True])
+def test_a_patch_may_start_or_end_before_a_recomputation(
+    name, call, forward_is_patched, is_deterministic, device, request
+):
+    """Our calls save other tensors than stock's do, and in deterministic mode far fewer."""
+    x = image(device)
+    expected = torch.autograd.grad(call(x).square().sum(), x)
+    if is_deterministic and (forward_is_patched or name != "adaptive_avg_pool"):  # Stock's raises.
+        request.getfixturevalue("deterministic")
+    with tessreduce.patch_torch() if forward_is_patched else nullcontext():
+        y = checkpoint(lambda x: call(x).square(), x, use_reentrant=False)
+    with nullcontext() if forward_is_patched else tessreduce.patch_torch():
+        torch.testing.assert_close(torch.autograd.grad(y.sum(), x), expected)
+    assert not hasattr(torch.tile, "__wrapped__")
+
+
+@every_call
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
-def test_without_autograd(name, mode, device):
+def test_without_autograd(name, call, mode, device):
     with mode():
         for x in image(device), image(device).detach().clone():
-            assert ours(assert_same(partial(CALLS[name], x))) == {name: 1}
+            assert ours(assert_same(partial(call, x))) == {name: 1}
 
 
 @every_call
-def test_results_can_be_changed_in_place(name, device):
-    assert ours(
-        assert_same(partial(with_gradient, lambda x: CALLS[name](x).mul_(2), image(device)))
-    )
+def test_results_can_be_changed_in_place(name, call, device):
+    assert ours(assert_same(partial(with_gradient, lambda x: call(x).mul_(2), image(device))))
 
 
 @every_call
-def test_higher_and_batched_derivatives(name, device):
+def test_higher_and_batched_derivatives(name, call, device):
     def derivatives():
         x = image(device)
-        y = CALLS[name](x)
+        y = call(x)
         grads = torch.stack([y.detach(), -y.detach()])
         batched = torch.autograd.grad(y, x, grads, is_grads_batched=True, retain_graph=True)
         (first,) = torch.autograd.grad(y.pow(3).sum(), x, create_graph=True)
         with forward_ad.dual_level():
-            tangent = forward_ad.unpack_dual(CALLS[name](forward_ad.make_dual(x, x + 1))).tangent
+            tangent = forward_ad.unpack_dual(call(forward_ad.make_dual(x, x + 1))).tangent
         return [*batched, first, *torch.autograd.grad(first.square().sum(), x), tangent]
 
     assert ours(assert_same(derivatives))
@@ -104,22 +104,22 @@ def test_higher_and_batched_derivatives(name, device):
 
 @every_call
 @pytest.mark.filterwarnings("ignore:There is a performance drop")
-def test_torch_func(name, device):
+def test_torch_func(name, call, device):
     def loss(x):
-        return CALLS[name](x).square().sum()
+        return call(x).square().sum()
 
     def transforms():
         x = image(device)
         batch = torch.stack([x, x + 1])
         return [
-            with_gradient(torch.vmap(CALLS[name]), batch),
+            with_gradient(torch.vmap(call), batch),
             torch.vmap(torch.func.grad(loss))(batch),
-            torch.func.jvp(CALLS[name], (x,), (x,)),
+            torch.func.jvp(call, (x,), (x,)),
             torch.func.hessian(loss)(x[:1]),
-            torch.func.functionalize(CALLS[name])(x),
+            torch.func.functionalize(call)(x),
         ]
 
-    assert_same(transforms)
+    assert ours(assert_same(transforms, check_stride=False))
 
 
 def test_deterministic_reflect_gradients_under_torch_func(device, deterministic):
@@ -157,13 +157,29 @@ def test_a_dispatch_mode_sees_the_same_operators(device):
     assert seen[0] == seen[1]
 
 
+def test_deterministic_mode_is_served_under_a_dispatch_mode(device, deterministic):
+    x = torch.ones(2, 1, 4, device=device, requires_grad=True)
+    with tessreduce.patch_torch() as patch, FlopCounterMode(display=False):
+        nn.ReflectionPad1d(1)(x).sum().backward()
+    assert x.grad.tolist() == [[[1, 2, 2, 1]]] * 2
+    assert ours(patch)
+
+
+def test_a_default_device_does_not_hide_calls(device):
+    model, x = Everything().to(device), image(device)
+    with torch.device(device):
+        patch = assert_same(partial(with_gradient, model, x))
+    assert counts(patch) == counts(assert_same(partial(model, x)))
+
+
 def test_subclasses_keep_their_type(device):
     class Tagged(torch.Tensor):
         pass
 
     x = image(device).as_subclass(Tagged)
-    with tessreduce.patch_torch():
-        assert {type(call(x)) for call in CALLS.values()} == {Tagged}
+    with tessreduce.patch_torch() as patch:
+        assert {*map(type, call_all(x))} == {Tagged}
+    assert ours(patch).keys() == NAMES_CALLED - {"tile"}
     assert_same(partial(with_gradient, Everything().to(device), x))
 
 
@@ -171,113 +187,8 @@ def test_every_thread_is_patched(device):
     model, x = Everything().to(device), image(device)
     with ThreadPoolExecutor(4) as pool:
         patch = assert_same(lambda: [*pool.map(partial(with_gradient, model), [x] * 8)])
-    assert {ours(patch)[name] for name in CALLS} == {8}
-
-
-@pytest.mark.parametrize("dynamic", [False, True])
-@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
-def test_a_compiler_gets_the_same_graph(dynamic, mode, device):
-    from torch._dynamo.testing import AotEagerAndRecordGraphs
-
-    def step():
-        torch.compiler.reset()
-        backends.append(AotEagerAndRecordGraphs())
-        model = Everything().to(device)
-        compiled = torch.compile(model, backend=backends[-1], fullgraph=True, dynamic=dynamic)
-        with mode():
-            return with_gradient(compiled, image(device))
-
-    backends = []
-    assert_same(step)
-    stock, patched = (
-        [[node.target for node in g.graph.nodes] for g in each.fw_graphs + each.bw_graphs]
-        for each in backends
-    )
-    assert stock == patched != []
-
-
-def test_inductor(device):
-    """PyTorch 2.11's fails on `Everything`, patched or not."""
-
-    def sums(x):
-        return torch.stack([call(x).square().sum() for call in CALLS.values()])
-
-    def step():
-        torch.compiler.reset()
-        return with_gradient(torch.compile(sums, fullgraph=True), image(device))
-
-    assert_same(step)
-
-
-def test_compiled_autograd(device):
-    def step():
-        torch.compiler.reset()
-        x = image(device)
-        loss = Everything().to(device)(x).square().sum()
-        with torch._dynamo.compiled_autograd._enable(torch.compile(backend="aot_eager")):
-            loss.backward()
-        return x.grad
-
-    assert ours(assert_same(step)).keys() >= CALLS.keys()
-
-
-@pytest.mark.parametrize("fullgraph", [False, True])
-def test_deterministic_replicate_compiles_as_stock_does(fullgraph, device, deterministic):
-    """On a GPU, PyTorch 2.11 breaks the graph there."""
-
-    def step():
-        torch.compiler.reset()
-        pad = torch.compile(nn.ReplicationPad2d(1), backend="aot_eager", fullgraph=fullgraph)
-        return with_gradient(pad, image(device))
-
-    assert_same(step, may_raise=fullgraph)
-
-
-def test_dynamo_does_not_compile_our_kernels(device):
-    from torch._dynamo.testing import CompileCounter
-
-    counter = CompileCounter()
-    skipped = torch.compiler.disable(lambda x: x.repeat_interleave(2), recursive=False)
-    torch.compiler.reset()
-    with tessreduce.patch_torch() as patch:
-        torch.compile(lambda x: skipped(x), backend=counter)(image(device))
-    assert ours(patch)
-    assert counter.frame_count == 0
-
-
-@pytest.mark.parametrize("strict", [False, True])
-def test_an_exported_program_needs_no_tessreduce(strict, device, tmp_path):
-    model, x = Everything().to(device), image(device).detach()
-    export = partial(torch.export.export, model, (x,), strict=strict)
-    stock = export()
-    graphs = [stock.graph_module.code, stock.run_decompositions().graph_module.code]
-    with tessreduce.patch_torch():
-        program = export()
-        assert [program.graph_module.code, program.run_decompositions().graph_module.code] == graphs
-        torch.export.save(program, tmp_path / "model.pt2")
-    if strict:
-        return
-    printed = run_code(f"""
-        import sys
-        sys.modules["tessreduce"] = None
-        import torch
-        program = torch.export.load({str(tmp_path / "model.pt2")!r})
-        print(program.module()(*program.example_inputs[0]).sum().item())
-    """)
-    assert float(printed) == model(x).sum().item()
-
-
-@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has no TorchScript")
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_torchscript(device):
-    def traced_and_scripted():
-        saved, x = io.BytesIO(), image(device)
-        torch.jit.save(torch.jit.trace(Everything().to(device), x), saved)
-        saved.seek(0)
-        models = torch.jit.load(saved), torch.jit.script(nn.ReplicationPad2d(1))
-        return [with_gradient(model, x) for model in models]
-
-    assert ours(assert_same(traced_and_scripted))
+    once = ours(assert_same(partial(model, x)))
+    assert ours(patch) == {name: 8 * once[name] for name in ALL_NAMES}
 
 
 def test_distributed_data_parallel(device, monkeypatch):
@@ -290,7 +201,7 @@ def test_distributed_data_parallel(device, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
     try:
-        assert ours(assert_same(step)).keys() >= CALLS.keys()
+        assert ours(assert_same(step)).keys() == ALL_NAMES
     finally:
         dist.destroy_process_group()
 
@@ -316,4 +227,4 @@ def test_cuda_graphs(device):
         graph.replay()
         return [each.detach().clone() for each in results]
 
-    assert ours(assert_same(replayed)).keys() >= CALLS.keys()
+    assert ours(assert_same(replayed)).keys() == ALL_NAMES

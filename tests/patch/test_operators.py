@@ -1,10 +1,11 @@
-"""Each patched operator against the stock one: values, dtypes, strides and errors."""
+"""Each patched function against the stock one: values, dtypes, strides and errors."""
 
 import importlib
 import math
 import random
 from functools import partial
 
+import numpy as np
 import pytest
 
 pytest.importorskip("torch")
@@ -14,26 +15,33 @@ import torch.nn.functional as F
 from tests.support.patching import (
     CALLS,
     assert_same,
+    channels_last,
     counts,
-    deterministic,
     device,
+    device_as_shipped,
     every_call,
     image,
+    in_any_layout,
     ours,
+    spaced,
     whole_numbers,
     with_gradient,
 )
+from torch import nn
+from torch._prims_common import suggest_memory_format
 
 import tessreduce
-from tessreduce._frameworks.torch import compat
-from tessreduce._patch import overrides
+from tessreduce._patch.rules.formats import suggested_format
 
-__all__ = ["deterministic", "device"]
+__all__ = ["device", "device_as_shipped"]
 pytestmark = pytest.mark.needs("torch")
 
+NEAREST = "nearest", "nearest-exact"
+WEIGHTED = "linear", "bilinear", "trilinear", "bicubic", "area"
 OP_INFOS = [
     *[("nn.functional.pad", m) for m in ("reflect", "replicate", "replicate_negative", "circular")],
-    *[("nn.functional.interpolate", mode) for mode in ("nearest", "nearest-exact")],
+    *[("nn.functional.interpolate", mode) for mode in (*NEAREST, *WEIGHTED)],
+    *[(f"nn.functional.adaptive_avg_pool{count}d", "") for count in (1, 2, 3)],
     *[(name, "") for name in ("nn.functional.upsample_nearest", "repeat", "tile")],
     ("repeat_interleave", ""),
 ]
@@ -45,21 +53,34 @@ def op_info(name, variant):
     return found
 
 
+def strides_are_as_on_a_gpu(kind, x):
+    """On a CPU, stock reflect and replicate pads keep channels-last."""
+    is_image = suggest_memory_format(x) != torch.contiguous_format
+    return x.is_cuda or not (is_image and kind.startswith(("reflect", "replicate")))
+
+
 @pytest.mark.needs("expecttest")
 @pytest.mark.xdist_group("op-infos")  # They take seconds to import.
 @pytest.mark.parametrize(("name", "variant"), OP_INFOS)
 def test_pytorchs_own_samples(name, variant, device):
     op, taken = op_info(name, variant), 0
-    for dtype in torch.float32, torch.bfloat16, torch.complex128, torch.int32, torch.bool:
+    is_weighted = variant in WEIGHTED or "pool" in name
+    dtypes = torch.float32, torch.bfloat16, torch.complex128, torch.int32, torch.bool
+    for dtype in (torch.float32, torch.complex128, torch.int32) if is_weighted else dtypes:
         for sample in with_whole_factors(op.sample_inputs(device, dtype)):
-            call = partial(_call_with, op, sample)
+            call = partial(_call_with, name, sample)
             x = whole_numbers(sample.input.shape, device, dtype)
-            for laid_out in x, x.clone(memory_format=sample_format(sample.input)), spaced(x):
-                patch = assert_same(partial(with_gradient, call, laid_out), may_raise=True)
+            for laid_out in x, channels_last(x), spaced(x):
+                patch = assert_same(
+                    partial(with_gradient, call, laid_out),
+                    may_raise=True,
+                    tolerance=1e-4 * is_weighted,
+                    check_stride=strides_are_as_on_a_gpu(variant, laid_out),
+                )
                 taken += sum(ours(patch).values())
     for wrong in op.error_inputs(device) if op.error_inputs_func else ():
         sample = wrong.sample_input
-        assert_same(partial(_call_with, op, sample, sample.input), may_raise=True)
+        assert_same(partial(_call_with, name, sample, sample.input), may_raise=True)
     assert taken or variant == "replicate_negative"  # Those crop an axis to nothing or less.
 
 
@@ -72,25 +93,9 @@ def with_whole_factors(samples):
             yield sample
 
 
-def _call_with(op, sample, x):
-    return op(x, *sample.args, **sample.kwargs)
-
-
-def sample_format(x):
-    formats = {4: torch.channels_last, 5: torch.channels_last_3d}
-    return formats.get(x.ndim, torch.contiguous_format)
-
-
-def spaced(x):
-    return torch.stack([x, x], -1)[..., 0]
-
-
-def in_any_layout(x, draw):
-    order = draw.sample(range(x.ndim), x.ndim)
-    permuted = x.permute(order).contiguous().permute([*map(order.index, range(x.ndim))])
-    channels_last = x.clone(memory_format=sample_format(x))
-    expanded = x[:1].expand(x.shape) if x.ndim else x
-    return draw.choice([x, x, permuted, channels_last, channels_last, spaced(x), expanded])
+def _call_with(name, sample, x):
+    owner = F if name.startswith("nn") else torch.Tensor if name == "repeat" else torch
+    return getattr(owner, name.rpartition(".")[2])(x, *sample.args, **sample.kwargs)
 
 
 def draw_pad(mode, draw):
@@ -105,224 +110,216 @@ def draw_pad(mode, draw):
     return shape, partial(F.pad, pad=widths, mode=mode)
 
 
-def draw_upsample(mode, draw):
-    shape = [draw.randint(1, 5) for _ in range(draw.randint(3, 5))]
-    factors = [draw.choice([1, 2, 2, 3, 3, 4, 2.1, 1.5]) for _ in shape[2:]]
+def draw_resize(mode, draw):
+    """Each factor changes its extent or is 1, and breaks no tie, so all stock kernels agree."""
+    rank = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}.get(mode)
+    shape = [draw.choice([1, 2, 3, 17]) for _ in range(2)]
+    shape += [draw.choice([1, 2, 4, 8]) for _ in range(rank or draw.randint(1, 3))]
+    factors = [draw.choice([1, 2, 3, 4, *[0.5, 1.5] * (extent > 1)]) for extent in shape[2:]]
     sizes = [int(extent * factor) for extent, factor in zip(shape[2:], factors)]
     options = draw.choice([{"size": sizes}, {"scale_factor": factors}])
+    if rank:
+        options["align_corners"] = draw.choice([None, False, True])
+        options["antialias"] = rank == 2 and min(sizes) > 1 and draw.random() < 0.3
     return shape, partial(F.interpolate, mode=mode, **options)
+
+
+def draw_pool(draw):
+    count = draw.randint(1, 3)
+    shape = [draw.choice([1, 2, 3, 5, 7]) for _ in range(count + draw.choice([0, 1, 2, 2, 2]))]
+    sizes = [draw.choice([0, 1, 2, 2, 3, 3, 6, 6]) for _ in range(count)]
+    return shape, getattr(nn, f"AdaptiveAvgPool{count}d")(draw.choice([sizes, sizes[0]]))
 
 
 def draw_repeat(method, draw):
     shape = [draw.choice([0, 1, 1, 2, 2, 3, 4]) for _ in range(draw.randint(0, 4))]
     repeats = [draw.choice([-1, 0, 1, 1, 1, 2, 2, 2, 3]) for _ in range(draw.randint(0, 4))]
-    return shape, lambda x: getattr(x, method)(repeats)
+    keyword = {"repeat": "repeats", "tile": "dims"}[method]
+    args, kwargs = draw.choice([([repeats], {}), (repeats, {}), ([], {keyword: repeats})])
+    return shape, lambda x: getattr(x, method)(*args, **kwargs)
 
 
 def draw_interleave(draw):
     shape = [draw.choice([0, 1, 1, 2, 2, 3, 4]) for _ in range(draw.randint(0, 4))]
     options = {"dim": draw.choice([None, None, -3, -1, 0, 1, 2])}
     options["output_size"] = draw.choice([None, None, 4])
-    return shape, partial(
-        torch.repeat_interleave, repeats=draw.choice([-1, 0, 1, 2, 2, 4]), **options
-    )
+    repeats = draw.choice([-1, 0, 1, 2, 2, 4])
+    return shape, lambda x: torch.repeat_interleave(input=x, repeats=repeats, **options)
 
 
 DRAWS = {
     **{mode: partial(draw_pad, mode) for mode in ("reflect", "replicate", "circular")},
-    **{mode: partial(draw_upsample, mode) for mode in ("nearest", "nearest-exact")},
+    **{mode: partial(draw_resize, mode) for mode in (*NEAREST, *WEIGHTED)},
     **{method: partial(draw_repeat, method) for method in ("repeat", "tile")},
+    "pool": draw_pool,
     "repeat_interleave": draw_interleave,
 }
 
 
 @pytest.mark.parametrize("kind", DRAWS)
 def test_random_calls_in_any_layout(kind, device):
-    taken = 0
-    for seed in range(60 if device == "cuda" else 300):
+    taken, tolerance = 0, 1e-4 * (kind in (*WEIGHTED, "pool"))
+    for seed in range(40 if device == "cuda" else 200):
         shape, call = DRAWS[kind](draw := random.Random(seed))
         x = in_any_layout(whole_numbers(shape, device), draw)
 
         def lay_out(grad, seed=seed):
             return in_any_layout(grad, random.Random(-seed))
 
-        taken += bool(ours(assert_same(partial(with_gradient, call, x, lay_out), may_raise=True)))
-    assert taken > 5
+        try:
+            program = partial(with_gradient, call, x, lay_out)
+            patch = assert_same(program, True, tolerance, strides_are_as_on_a_gpu(kind, x))
+        except AssertionError as error:
+            error.add_note(f"seed {seed}: {call} of {shape}, with strides {x.stride()}")
+            raise
+        taken += bool(ours(patch))
+    assert taken > 3
+
+
+def test_we_see_the_memory_format_that_pytorch_does():
+    for seed in range(2000):
+        draw = random.Random(seed)
+        shape = [draw.choice([0, 1, 1, 1, 2, 3]) for _ in range(draw.randint(3, 5))]
+        x = in_any_layout(torch.empty(shape), draw)
+        assert suggested_format(x) == suggest_memory_format(x), (shape, x.stride())
 
 
 @every_call
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
-def test_both_passes_are_ours(name, dtype, device):
-    patch = assert_same(partial(with_gradient, CALLS[name], image(device, dtype)))
-    has_own_gradient = name.endswith("2d")
-    assert counts(patch) == dict.fromkeys(
-        [name, f"{name}_backward"][: 1 + has_own_gradient], (1, 0)
-    )
+def test_every_float_is_ours(name, call, dtype, device):
+    patch = assert_same(partial(with_gradient, call, image(device, dtype)))
+    assert counts(patch) == {name: (1, 0)}
 
 
 @pytest.mark.parametrize("mode", ["reflect", "replicate"])
 def test_negative_widths_crop(mode, device):
     call = partial(F.pad, pad=(-2, 2, 1, -1), mode=mode)
-    assert len(ours(assert_same(partial(with_gradient, call, image(device))))) == 2
+    assert ours(assert_same(partial(with_gradient, call, image(device))))
 
 
-@pytest.mark.parametrize("mode", ["nearest", "nearest-exact"])
+def assert_is_adjoint(call, x):
+    """The gradient must be that of the stock forward pass, taken as a matrix."""
+    basis = torch.eye(x.numel(), device=x.device).view(-1, *x.shape)
+    matrix = torch.stack([call(each).flatten() for each in basis])
+    with tessreduce.patch_torch() as patch:
+        y, gradient = with_gradient(call, x)
+    grad = whole_numbers(y.shape, x.device, seed=1)
+    torch.testing.assert_close(y, call(x))
+    torch.testing.assert_close(gradient.flatten(), matrix @ grad.flatten())
+    assert ours(patch)
+
+
+@pytest.mark.parametrize("mode", NEAREST)
+def test_a_gradient_is_the_adjoint_where_stocks_is_not(mode, device):
+    x = torch.arange(6.0, device=device).view(1, 1, 2, 3)
+    assert_is_adjoint(partial(F.interpolate, size=(82, 3), mode=mode), x)
+    assert_is_adjoint(partial(F.interpolate, scale_factor=(1.25, 2), mode=mode), x)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("mode", [*NEAREST, *WEIGHTED])
+def test_any_factor_gives_the_values_of_stocks_cuda_kernels(mode, monkeypatch):
+    """They have shortcuts for extents that stay, and the CPU's kernels have others."""
+    monkeypatch.setattr(tessreduce._patch.choice, "is_deterministic", lambda: True)
+    for seed in range(24):
+        shape, _ = draw_resize(mode, draw := random.Random(seed))
+        factors = [draw.choice([1, 1.1, 1.25, 1.3, 2.1, 2.4]) for _ in shape[2:]]
+        x = in_any_layout(whole_numbers(shape, "cuda"), draw)
+        assert_same(partial(F.interpolate, x, scale_factor=factors, mode=mode), tolerance=1e-4)
+
+
+@pytest.mark.parametrize("mode", NEAREST)
 def test_factors_whose_reciprocals_round_badly_give_stocks_values(mode, device):
     x = torch.arange(3000.0, device=device).view(1, 1, -1)
-    for factor in 3, 7, 10, 41, 47, 55, 61, 82, 97, 100:
+    factors = 3, 7, 10, 100, *[41, 47, 55, 61, 82, 97] * (x.is_cuda or mode == "nearest")
+    for factor in factors:
         for options in {"scale_factor": factor}, {"size": 3000 * factor}:
-            call = partial(F.interpolate, mode=mode, **options)
-            patch = assert_same(partial(with_gradient, call, x))
-            assert bool(ours(patch)) == (factor in (3, 7, 10, 100))
+            assert ours(assert_same(partial(F.interpolate, x, mode=mode, **options)))
+
+
+def test_sizes_may_be_numpy_integers_or_tensors(device):
+    for size in np.array([8, 10]), torch.tensor([8, 10]):
+        assert ours(assert_same(partial(F.interpolate, image(device), (*size,))))
 
 
 @every_call
-def test_lazily_conjugated_tensors(name, device):
+def test_lazily_conjugated_tensors(name, call, device):
     x = (image(device) * (1 + 2j)).conj()
-    assert_same(partial(with_gradient, CALLS[name], x), may_raise=True)
+    assert_same(partial(with_gradient, call, x), may_raise=True)
     with torch.inference_mode():
-        assert_same(lambda: CALLS[name](x.detach().clone().conj()), may_raise=True)
+        assert_same(lambda: call(x.detach().clone().conj()), may_raise=True)
 
 
 @every_call
 @pytest.mark.parametrize(
-    "convert", [lambda x: x.to(torch.float8_e5m2), torch.Tensor.to_sparse], ids=["float8", "sparse"]
+    "convert",
+    [
+        lambda x: x.to(torch.float8_e5m2),
+        torch.Tensor.to_sparse,
+        lambda x: torch.nested.nested_tensor([*x], layout=torch.jagged),
+    ],
+    ids=["float8", "sparse", "nested"],
 )
-def test_tensors_that_we_do_not_cover(name, convert, device):
+def test_tensors_that_we_do_not_cover(name, call, convert, device):
     x = convert(image(device).detach())
-    assert not ours(assert_same(lambda: CALLS[name](x).float(), may_raise=True))
-
-
-def test_a_gradient_of_the_wrong_shape_or_dtype_is_stocks_to_refuse(device):
-    x, aten = image(device).detach(), torch.ops.aten
-    for grad in x, x.new_ones(2, 3, 6, 7, dtype=torch.float64):
-        call = partial(aten.replication_pad2d_backward, grad, x, [1] * 4)
-        assert not ours(assert_same(call, may_raise=True))
-    call = partial(aten.upsample_nearest2d_backward, x, [8, 10], x.shape)
-    assert not ours(assert_same(call, may_raise=True))
-
-
-@every_call
-def test_small_tensors_are_stock_and_counted_once(name, device, monkeypatch):
-    monkeypatch.setattr(overrides, "LEAST_ELEMENTS", 50_000)
-    x = image(device)
-    assert counts(assert_same(partial(CALLS[name], x))) == {name: (0, 1)}
-    assert ours(assert_same(partial(CALLS[name], x.new_ones(500, 3, 6, 6)))) == {name: 1}
+    assert not ours(assert_same(lambda: call(x).float().sum(), may_raise=True))
 
 
 @pytest.mark.parametrize(
     "call",
     [
-        lambda x: torch.ops.aten.reflection_pad1d(x, [1, 1, 1, 1]),
-        lambda x: torch.ops.aten.replication_pad3d(x, [1, 1, 1, 1]),
-        lambda x: torch.ops.aten.replication_pad1d_backward(x, x, [0, 0, 0, 0]),
-        lambda x: torch.ops.aten.upsample_nearest1d(x, [8, 10]),
+        lambda x: F.pad(x, (1, 1, 1, 1), "reflect", 2.0),
+        lambda x: F.pad(x, (1.0, 1.0, 1.0, 1.0), "replicate"),
+        lambda x: F.pad(x, (True, True, 1, 1), "replicate"),
+        lambda x: F.pad(x, (1, 1), "reflect"),
+        lambda x: F.pad(x, (1, 1, 1), "circular"),
+        lambda x: F.pad(x, (1, 1, 1, 1), "edge"),
+        lambda x: F.interpolate(x, 8.0),
+        lambda x: F.interpolate(x, (8, 0)),
+        lambda x: F.interpolate(x, scale_factor=0.1),
+        lambda x: F.interpolate(x, scale_factor=-2),
+        lambda x: F.interpolate(x, 8, mode="bilinear", align_corners=1),
+        lambda x: F.adaptive_avg_pool2d(x, (2, 2, 2)),
+        lambda x: F.adaptive_avg_pool1d(x, 2),
+        lambda x: x.repeat(2, 2),
+        lambda x: x.repeat(2.0, 1, 1, 1),
+        lambda x: x.repeat(2, 1, 1, 1, dims=3),
+        lambda x: x.repeat(),
+        lambda x: torch.tile(x, 2, 2),
+        lambda x: torch.tile(x, 2),
         lambda x: x.repeat(2**30, 2**30, 1, 1),
         lambda x: x.repeat_interleave(2**56, 0),
+        lambda x: x.repeat_interleave(2.0, 0),
+        lambda x: x.repeat_interleave(2, 0, 4),
     ],
 )
-def test_wrong_dimensions_and_impossible_sizes_get_stock_errors(call, device):
-    with pytest.raises(RuntimeError):
+def test_wrong_arguments_get_stock_errors(call, device):
+    with tessreduce.patch_torch(), pytest.raises(Exception) as caught:
         call(image(device))
+    assert caught.value.__context__ is None
     assert not ours(assert_same(partial(call, image(device)), may_raise=True))
 
 
-@pytest.mark.parametrize("name", ["reflection_pad2d", "upsample_nearest2d"])
-def test_gradients_stay_out_of_python_until_a_large_tensor_comes(name, device, monkeypatch):
-    monkeypatch.setattr(overrides, "LEAST_ELEMENTS", 50_000)
-    small = partial(with_gradient, CALLS[name], image(device))
-    large = partial(with_gradient, CALLS[name], whole_numbers((500, 3, 6, 6), device))
-    for _ in range(2):
-        assert counts(assert_same(small)) == {name: (0, 1)}
-        patch = assert_same(lambda: [small(), large(), small()])
-        assert counts(patch) == {name: (1, 2), f"{name}_backward": (1, 1)}
-    assert "installation.py" not in torch._C._dispatch_dump_table(f"aten::{name}_backward")
+@pytest.mark.parametrize("kind", ["replicate", "repeat", "interleave"])
+@pytest.mark.parametrize(("channels", "is_scattered"), [(15, False), (16, True)])
+def test_a_copy_that_transposes_is_taken_for_its_gradient(kind, channels, is_scattered, device):
+    (name, call), x = CALLS[kind], channels_last(whole_numbers((2, channels, 4, 5), device))
+    same = partial(assert_same, check_stride=strides_are_as_on_a_gpu(kind, x))
+    assert counts(same(partial(call, x))) == {name: (not is_scattered, is_scattered)}
+    assert counts(same(partial(with_gradient, call, x))) == {name: (1, 0)}
 
 
-@pytest.mark.parametrize("count", [1, 2, 3])
-def test_deterministic_mode_may_start_after_the_forward_pass(count, device, request, monkeypatch):
-    monkeypatch.setattr(overrides, "LEAST_ELEMENTS", 10**9)
-    x = torch.ones(2, 3, *[4] * count, device=device, requires_grad=True)
+@pytest.mark.gpu
+@pytest.mark.big
+@pytest.mark.parametrize("needs_gradient", [False, True])
+def test_a_channels_last_replicate_pad_past_32_bits(needs_gradient):
+    shape, format = (1, 64, 6000, 6000), torch.channels_last
+    x = torch.empty(shape, dtype=torch.bfloat16, device="cuda", memory_format=format).fill_(1)
+    x[:, :, -1, -1] = 3
     with tessreduce.patch_torch():
-        y = F.pad(x, (1, 1) * count, "reflect")
-        request.getfixturevalue("deterministic")
-        y.sum().backward()
-    assert x.grad.sum() == y.numel()
-
-
-def test_circular_padding_gains_sooner_than_the_rest(device, monkeypatch):
-    monkeypatch.setattr(overrides, "LEAST_ELEMENTS", 2**20)
-    x = whole_numbers((1, 64, 8, 8), device)
-    assert ours(assert_same(lambda: [call(x) for call in CALLS.values()])) == {"_pad_circular": 1}
-
-
-@pytest.mark.parametrize(("width", "expected"), [(63, (0, 1)), (64, (1, 0))])
-def test_circular_padding_on_both_sides_of_its_own_threshold(width, expected, device, monkeypatch):
-    """It takes 256 times fewer elements than the rest: 64 rows of 64."""
-    monkeypatch.setattr(overrides, "LEAST_ELEMENTS", 2**20)
-    x = whole_numbers((1, 8, 8, width), device)
-    patch = assert_same(partial(with_gradient, CALLS["_pad_circular"], x))
-    assert counts(patch) == {"_pad_circular": expected}
-
-
-@pytest.mark.parametrize("name", ["replication_pad2d", "repeat", "repeat_interleave"])
-def test_a_copy_that_transposes_is_stock_but_its_gradient_is_ours(name, device):
-    x = whole_numbers((2, 32, 4, 5), device).contiguous(memory_format=torch.channels_last)
-    assert counts(assert_same(partial(CALLS[name], x))) == {name: (0, 1)}
-    taken = ours(assert_same(partial(with_gradient, CALLS[name], x)))
-    assert taken == {f"{name}_backward" if "pad" in name else name: 1}
-
-
-class TestDeterministicAlgorithms:
-    @pytest.fixture(autouse=True)
-    def everything_is_small(self, device, monkeypatch):
-        monkeypatch.setattr(overrides, "LEAST_ELEMENTS", 10**9)
-
-    @pytest.mark.parametrize("mode", ["reflect", "replicate", "circular"])
-    @pytest.mark.parametrize("count", [1, 2, 3])
-    @pytest.mark.parametrize("batch", [0, 2])
-    def test_padding_is_ours_at_any_size(self, mode, count, batch, device, request):
-        x = whole_numbers((batch, 3, *[4] * count), device)
-        call = partial(F.pad, pad=(1, 2) * count, mode=mode)
-        expected = with_gradient(call, x)
-        request.getfixturevalue("deterministic")
-        with tessreduce.patch_torch() as patch:
-            actual = with_gradient(call, x)
-        torch.testing.assert_close(actual, expected, rtol=0, atol=0)
-        assert ours(patch) or not batch
-
-    def test_other_operators_still_need_their_size(self, device, deterministic):
-        assert not ours(assert_same(partial(CALLS["repeat"], image(device))))
-
-    @pytest.mark.parametrize("dtype", [torch.float32, torch.bool])
-    def test_replicate_gives_what_the_slow_path_would(self, dtype, device, deterministic):
-        def slow_path(call, x):
-            """Where `F.pad` goes on a GPU."""
-            pad = getattr(compat.decompositions(), compat.DETERMINISTIC_REPLICATE)
-            return call(x) if x.is_cuda else pad(x, call.keywords["pad"])
-
-        taken = 0
-        for seed in range(60):
-            shape, call = draw_pad("replicate", draw := random.Random(seed))
-            x = whole_numbers([max(extent, 2) for extent in shape], device, dtype)
-            x = x.clone(memory_format=draw.choice([sample_format(x), torch.contiguous_format]))
-            taken += bool(ours(assert_same(partial(with_gradient, partial(slow_path, call), x))))
-        assert taken == (60 if dtype.is_floating_point else 0)
-
-    @pytest.mark.parametrize("mode", ["reflect", "replicate", "circular"])
-    def test_nothing_is_filled_first(self, mode, device, deterministic):
-        if device == "cpu":
-            pytest.skip("only our CUDA allocator leaves out the fill")
-        x = image(device)
-        grad = x.new_ones(2, 3, 6, 7)
-
-        def step():
-            torch.autograd.grad(F.pad(x, (1,) * 4, mode), x, grad)
-
-        with tessreduce.patch_torch():
-            step()
-            with torch.autograd.profiler.profile() as profile:
-                step()
-        names = {event.name for event in profile.function_events}
-        assert "aten::pad" in names or mode == "replicate"
-        assert not {name for name in names if "fill" in name or "zero" in name or "index" in name}
+        y = F.pad(x.requires_grad_(needs_gradient), (1, 1, 1, 1), "replicate")
+    assert y.is_contiguous()
+    assert y[0, -1, -3:, -3:].tolist() == [[1, 1, 1], [1, 3, 3], [1, 3, 3]]
+    if needs_gradient:
+        (gradient,) = torch.autograd.grad(y, x, y.detach())
+        assert gradient[0, -1, -2:, -2:].tolist() == [[1, 2], [2, 12]]

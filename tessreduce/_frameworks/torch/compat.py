@@ -3,13 +3,21 @@
 import importlib
 import sys
 from collections.abc import Callable
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch import _compile, _prims_common
+import torch.utils.checkpoint
+from torch import _compile
 from torch._functorch import utils as functorch_utils
+from torch._guards import CompileContext
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
+from torch.jit import _builtins
+from torch.utils._device import DeviceContext
+from torch.utils._python_dispatch import _disable_current_modes
 
 _C: Any = torch._C
 
@@ -17,7 +25,7 @@ is_alias_of: Callable[[torch.Tensor, torch.Tensor], bool] = _C._is_alias_of
 is_legacy_batched: Callable[[torch.Tensor], bool] = _C._functorch.is_legacy_batchedtensor
 is_jit_tracing: Callable[[], bool] = _C._is_tracing
 is_functorch_active: Callable[[], bool] = _C._are_functorch_transforms_active
-_count_dispatch_modes: Callable[[], int] = _C._len_torch_dispatch_stack
+count_dispatch_modes: Callable[[], int] = _C._len_torch_dispatch_stack
 below_autograd: Callable[[], Any] = _C._AutoDispatchBelowAutograd
 set_forward_mode_enabled: Callable[[bool], Any] = forward_ad._set_fwd_grad_enabled
 if TYPE_CHECKING:
@@ -40,7 +48,7 @@ current_stream: Any = getattr(_C, "_cuda_getCurrentRawStream", None)
 
 
 def is_traced() -> bool:
-    return is_dynamo_compiling() or _count_dispatch_modes() > 0 or is_jit_tracing()
+    return is_dynamo_compiling() or count_dispatch_modes() > 0 or is_jit_tracing()
 
 
 def is_exporting_to_onnx() -> bool:
@@ -52,7 +60,7 @@ def is_eager() -> bool:
     """Return whether nothing traces or transforms a call. It is one function, as all calls ask."""
     if is_dynamo_compiling() or forward_ad._current_level >= 0:
         return False
-    return not (_count_dispatch_modes() or is_jit_tracing() or is_functorch_active())
+    return not (count_dispatch_modes() or is_jit_tracing() or is_functorch_active())
 
 
 def is_forward_mode_active() -> bool:
@@ -119,23 +127,83 @@ def direct_apply(function: type[torch.autograd.Function]) -> Callable[..., torch
 
 # The rest serves `patch_torch`.
 
-suggest_memory_format: Callable[[torch.Tensor], torch.memory_format]
-suggest_memory_format = _prims_common.suggest_memory_format
+NN_FUNCTIONS = _C._nn
+"""`torch.nn.functional` finds its kernels here."""
+RECOMPUTATION = torch.utils.checkpoint._CheckpointFrame, "recompute_fn"
+"""Each non-reentrant checkpoint has such a frame, and keeps its function in that attribute."""
 
-DETERMINISTIC_REPLICATE = "_replication_pad"
-"""In deterministic mode, `F.pad` calls this function of `decompositions()` and no operator."""
+is_deterministic: Callable[[], bool] = _C._get_deterministic_algorithms
+without_torch_function: Callable[[], Any] = _C.DisableTorchFunction
 
 
 def decompositions() -> Any:
     return importlib.import_module("torch._decomp.decompositions")
 
 
-def argument_names(operator: Any) -> str:
-    return ", ".join(argument.name for argument in operator._schema.arguments)
+def is_strided(tensor: torch.Tensor) -> bool:
+    with without_torch_function():
+        return tensor.layout is torch.strided and not tensor.is_nested
 
 
-def unregister(library: Any) -> None:
-    library._destroy()
+def is_batched(tensor: torch.Tensor) -> bool:
+    return is_legacy_batched(tensor) or _C._functorch.is_batchedtensor(tensor)
+
+
+def is_in_graph(tensor: torch.Tensor) -> bool:
+    """Return whether a call on it is traced, by a compiler, an export or `make_fx`."""
+    if type(tensor) in (FakeTensor, FunctionalTensor):
+        return True
+    keys = _C._TorchDispatchModeKey
+    return any(_C._get_dispatch_mode(key) is not None for key in (keys.PROXY, keys.FAKE))
+
+
+def is_compiling(tensor: torch.Tensor) -> bool:
+    """Return whether it is a tensor of `torch.compile`'s own, in Dynamo or in AOTAutograd."""
+    is_plain = type(tensor) in (FakeTensor, FunctionalTensor)
+    if not is_plain or CompileContext.try_get() is None:
+        return False
+    return not any(isinstance(n, torch.SymInt) and depends_on_data(n) for n in tensor.shape)
+
+
+def example_in_dynamo(tensor: torch.Tensor) -> list[torch.Tensor]:
+    """Return a meta tensor of the example's shape, or none if a later stage is tracing."""
+    if type(tensor) is not FakeTensor:
+        return []
+    with _disable_current_modes():
+        return [torch.empty([*map(size_hint, tensor.shape)], dtype=tensor.dtype, device="meta")]
+
+
+def is_intercepted(tensor: torch.Tensor) -> bool:
+    """Return whether a subclass or a mode sees calls on it. A default device does not count."""
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        return True
+    if not torch.overrides.has_torch_function_unary(tensor):
+        return False
+    modes = torch.overrides._get_current_function_mode_stack()  # type: ignore[no-untyped-call]
+    return type(tensor) is not torch.Tensor or any(type(m) is not DeviceContext for m in modes)
+
+
+@cache
+def is_autocast(operator: str, device_type: str) -> bool:
+    key = f"Autocast{device_type.upper()}"
+    return bool(_C._dispatch_has_kernel_for_dispatch_key(f"aten::{operator}", key))
+
+
+def is_overridden(operator: str) -> bool:
+    """Return whether Python code has given an ATen operator, or its gradient, another kernel."""
+    return not torch.library._impls.isdisjoint(_registrations(operator))
+
+
+@cache
+def _registrations(operator: str) -> list[str]:
+    keys = "CUDA", "AutogradCUDA", "CPU", "AutogradCPU", "Autograd"
+    return [f"aten/{operator}{suffix}/{key}" for suffix in ("", "_backward") for key in keys]
+
+
+def script_as(function: Any, builtin: Any) -> None:
+    """Make TorchScript compile calls of the function as it does those of the builtin."""
+    if operator := _builtins._find_builtin(builtin):  # type: ignore[no-untyped-call]
+        _builtins._register_builtin(function, operator)  # type: ignore[no-untyped-call]
 
 
 def hide_from_dynamo(function: Any) -> None:

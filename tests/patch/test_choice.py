@@ -1,0 +1,193 @@
+"""Which calls are taken: by their size, or by deterministic mode, and by nothing that came before."""
+
+import itertools
+import random
+from functools import partial
+
+import pytest
+
+pytest.importorskip("torch")
+
+import torch
+import torch.nn.functional as F
+from tests.support.patching import (
+    CALLS,
+    assert_same,
+    channels_last,
+    convolution,
+    counts,
+    deterministic,
+    device_as_shipped,
+    image,
+    ours,
+    whole_numbers,
+    with_gradient,
+)
+from torch import nn
+
+import tessreduce
+from tessreduce._frameworks.torch import compat
+from tessreduce._patch.tuning import TUNING
+
+__all__ = ["deterministic", "device_as_shipped"]
+pytestmark = pytest.mark.needs("torch")
+
+PLANE = 64 * 64
+
+
+@pytest.fixture
+def device(device_as_shipped):
+    return device_as_shipped
+
+
+def resize(mode):
+    return partial(F.interpolate, scale_factor=2, mode=mode)
+
+
+def through(kind, **options):
+    """The bias is the only thing that its convolution gives, so any kernel is exact."""
+    conv = kind(1, 4, 1, **options).requires_grad_(False)
+    conv.weight.zero_()
+    return lambda x: conv.to(x.device)(x)
+
+
+SIZES = {
+    "reflect": (lambda: CALLS["reflect"][1], TUNING.least_padded, PLANE),
+    "circular": (lambda: CALLS["circular"][1], TUNING.least_wrapped, PLANE),
+    "nearest": (partial(resize, "nearest"), TUNING.least_nearest, 5 * PLANE),
+    "linear": (
+        partial(resize, "bilinear"),
+        TUNING.least_interpolated,
+        5 * PLANE + TUNING.plane_elements,
+    ),
+    "pool": (lambda: CALLS["pool"][1], TUNING.least_pooled, PLANE),
+    "repeat": (lambda: CALLS["repeat"][1], TUNING.least_repeated, 6 * PLANE),
+    "tile": (lambda: CALLS["tile"][1], TUNING.least_repeated, 6 * PLANE),
+    "interleave": (lambda: CALLS["interleave"][1], TUNING.least_repeated, 3 * PLANE),
+    "bias": (partial(through, nn.Conv2d), TUNING.least_biased, 4 * PLANE),
+    "strided bias": (partial(through, nn.Conv2d, stride=2), TUNING.least_biased, PLANE),
+    "transposed": (partial(through, nn.ConvTranspose2d, stride=2), TUNING.least_biased, 16 * PLANE),
+}
+"""Each makes a call, and has its least size and how much an image of 64 x 64 adds to its size."""
+
+
+@pytest.mark.parametrize("kind", SIZES)
+def test_both_sides_of_each_least_size(kind, device):
+    make, least, per_image = SIZES[kind]
+    call, images = make(), -(-least // per_image)
+    for count, expected in (images - 1, (0, 1)), (images, (1, 0)):
+        patch = assert_same(partial(with_gradient, call, whole_numbers((count, 1, 64, 64), device)))
+        assert [*counts(patch).values()] == [expected]
+
+
+def test_a_transform_must_be_larger_to_be_worth_taking(device):
+    def gradient(x):
+        return torch.func.grad(lambda x: CALLS["circular"][1](x).square().sum())(x)
+
+    images = TUNING.transformed_cost * TUNING.least_wrapped // PLANE
+    for count, expected in (images - 1, (0, 1)), (images, (1, 0)):
+        patch = assert_same(partial(gradient, whole_numbers((count, 1, 64, 64), device)))
+        assert counts(patch) == {"pad": expected}
+
+
+@pytest.mark.parametrize("kind", CALLS)
+def test_a_small_call_has_stocks_backward_pass(kind, device):
+    name, call = CALLS[kind]
+    with tessreduce.patch_torch() as patch:
+        y = call(image(device))
+    assert counts(patch) == {name: (0, 1)}
+    assert y.grad_fn.name() == call(image(device)).grad_fn.name()
+
+
+def test_the_choice_does_not_depend_on_earlier_calls(device):
+    def step(shape):
+        x = whole_numbers(shape, device).requires_grad_()
+        y = F.pad(x, (3, 3, 3, 3), "reflect")
+        return y.grad_fn.name(), torch.autograd.grad(y, x, y.detach())[0]
+
+    with tessreduce.patch_torch() as patch:
+        before = step((1, 16, 255, 255))
+        step((TUNING.least_padded // PLANE, 1, 64, 64))
+        after = step((1, 16, 255, 255))
+    assert counts(patch) == {"pad": (1, 2)}
+    assert before[0] == after[0]
+    assert torch.equal(before[1], after[1])
+
+
+class TestDeterministicAlgorithms:
+    def check(self, call, x, request):
+        """Stock may refuse the gradient in that mode, so it comes from the usual one."""
+        expected = with_gradient(call, x)
+        request.getfixturevalue("deterministic")
+        with tessreduce.patch_torch() as patch:
+            actual = with_gradient(call, x)
+        torch.testing.assert_close(actual, expected, rtol=1e-5, atol=1e-5)
+        assert sum(ours(patch).values()) == 1
+
+    @pytest.mark.parametrize("mode", ["reflect", "replicate", "circular"])
+    @pytest.mark.parametrize("count", [1, 2, 3])
+    @pytest.mark.parametrize("batch", [0, 2])
+    def test_padding_is_ours_at_any_size(self, mode, count, batch, device, request):
+        x = whole_numbers((batch, 3, *[4] * count), device)
+        self.check(partial(F.pad, pad=(1, 2) * count, mode=mode), x, request)
+
+    @pytest.mark.parametrize(
+        ("mode", "count"),
+        [
+            *itertools.product(("nearest", "nearest-exact", "area"), (1, 2, 3)),
+            *zip(("linear", "bilinear", "bicubic", "trilinear"), (1, 2, 2, 3)),
+        ],
+    )
+    @pytest.mark.parametrize("size", [3, 4, 8])
+    def test_resizes_are_ours_at_any_size(self, mode, count, size, device, request):
+        x = whole_numbers((2, 3, *[4] * count), device)
+        self.check(partial(F.interpolate, size=size, mode=mode), x, request)
+
+    @pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+    def test_antialiasing_is_ours_at_any_size(self, mode, device, request):
+        self.check(
+            partial(F.interpolate, size=3, mode=mode, antialias=True), image(device), request
+        )
+
+    def test_other_operations_still_need_their_size(self, device, deterministic):
+        conv, x = convolution(nn.Conv2d, 3, device), image(device)
+        assert not ours(assert_same(lambda: [CALLS["repeat"][1](x), conv(x)]))
+
+    @pytest.mark.parametrize("dtype", [torch.float32, torch.bool])
+    def test_replicate_gives_what_indexing_would(self, dtype, device, deterministic):
+        def by_indexing(widths, x):
+            """`F.pad` goes there on a GPU."""
+            pad = compat.decompositions()._replication_pad
+            return F.pad(x, widths, "replicate") if x.is_cuda else pad(x, widths)
+
+        for seed in range(30):
+            count = (draw := random.Random(seed)).randint(1, 3)
+            x = whole_numbers([draw.randint(3, 5) for _ in range(count + 2)], device, dtype)
+            call = partial(by_indexing, [draw.randint(-1, 3) for _ in range(2 * count)])
+            patch = assert_same(partial(with_gradient, call, draw.choice([x, channels_last(x)])))
+            assert bool(ours(patch)) == dtype.is_floating_point
+
+    @pytest.mark.parametrize("channels", [15, 16])
+    @pytest.mark.parametrize("count", [2, 3])
+    def test_linear_gives_what_indexing_would(self, channels, count, device, deterministic):
+        def by_indexing(x):
+            return compat.decompositions()._upsample_linear_vec(x, None, False, [2] * count)
+
+        x = 64 * whole_numbers((2, channels, *[3] * count), device)
+        for laid_out in x, channels_last(x):
+            assert ours(assert_same(partial(with_gradient, by_indexing, laid_out)))
+            with torch.autocast(device, torch.bfloat16):
+                assert ours(assert_same(partial(by_indexing, laid_out.bfloat16())))
+
+    @pytest.mark.gpu
+    @pytest.mark.parametrize("kind", ["reflect", "replicate", "circular", "bilinear", "pool"])
+    def test_nothing_is_filled_first(self, kind, deterministic):
+        x, (_, call) = image("cuda"), CALLS[kind]
+        with tessreduce.patch_torch() as patch:
+            grad = torch.ones_like(call(x))
+            with torch.autograd.profiler.profile() as profile:
+                torch.autograd.grad(call(x), x, grad)
+        names = {event.name for event in profile.function_events}
+        assert any("Tessreduce" in name for name in names)
+        assert sum(ours(patch).values()) == 2
+        assert not {name for name in names if "fill" in name or "zero" in name or "index" in name}
