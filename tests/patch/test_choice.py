@@ -1,4 +1,4 @@
-"""Which calls are taken: by their size, or by deterministic mode, and by nothing that came before."""
+"""Which calls are taken: by their size or by deterministic mode, and never by earlier calls."""
 
 import itertools
 import random
@@ -162,7 +162,7 @@ class TestDeterministicAlgorithms:
 
         for seed in range(30):
             count = (draw := random.Random(seed)).randint(1, 3)
-            x = whole_numbers([draw.randint(3, 5) for _ in range(count + 2)], device, dtype)
+            x = whole_numbers([draw.randint(4, 6) for _ in range(count + 2)], device, dtype)
             call = partial(by_indexing, [draw.randint(-1, 3) for _ in range(2 * count)])
             patch = assert_same(partial(with_gradient, call, draw.choice([x, channels_last(x)])))
             assert bool(ours(patch)) == dtype.is_floating_point

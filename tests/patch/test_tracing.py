@@ -1,4 +1,4 @@
-"""The patch under `torch.compile`, which may use our operators, and other tracers, which never do."""
+"""The patch under `torch.compile`, which may use our operators, and under other tracers."""
 
 import io
 from functools import partial
@@ -37,7 +37,7 @@ pytestmark = pytest.mark.needs("torch")
 
 
 def compiled_targets(function, x, **options):
-    """Checks the compiled function against stock's, and gives the operators of both and the patch."""
+    """Checks the compiled function against stock's. Gives both graphs' targets, and the patch."""
 
     def step():
         torch.compiler.reset()
@@ -47,8 +47,8 @@ def compiled_targets(function, x, **options):
 
     backends = []
     patch = assert_same(step)
-    graphs = [each.fw_graphs + each.bw_graphs for each in backends]
-    return *[[str(n.target) for g in each for n in g.graph.nodes] for each in graphs], patch
+    nodes = [[n for g in b.fw_graphs + b.bw_graphs for n in g.graph.nodes] for b in backends]
+    return *[[str(n.target) for n in each if n.op != "placeholder"] for each in nodes], patch
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
@@ -128,7 +128,8 @@ def test_dynamo_may_first_be_used_while_patched():
 
         def run():
             torch.compiler.reset()
-            return torch.compile(layers, backend="eager", fullgraph=True)(torch.ones(1, 2, 3)).numel()
+            compiled = torch.compile(layers, backend="eager", fullgraph=True)
+            return compiled(torch.ones(1, 2, 3)).numel()
 
         with tessreduce.patch_torch():
             print(run())
@@ -138,15 +139,16 @@ def test_dynamo_may_first_be_used_while_patched():
 
 
 def test_compiled_autograd(device):
-    def step():
-        torch.compiler.reset()
-        x = image(device)
-        loss = Everything().to(device)(x).square().sum()
+    """It fails on stock's bilinear gradient, so ours is held to the eager one."""
+    model, x = Everything().to(device), image(device)
+    expected = torch.autograd.grad(model(x).sum(), (x, model.conv.bias))
+    torch.compiler.reset()
+    with tessreduce.patch_torch() as patch:
+        loss = model(x).sum()
         with torch._dynamo.compiled_autograd._enable(torch.compile(backend="aot_eager")):
             loss.backward()
-        return x.grad
-
-    assert ours(assert_same(step)).keys() == ALL_NAMES
+    torch.testing.assert_close((x.grad, model.conv.bias.grad), expected)
+    assert ours(patch).keys() == ALL_NAMES
 
 
 @pytest.mark.parametrize("fullgraph", [False, True])

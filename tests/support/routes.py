@@ -254,14 +254,14 @@ class Patched(Eager):
         case, on_cpu = self.case(seed), replace(self, target=TORCH_CPU)
         with on_cpu._setting(seed, moved), on_cpu._patched() as patch:
             Eager.run(on_cpu, case, seed, case.arrays(negative_strides=False))
-        return str(patch)
+        return patch.counts
 
     @contextmanager
     def _patched(self):
-        from tessreduce._patch import installation
+        from tessreduce._patch import choice
 
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(installation, "BACKEND_KEY", self.target.device.upper())
+            patch.setattr(choice, "DEVICE_TYPE", self.target.device)
             with tessreduce.patch_torch() as handle:
                 yield handle
 

@@ -43,7 +43,7 @@ THRESHOLDS = {
         "tuning": "inductor_min_run inductor_any_run_bytes=16384",
     },
     "patch": {
-        "_patch/overrides": "LEAST_ELEMENTS=2048 _SCATTERED_BYTES",
+        "_patch/tuning": "least_padded=2048 least_wrapped least_nearest=16384",
     },
     "xla": {
         "tuning": "xla_cpu_terms_per_axis xla_cpu_max_sequential_terms=64",
@@ -133,7 +133,9 @@ NOT_THRESHOLDS = {
     },
     "sizes of dtypes, and ranks": {
         "_core/layout": "order_to_keep:3",
-        "_patch/rules": "pad:4 pad:6",
+        "_patch/rules/formats": "_CHANNELS_LAST",
+        "_patch/rules/pads": "Pad.in_graph:4 Pad.plan:4 Pad.plan:6",
+        "_patch/rules/pooling": "_pool:4",
         "_runtime/cuda/vectors": "Operand.access:4 Operand.access:8",
         "blocked/__init__": "_as_bits:4",
         "blocked/library": "Library.copy:256",
@@ -171,7 +173,6 @@ NOT_THRESHOLDS = {
     },
     "numbers that no size is compared with": {
         "_core/symbols": "TYPICAL_EXTENT",
-        "_patch/overrides": "_operators:3",
         "cuda/kernels/cross": "COLUMN GRAD_X SECOND WEIGHT",
         "cuda/kernels/expand": "_UNREAD",
         "cuda/kernels/indices": "NO_AXES _UNUSED _axis_map_struct:3",
@@ -181,13 +182,18 @@ NOT_THRESHOLDS = {
         "index_map": "IndexMap.of_axes:7",
         "ops": "_one_pass:3",
     },
-    "a threshold that no route can move, and that the tests of the patch cross instead": {
-        "_patch/overrides": "_operators:256",
+    "thresholds that the tests of the patch cross, each from both sides": {
+        "_patch/ledger": "_MOST_TALLIES",
+        "_patch/rules/pads": "_fits_stock:2**31-1",
+        "_patch/rules/resizes": "_LEAST_CHANNELS",
+        "_patch/tuning": """least_interpolated least_pooled plane_elements least_repeated
+            least_biased transformed_cost scattered_bytes""",
     },
 }
 
 CHOOSE_NO_PATH = (
-    *("_cli/__init__", "_cli/demo", "_core/dtypes", "_core/errors", "_patch/installation"),
+    *("_cli/__init__", "_cli/demo", "_core/dtypes", "_core/errors"),
+    *(f"_patch/{name}" for name in ("installation", "report", "table")),
     *(f"_runtime/cuda/{name}" for name in ("compiler", "launch", "params", "driver")),
     "cutensor/binding",
 )

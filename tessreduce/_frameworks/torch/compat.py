@@ -203,7 +203,7 @@ def _registrations(operator: str) -> list[str]:
 def script_as(function: Any, builtin: Any) -> None:
     """Make TorchScript compile calls of the function as it does those of the builtin."""
     if operator := _builtins._find_builtin(builtin):  # type: ignore[no-untyped-call]
-        _builtins._register_builtin(function, operator)  # type: ignore[no-untyped-call]
+        _builtins._register_builtin(function, operator)
 
 
 def hide_from_dynamo(function: Any) -> None:

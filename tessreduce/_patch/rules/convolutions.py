@@ -92,10 +92,11 @@ class Bias(Rule):
             raise Declined("PyTorch's own convolution adds it with no extra pass")
         if compat.is_functorch_active():
             raise Declined("it is under a torch.func transform")
-        arguments = (
-            (_Altered(conv, bias=None), x, *rest) if conv.transposed else (conv, x, rest[0], None)
-        )
-        return Call(lambda: _add_bias(self.stock(*arguments), bias), "convolution")
+        if conv.transposed:
+            conv = _Altered(conv, bias=None)
+        else:
+            rest = *rest[:-1], None
+        return Call(lambda: _add_bias(self.stock(conv, x, *rest), bias), "convolution")
 
 
 def _are_autocast(x: Tensor, bias: Tensor) -> bool:

@@ -18,7 +18,7 @@ from tessreduce._frameworks.torch.tensors import is_recorded
 from .. import tuning
 from .formats import in_format, suggested_format
 from .repeats import check_not_scattered
-from .rule import FLOATS, Call, Rule, autocast, check_dtype, require
+from .rule import COMPLEX, FLOATS, Call, Rule, autocast, check_dtype, require
 
 _MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 _OPERATORS = {"reflect": "reflection_pad{}d", "replicate": "replication_pad{}d"}
@@ -46,14 +46,14 @@ class Pad(Rule):
         count = len(widths) // 2
         require(len(widths) in (2, 4, 6) and x.ndim - count in (1, 2))
         require(0 not in x.shape[-count - 1 :])
-        check_dtype(x, (*FLOATS, torch.complex64, torch.complex128))
+        check_dtype(x, FLOATS + COMPLEX)
         axes = [*zip(x.shape[-count:], widths[-2::-2], widths[::-2])]
         if not all(_can_pad(mode, *axis) for axis in axes):
             raise Declined("its margins reach beyond what its crops leave")
         operator = _OPERATORS.get(mode, "_pad_circular").format(count)
         if type(mode) is KeepingFormat:
             pairs = [(0, 0)] * (x.ndim - count) + [axis[1:] for axis in axes]
-            pad = partial(_api.pad, pad_width=pairs, mode=_MODES[mode])
+            pad: Any = partial(_api.pad, pad_width=pairs, mode=_MODES[mode])
         else:
             dims = *x.shape[:-count], *map(sum, axes)
             may_stay = not (compat.is_deterministic() or compat.is_traced())

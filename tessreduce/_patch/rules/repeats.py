@@ -11,10 +11,9 @@ from tessreduce._core.errors import Declined
 from tessreduce._frameworks.torch.tensors import is_recorded
 
 from .. import tuning
-from .rule import FLOATS, Call, Rule, check_dtype, require
+from .rule import COMPLEX, FLOATS, Call, Rule, check_dtype, require
 
-_DTYPES = *FLOATS, torch.complex64, torch.complex128, torch.bool
-_DTYPES += torch.int8, torch.uint8, torch.int16, torch.int32, torch.int64
+_INTEGERS = torch.bool, torch.int8, torch.uint8, torch.int16, torch.int32, torch.int64
 
 
 class Tile(Rule):
@@ -90,7 +89,7 @@ def _check(x: Tensor, counts: Any) -> None:
     require(all(type(count) is not bool and count >= 1 for count in counts))
     if math.prod(counts) == 1:
         raise Declined("it only copies")
-    check_dtype(x, _DTYPES)
+    check_dtype(x, FLOATS + COMPLEX + _INTEGERS)
     check_not_scattered(x)
 
 

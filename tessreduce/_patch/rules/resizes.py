@@ -52,12 +52,13 @@ class Resize(Rule):
         keeps_extents = all(map(compat.is_known, self._kept_axes(x, size, factors)))
         if keeps_extents and not (self.antialias or compat.is_deterministic()):
             raise Declined("it only copies")
-        options = {"mode": self.mode, "align_corners": align_corners, "antialias": self.antialias}
+        options: Any = {"mode": self.mode, "align_corners": align_corners}
+        options |= {"scale_factor": factors, "antialias": self.antialias}
 
         def run() -> Tensor:
             format = self._format(x)
             source = self._source(x).contiguous(memory_format=format)
-            result = _api.interpolate(source, size, scale_factor=factors, **options)  # type: ignore[call-overload]
+            result = _api.interpolate(source, size, **options)
             return in_format(set_gradient_format(result, self._gradient_format), format)
 
         # Inductor fuses a forward pass with its neighbours, unless it antialiases.

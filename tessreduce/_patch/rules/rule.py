@@ -10,6 +10,7 @@ from tessreduce._core.errors import Declined
 from tessreduce._frameworks.torch import compat
 
 FLOATS = torch.float16, torch.bfloat16, torch.float32, torch.float64
+COMPLEX = torch.complex64, torch.complex128
 
 
 class Call(NamedTuple):
