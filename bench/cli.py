@@ -3,12 +3,13 @@
 import argparse
 import importlib
 import json
+import os
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from bench import machine, reports
+from bench import machine, reports, warming
 from bench.cases import ITEMSIZE, MID_SIZE, WORKLOADS
 from bench.results import (
     INTERPOLATION_PEERS,
@@ -20,6 +21,7 @@ from bench.results import (
 )
 
 _TRAINING_DTYPES = ["float32", "bfloat16"]
+_MOST_JOBS = 14
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -56,6 +58,8 @@ def _run_suite(options: argparse.Namespace, gpu: bool) -> int:
         "rows": [],
     }
     try:
+        if "jobs" in options:
+            _warm(options)
         for row in importlib.import_module(f"bench.suites.{options.command}").run(options):
             record["rows"].append(row)
             _save(record, options.json)
@@ -68,6 +72,15 @@ def _run_suite(options: argparse.Namespace, gpu: bool) -> int:
     progress("done")
     print(reports.render(record), flush=True)
     return int(not record["complete"] or any(map(is_failure, record["rows"])))
+
+
+def _warm(options: argparse.Namespace) -> None:
+    """Sets `options.skipped` to the contenders that the timed run is to leave out."""
+    if options.jobs is None:
+        compiles = "torch-compile" in getattr(options, "peers", ())
+        options.jobs = min(_MOST_JOBS, os.cpu_count() or 1) if compiles else 0
+    cold = warming.warm(options) if options.jobs else []
+    options.skipped = cold if options.skip_cold else []
 
 
 def _save(record: dict[str, Any], path: Path | None) -> None:
@@ -89,6 +102,10 @@ def _load(path: str) -> dict[str, Any]:
     return record
 
 
+def _count(text: str) -> int:
+    return 0 if text == "0" else _positive(text)
+
+
 def _positive(text: str) -> int:
     if not text.isdecimal() or int(text) == 0:
         raise argparse.ArgumentTypeError(f"{text!r} is not a positive integer")
@@ -101,6 +118,16 @@ def _setting(text: str) -> tuple[str, float]:
         return name, int(value) if value.isdecimal() else float(value)
     except ValueError:
         raise argparse.ArgumentTypeError(f"{text!r} is not like NAME=2.5") from None
+
+
+def _add_warming(command: argparse.ArgumentParser) -> None:
+    group = command.add_argument_group("compiling ahead of the timed run")
+    summary = f"in N processes (default: up to {_MOST_JOBS} if torch.compile is a peer, or else 0)"
+    group.add_argument("--jobs", type=_count, metavar="N", help=summary)
+    summary = "stop those processes after so long (default: %(default)s)"
+    group.add_argument("--warm-seconds", type=_positive, default=300, metavar="S", help=summary)
+    summary = "leave out the peers that they did not finish, instead of compiling them in series"
+    group.add_argument("--skip-cold", action="store_true", help=summary)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -181,6 +208,11 @@ def _parser() -> argparse.ArgumentParser:
     add_peers(suite("quantised", summary, workloads=False), ("torch", "torch-compile"))
     models = suite("models", "whole training steps, stock against ours", workloads=False)
     models.add_argument("models", nargs="*", help="from bench/models/catalogue.py (default: all)")
+
+    for name, command in commands.choices.items():
+        # Those that are left out compile next to nothing, or time the compiling itself.
+        if not name.startswith(("cpu", "host", "overheads")):
+            _add_warming(command)
 
     table = commands.add_parser("table", help="print a run's JSON as Markdown")
     table.add_argument("record", type=_load, metavar="JSON")

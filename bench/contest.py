@@ -1,9 +1,10 @@
 """Checks and times several contenders on one problem after another."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,11 +13,24 @@ from bench import timing
 from bench.cases import Case
 from bench.clock import wall_times
 from bench.reference import Expected
-from bench.results import FLOOR, OURS, TOLERANCE, Row, progress, recording, verdict
+from bench.results import (
+    FLOOR,
+    OURS,
+    TOLERANCE,
+    Row,
+    entry,
+    is_skipped,
+    progress,
+    recording,
+    verdict,
+)
 from bench.timing import Job
+from bench.warming import FirstCalls
 
 _CONTESTS_PER_SESSION = 16  # a profiler session is slow to start
 _LONGEST_TO_REPEAT = 50_000  # microseconds; the wall clock does for a peer that takes longer
+_LONGEST_TO_TIME_TWICE = 250_000  # microseconds
+_EAGER_PEERS = "cutensor", "matmul", "torch", "torch-deterministic", "torch-repeat"
 
 
 @dataclass(frozen=True)
@@ -41,6 +55,22 @@ class Contest:
 
     def job(self, contender: Contender) -> Job:
         return Job(contender.call, lambda: tuple(map(contender.adopt, self.inputs())))
+
+    def first_call(self, name: str) -> None:
+        job = self.job(self.entrants[name](self.case))
+        job.call(*job.inputs())
+
+    def without(self, cold: Collection[str]) -> "Contest":
+        """Leaves out the peers that were not compiled in time."""
+        kept = [name for name in self.entrants if not is_skipped(self.row, name, cold)]
+        return replace(self, entrants={name: self.entrants[name] for name in kept})
+
+
+def first_calls(contests: Iterable[Contest]) -> FirstCalls:
+    """Lists those that compile: Inductor's, then XLA's, then ours, which are the quickest."""
+    pairs = [(c, name) for c in contests for name in c.entrants if name not in _EAGER_PEERS]
+    pairs.sort(key=lambda pair: (pair[1] in OURS, pair[1] == "jax"))
+    return {entry(contest.row, name): partial(contest.first_call, name) for contest, name in pairs}
 
 
 def precompile(contests: Iterable[Contest], names: Sequence[str]) -> None:
@@ -74,7 +104,7 @@ def hold(
         fields = [_check(contest) for contest in batch]
         jobs: dict[tuple[int, Any], Job] = {}
         for index, (contest, field) in enumerate(zip(batch, fields, strict=True)):
-            jobs |= {(index, name): contest.job(entry) for name, entry in field.items()}
+            jobs |= {(index, name): contest.job(each) for name, each in field.items()}
             jobs |= {(index, r): job for r, job in timing.floor_jobs(contest.floor_bytes).items()}
         times = timing.device_times(jobs)
 
@@ -124,9 +154,12 @@ def _check(contest: Contest) -> dict[str, Contender]:
 
 
 def _wall_time(contender: Contender, inputs: Sequence[torch.Tensor]) -> float:
+    """A second call is timed only where noise could change the verdict or the figure."""
     arguments = [*map(contender.adopt, inputs)]
     call = {"": lambda: (contender.call(*arguments), torch.cuda.synchronize())}
-    return wall_times(call, 2, pick=min)[""]
+    first = wall_times(call, 1)[""]
+    is_in_doubt = _LONGEST_TO_REPEAT < first < _LONGEST_TO_TIME_TWICE
+    return min(first, wall_times(call, 1)[""]) if is_in_doubt else first
 
 
 def _repeats_its_bits(job: Job, calls: int = 4) -> bool:

@@ -50,6 +50,11 @@ def fresh(shape: Shape, dtype: str) -> torch.Tensor:
     return fresh_grad(Case("", shape, shape, dtype))
 
 
+def release() -> None:
+    """Frees the buffers, for a process that shares the GPU."""
+    _pools.clear()
+
+
 def channels_last(tensor: torch.Tensor) -> torch.Tensor:
     """A view of a contiguous tensor's memory, with its shape and in that order."""
     samples, channels, *space = tensor.shape

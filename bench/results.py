@@ -1,12 +1,12 @@
 """What a run records, and which records count as failures.
 
 A row describes one problem. Its "results" map each contender to a `Result`: figures such as "us"
-and "graph_us", and a reason under "declined", "inaccurate", "wrong" or "failed" where one applies.
+and "graph_us", and any reason under "declined", "skipped", "inaccurate", "wrong" or "failed".
 """
 
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any
@@ -62,6 +62,18 @@ def label(row: Row) -> str:
     return " ".join(row[key] for key in ("part", "name", "dtype") if key in row)
 
 
+def entry(row: Row, contender: str) -> str:
+    return f"{label(row)}, {contender}"
+
+
+def is_skipped(row: Row, contender: str, cold: Collection[str]) -> bool:
+    """Whether it is a peer that was not compiled in time. If so, the row records that."""
+    if contender in OURS or entry(row, contender) not in cold:
+        return False
+    row["results"][contender] = {"skipped": "it was not compiled within --warm-seconds"}
+    return True
+
+
 @contextmanager
 def recording(row: Row, contender: str) -> Iterator[Result]:
     """Gives the contender's result in `row`, and records an exception there instead of raising."""
@@ -72,7 +84,7 @@ def recording(row: Row, contender: str) -> Iterator[Result]:
         result["declined"] = str(reason)
     except Exception as error:
         result["failed"] = f"{type(error).__name__}: {error}"
-        progress(f"{label(row)}, {contender}: {result['failed'][:200]}")
+        progress(f"{entry(row, contender)}: {result['failed'][:200]}")
 
 
 def verdict(contender: str, error: float, tolerance: float) -> Result:

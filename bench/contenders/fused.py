@@ -8,12 +8,10 @@ import torch
 from torch import Tensor
 
 from bench.cases import ITEMSIZE, Case
-from bench.contenders.interpolation import Interpolation
 from bench.contenders.layers import Layer, expected_of, with_gradients
 from bench.contenders.peers.pytorch import compile_static
-from bench.contenders.resizing import Resizing
 from bench.contest import Contender, Contest, Entrant
-from bench.inputs import DEVICE, fresh
+from bench.inputs import fresh
 from bench.results import AUTO, Declined, new_row
 
 
@@ -38,15 +36,6 @@ def layer_contest(layer: Layer, dtype: str, peers: list[str]) -> Contest:
         expected=partial(expected_of, layer.forms()["torch"]),
         floor_bytes=elements * ITEMSIZE[dtype],
     )
-
-
-def first_calls(layer: Layer, dtype: str) -> list[Callable[[], None]]:
-    return [partial(compile_form, layer, dtype, name) for name in layer.forms()]
-
-
-def compile_form(layer: Layer | Resizing | Interpolation, dtype: str, name: str) -> None:
-    tensors = layer.tensors(partial(torch.randn, dtype=getattr(torch, dtype), device=DEVICE))
-    differentiated(compile_static(layer.forms()[name])).call(*tensors)
 
 
 def differentiated(function: Callable[..., Tensor]) -> Contender:

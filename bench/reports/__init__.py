@@ -24,7 +24,7 @@ def render(record: dict[str, Any], markdown: bool = False) -> str:
 def _notes(rows: list[Row]) -> Table:
     notes = [
         [kind, contender, label(row), " ".join(result[kind].split())[:120]]
-        for kind in ("wrong", "failed", "inaccurate")
+        for kind in ("wrong", "failed", "skipped", "inaccurate")
         for row in rows
         for contender, result in row["results"].items()
         if kind in result

@@ -13,7 +13,7 @@ from bench.cases import Case, workload_cases
 from bench.contenders import fused
 from bench.contenders.gradient import gradient_contest
 from bench.contenders.layers import LAYERS
-from bench.contenders.peers import pytorch, xla
+from bench.contenders.peers import xla
 from bench.contest import Contender, Contest, hold, precompile
 from bench.inputs import fresh, fresh_grad
 from bench.reference import Expected
@@ -21,19 +21,21 @@ from bench.results import AUTO, Row, new_row
 
 
 def run(options: Namespace) -> Iterator[Row]:
+    field = [contest.without(options.skipped) for contest in contests(options)]
+    precompile(field, [AUTO, "jax"])
+    yield from hold([each for each in field if each.row["part"] == "layer"], memory=True)
+    yield from hold([each for each in field if each.row["part"] != "layer"])
+
+
+def contests(options: Namespace) -> list[Contest]:
     cases = workload_cases(options.workloads, options.dtypes)
-    contests = [*map(_forward, cases), *map(_weighted, cases)]
+    layers = [(layer, dtype) for layer in LAYERS for dtype in options.dtypes]
+    found = [fused.layer_contest(*layer, options.peers) for layer in layers]
+    found += [*map(_forward, cases), *map(_weighted, cases)]
     if "jax" in options.peers:
         entrants = {AUTO: _ours_jitted, "jax": xla.padded}
-        contests += [gradient_contest(c, entrants, part="jax") for c in cases if not c.strides]
-    layers = [(layer, dtype) for layer in LAYERS for dtype in options.dtypes]
-    layer_contests = [fused.layer_contest(*layer, options.peers) for layer in layers]
-
-    first_calls = [call for layer in layers for call in fused.first_calls(*layer)]
-    with pytorch.compiling_ahead(first_calls if "torch-compile" in options.peers else []):
-        precompile(layer_contests + contests, [AUTO, "jax"])
-    yield from hold(layer_contests, memory=True)
-    yield from hold(contests)
+        found += [gradient_contest(c, entrants, part="jax") for c in cases if not c.strides]
+    return found
 
 
 def _forward(case: Case) -> Contest:

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from bench import reference
 from bench.cases import ITEMSIZE, Case
-from bench.contenders.fused import compile_form, deterministic, differentiated
-from bench.contenders.peers.pytorch import compile_static, compiling_ahead
+from bench.contenders.fused import deterministic, differentiated
+from bench.contenders.peers.pytorch import compile_static
 from bench.contenders.resizing import RESIZINGS, Resizing
 from bench.contest import Contest, Entrant, hold, precompile
 from bench.inputs import fresh
@@ -19,13 +19,14 @@ from bench.results import AUTO, Row, chosen, new_row
 
 
 def run(options: Namespace) -> Iterator[Row]:
+    field = [contest.without(options.skipped) for contest in contests(options)]
+    precompile(field, [AUTO])
+    yield from hold(field, memory=True, repeats=True)
+
+
+def contests(options: Namespace) -> list[Contest]:
     layers = chosen(options.layers, RESIZINGS).values()
-    pairs = [(layer, dtype) for layer in layers for dtype in options.dtypes]
-    contests = [contest(layer, dtype, options.peers) for layer, dtype in pairs]
-    first_calls = [partial(compile_form, *pair, "torch") for pair in pairs if pair[0].has_peers]
-    with compiling_ahead(first_calls if "torch-compile" in options.peers else []):
-        precompile(contests, [AUTO])
-    yield from hold(contests, memory=True, repeats=True)
+    return [contest(layer, dtype, options.peers) for layer in layers for dtype in options.dtypes]
 
 
 def contest(layer: Resizing, dtype: str, peers: list[str]) -> Contest:

@@ -65,7 +65,11 @@ WEIGHTS = (
 
 
 def run(options: Namespace) -> Iterator[Row]:
-    yield from hold([contest(weight, options.peers) for weight in WEIGHTS], memory=True)
+    yield from hold([each.without(options.skipped) for each in contests(options)], memory=True)
+
+
+def contests(options: Namespace) -> list[Contest]:
+    return [contest(weight, options.peers) for weight in WEIGHTS]
 
 
 def contest(weight: Weight, peers: list[str]) -> Contest:

@@ -3,17 +3,17 @@
 import math
 from argparse import Namespace
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 
 import torch
 from torch import Tensor
 
 from bench.cases import ITEMSIZE, Case
-from bench.contenders.fused import compile_form, deterministic, differentiated
+from bench.contenders.fused import deterministic, differentiated
 from bench.contenders.interpolation import INTERPOLATIONS, Interpolation, drawn_interpolations
 from bench.contenders.layers import expected_of
 from bench.contenders.peers import xla
-from bench.contenders.peers.pytorch import compile_static, compiling_ahead
+from bench.contenders.peers.pytorch import compile_static
 from bench.contest import Contender, Contest, Entrant, hold, precompile
 from bench.inputs import DEVICE, fresh
 from bench.reference import Expected
@@ -21,17 +21,20 @@ from bench.results import AUTO, Row, chosen, new_row
 
 
 def run(options: Namespace) -> Iterator[Row]:
+    field = [contest.without(options.skipped) for contest in contests(options)]
+    precompile(field, [AUTO, "jax"])
+    yield from hold(field, memory=True, repeats=True)
+
+
+def contests(options: Namespace) -> list[Contest]:
     layers = [*chosen(options.layers, INTERPOLATIONS).values()]
     if options.drawn:
         layers = drawn_interpolations(options.drawn, options.seed)
     pairs = [(layer, dtype) for layer in layers for dtype in options.dtypes]
-    contests = [_contest(layer, dtype, options.peers, "1x") for layer, dtype in pairs]
+    found = [_contest(layer, dtype, options.peers, "1x") for layer, dtype in pairs]
     if options.tenfold:
-        contests += [_contest(layer.tenfold(), dtype, [], "10x") for layer, dtype in pairs]
-    first_calls = [partial(compile_form, *pair, "torch") for pair in pairs]
-    with compiling_ahead(first_calls if "torch-compile" in options.peers else []):
-        precompile(contests, [AUTO, "jax"])
-    yield from hold(contests, memory=True, repeats=True)
+        found += [_contest(layer.tenfold(), dtype, [], "10x") for layer, dtype in pairs]
+    return found
 
 
 def _contest(layer: Interpolation, dtype: str, peers: list[str], part: str) -> Contest:
@@ -58,6 +61,7 @@ def _expected(layer: Interpolation, *tensors: Tensor) -> list[Expected]:
     return expected_of(layer.dense(torch.float64, DEVICE), *tensors)
 
 
+@cache  # A new function would be compiled again.
 def _in_jax(layer: Interpolation, case: Case) -> Contender:
     """JAX has no strides, so it gets a channels-last tensor with the axes in that order."""
     axis = -1 if layer.channels_last else 1

@@ -12,7 +12,7 @@ from unittest.mock import patch
 import tessreduce
 from bench.cases import MID_SIZE, WORKLOADS, Case, workload_cases
 from bench.contenders.gradient import gradient_contest
-from bench.contest import Contender, hold
+from bench.contest import Contender, Contest, hold
 from bench.inputs import fresh_grad
 from bench.random_cases import model_cases
 from bench.results import KERNEL, Row
@@ -21,6 +21,10 @@ from tessreduce._ops.tessellate import tuning
 
 
 def run(options: Namespace) -> Iterator[Row]:
+    yield from hold(contests(options))
+
+
+def contests(options: Namespace) -> list[Contest]:
     entrants = {KERNEL: partial(_tuned, tuning.TUNING)}
     for name, value in options.settings:
         entrants[f"{name}={value}"] = partial(_tuned, replace(tuning.TUNING, **{name: value}))
@@ -29,12 +33,11 @@ def run(options: Namespace) -> Iterator[Row]:
         "mid-size": workload_cases(MID_SIZE, options.dtypes),
         "drawn": model_cases(options.count, options.seed, options.dtypes),
     }
-    contests = [
+    return [
         gradient_contest(case, entrants, part=group)
         for group, cases in groups.items()
         for case in cases
     ]
-    yield from hold(contests)
 
 
 def _tuned(constants: tuning.Tuning, case: Case) -> Contender:

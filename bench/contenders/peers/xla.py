@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -10,6 +11,8 @@ from bench.cases import Case
 from bench.contenders.peers.formulas import pad_reshape_sum
 from bench.contest import Contender
 from bench.results import Declined
+
+_CACHE = ".cache/tessreduce-bench/jax"
 
 
 @cache
@@ -34,6 +37,9 @@ def jitted(case: Case, function: Callable[..., Any]) -> Contender:
 @cache
 def _jax() -> ModuleType:
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    # Workers hand their programs to the timed run through this cache.
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path.home() / _CACHE))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     try:
         import jax
     except ImportError as error:
