@@ -204,6 +204,9 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument(
             "layers", nargs="*", help="from bench/resize.json (default: all of it)"
         )
+    summary = "what each patched call saves the GPU and costs the host, at several sizes"
+    patch = suite("patch", summary, workloads=False, dtypes=_TRAINING_DTYPES)
+    patch.add_argument("layers", nargs="*", help="from bench/suites/patch.py (default: all)")
     summary = "int8 and float8 weights by their block scales"
     add_peers(suite("quantised", summary, workloads=False), ("torch", "torch-compile"))
     models = suite("models", "whole training steps, stock against ours", workloads=False)
