@@ -61,7 +61,7 @@ class TestForwardModeInACompiledFunction:
 def test_a_patched_pad_keeps_its_tangent_in_a_graph_that_runs_eagerly(monkeypatch):
     monkeypatch.setattr("tessreduce._patch.choice.DEVICE_TYPE", "cpu")
     tangent = in_forward_mode(lambda x: torch.nn.functional.pad(x, (1, 1), "circular"))
-    expected = tangent(x := random((2, 64, 64)))
+    expected = tangent(x := random((32, 64, 64)))
     with tessreduce.patch_torch():
         assert_close(compile_whole(tangent, "eager")(x), expected)
 

@@ -133,6 +133,7 @@ RECOMPUTATION = torch.utils.checkpoint._CheckpointFrame, "recompute_fn"
 """Each non-reentrant checkpoint has such a frame, and keeps its function in that attribute."""
 
 is_deterministic: Callable[[], bool] = _C._get_deterministic_algorithms
+is_cudnn_enabled: Callable[[], bool] = _C._get_cudnn_enabled
 without_torch_function: Callable[[], Any] = _C.DisableTorchFunction
 
 
@@ -140,13 +141,13 @@ def decompositions() -> Any:
     return importlib.import_module("torch._decomp.decompositions")
 
 
-def is_strided(tensor: torch.Tensor) -> bool:
-    with without_torch_function():
-        return tensor.layout is torch.strided and not tensor.is_nested
-
-
 def is_batched(tensor: torch.Tensor) -> bool:
     return is_legacy_batched(tensor) or _C._functorch.is_batchedtensor(tensor)
+
+
+def is_dual(tensor: torch.Tensor) -> bool:
+    """Return whether an eager tensor has a tangent."""
+    return not is_legacy_batched(tensor) and unpack_dual(tensor)[1] is not None
 
 
 def is_in_graph(tensor: torch.Tensor) -> bool:
@@ -165,12 +166,12 @@ def is_compiling(tensor: torch.Tensor) -> bool:
     return not any(isinstance(n, torch.SymInt) and depends_on_data(n) for n in tensor.shape)
 
 
-def example_in_dynamo(tensor: torch.Tensor) -> list[torch.Tensor]:
-    """Return a meta tensor of the example's shape, or none if a later stage is tracing."""
+def example_in_dynamo(tensor: torch.Tensor) -> torch.Tensor | None:
+    """Return a meta tensor of the example's shape, or None if a later stage is tracing."""
     if type(tensor) is not FakeTensor:
-        return []
+        return None
     with _disable_current_modes():
-        return [torch.empty([*map(size_hint, tensor.shape)], dtype=tensor.dtype, device="meta")]
+        return torch.empty([*map(size_hint, tensor.shape)], dtype=tensor.dtype, device="meta")
 
 
 def is_intercepted(tensor: torch.Tensor) -> bool:

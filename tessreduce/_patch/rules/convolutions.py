@@ -16,7 +16,7 @@ from torch.compiler import is_dynamo_compiling
 from tessreduce import _api
 from tessreduce._core.errors import Declined
 from tessreduce._frameworks.torch import compat
-from tessreduce._frameworks.torch.tensors import TENSORS, has_tangent, is_eager_tensor
+from tessreduce._frameworks.torch.tensors import TENSORS, is_eager_tensor
 from tessreduce._ops.tessellate.functions import ADD
 
 from .. import tuning
@@ -88,7 +88,7 @@ class Bias(Rule):
         require(bias.dtype == x.dtype or _are_autocast(x, bias))
         is_depthwise = conv.groups == conv.in_channels > 1
         is_native = is_depthwise and suggested_format(x) != torch.channels_last
-        if is_native or not torch.backends.cudnn.enabled:
+        if is_native or not compat.is_cudnn_enabled():
             raise Declined("PyTorch's own convolution adds it with no extra pass")
         if compat.is_functorch_active():
             raise Declined("it is under a torch.func transform")
@@ -107,7 +107,7 @@ def _are_autocast(x: Tensor, bias: Tensor) -> bool:
 def _add_bias(y: Tensor, bias: Tensor) -> Tensor:
     """Like PyTorch we add in place, so the result takes no more memory."""
     require(bias.shape[0] == y.shape[1])
-    if is_eager_tensor(y) and is_eager_tensor(bias) and not has_tangent(y, bias):
+    if is_eager_tensor(y) and is_eager_tensor(bias) and not any(map(compat.is_dual, (y, bias))):
         return _record_bias(y, bias)
     return y + bias.to(y.dtype).view(_bias_shape(y))
 

@@ -15,7 +15,7 @@ _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 def suggested_format(x: Tensor) -> torch.memory_format:
     """Return channels-last if ATen takes the strides to be so, whether or not they leave gaps."""
     shape, strides = x.shape, x.stride()
-    if len(shape) not in _CHANNELS_LAST or strides[1] == 0:
+    if len(shape) not in _CHANNELS_LAST or not 0 < strides[1] <= strides[-1]:
         return torch.contiguous_format
     covered = strides[1]
     for axis in _outwards(len(shape)):
@@ -34,10 +34,11 @@ def _outwards(rank: int) -> tuple[int, ...]:
 def in_format(result: Tensor, format: torch.memory_format) -> Tensor:
     """Return a new tensor with that format's strides, even on its axes of one element."""
     result = result.contiguous(memory_format=format)
-    if compat.is_eager() and 1 in result.shape:
-        order = None if format == torch.contiguous_format else _outwards(result.ndim)[::-1]
-        with torch.no_grad():
-            result.as_strided_(result.shape, dense_strides(result.shape, order))
+    if compat.is_eager() and 1 in (shape := result.shape):
+        order = None if format == torch.contiguous_format else _outwards(len(shape))[::-1]
+        if (strides := dense_strides(shape, order)) != result.stride():
+            with torch.no_grad():
+                result.as_strided_(shape, strides)
     return result
 
 

@@ -17,8 +17,8 @@ class Call(NamedTuple):
     """It is our form of a stock call, which has not run yet."""
 
     run: Callable[[], Tensor]
-    operator: str = ""
-    """The ATen operator that the stock call would run, if there is just one."""
+    operator: str
+    """The ATen operator that the stock call would run. It is empty if there are several."""
     beats_inductor: bool = False
 
 
@@ -59,7 +59,6 @@ def require(condition: Any) -> None:
 
 def autocast(x: Tensor, operator: str) -> Tensor:
     """Return `x` as autocast would give it to the operator. It only ever widens for these."""
-    device = x.device.type
-    if x.dtype.itemsize == 2 and torch.is_autocast_enabled(device):
+    if x.dtype.itemsize == 2 and torch.is_autocast_enabled(device := x.device.type):
         return x.float() if compat.is_autocast(operator, device) else x
     return x
