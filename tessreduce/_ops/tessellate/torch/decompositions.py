@@ -43,9 +43,8 @@ def suits_compiler(problem: AnyProblem) -> bool:
     is_named = isinstance(problem, Reduce) and problem.backends != "auto"
     if is_named or torch.are_deterministic_algorithms_enabled():
         return False
-    if any(map(compat.depends_on_data, symbols_in(problem))) or not all(
-        map(_has_whole_views, maps)
-    ):
+    depends_on_data = any(map(compat.depends_on_data, symbols_in(problem)))
+    if depends_on_data or not all(map(_has_whole_views, maps)):
         return False
     limits = tuning.TUNING
     if not big.on_cuda or compat.size_hint(big.nbytes) < limits.inductor_any_run_bytes:
