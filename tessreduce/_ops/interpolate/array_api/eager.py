@@ -47,8 +47,18 @@ def load(program: Program, memory: Memory) -> Runner:
             values = products.resize_axis(np, values, axis, own, limits)
         return convert(values) if np.isfinite(values).all() else None
 
+    def new_taps(axis: int, outputs: range) -> list[gathers.Taps]:
+        return gathers.taps_in_turn(axes[axis], is_adjoint, outputs, problem.weight.name, limits)
+
+    @cache
+    def kept_taps(axis: int, outputs: range) -> list[gathers.Taps]:
+        """They stay NumPy's, since a GPU's arrays would belong to one stream or graph."""
+        parts = new_taps(axis, outputs)
+        spend(sum(each.nbytes for each in parts), layout)
+        return parts
+
     def taps_of(axis: int, outputs: range) -> list[gathers.Taps]:
-        parts = gathers.taps_in_turn(axes[axis], is_adjoint, outputs, problem.weight.name, limits)
+        parts = (kept_taps if is_short else new_taps)(axis, outputs)
         return [each.converted(convert) for each in parts]
 
     def resized(values: Array, taps_of: Any) -> Array:

@@ -39,6 +39,10 @@ class Taps(NamedTuple):
             None if are_real.all() else are_real,
         )
 
+    @property
+    def nbytes(self) -> int:
+        return sum(each.nbytes for each in self if each is not None)
+
     def converted(self, convert: Callable[[Array], Array]) -> Self:
         return type(self)(*[None if each is None else convert(each) for each in self])
 
