@@ -8,11 +8,52 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from tests.support.host import normal
-from tests.support.jax_arrays import check_resize
+from tests.support.jax_arrays import assert_same, check_resize
 from tests.support.processes import run_code
-from tests.support.resize_cases import Resize, every_filter
+from tests.support.resize_cases import Resize, every_filter, name_of
 
 from tessreduce import interpolate, interpolate_backward
+
+IMAGES = (2, 3, 40, 24), (2, 3)
+CASES = [
+    Resize(*IMAGES, (97, 60), {"mode": "linear"}),
+    Resize(*IMAGES, (13, 50), {"mode": "cubic", "antialias": True}),
+    Resize(*IMAGES, (55, 9), {"mode": "nearest"}),
+    Resize(*IMAGES, (7, 5), {"mode": "area"}, "float16"),
+    Resize((2, 9, 11, 32), (1, 2), (36, 44), {"mode": "cubic", "align_corners": True}, "bfloat16"),
+    Resize((2, 5, 6, 7), (1, 2, 3), (9, 4, 15), {"mode": "linear"}, "complex128"),
+]
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    """A resize is lowered in one way for a CPU, and in another for a GPU."""
+    try:
+        device = jax.devices(request.param)[0]
+    except RuntimeError:
+        leave = pytest.fail if request.config.getoption("--require-gpu") else pytest.skip
+        leave(f"JAX has no {request.param} device")
+    with jax.default_device(device):
+        yield device
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: f"{name_of(case.options)}-{case.dtype}")
+def test_values_and_gradients_at_any_matmul_precision(case, device):
+    """The float32 cases are held to an error that TF32 would exceed a hundredfold."""
+    with jax.default_matmul_precision("tensorfloat32"):
+        check_resize(case)
+
+
+def test_a_jitted_gradient_has_the_same_bits_every_time(device):
+    """Each source has a thousand terms, which atomic additions would take in any order."""
+    case = Resize((4, 8, 8, 8), (2, 3), (131, 125), {"mode": "linear"})
+    x, grad = (np.ascontiguousarray(case.values(is_adjoint)) for is_adjoint in (False, True))
+    gradient = jax.jit(jax.grad(lambda x, grad: (case.call(x) * grad).sum()))
+    first, *others = [gradient(x, grad) for _ in range(5)]
+    assert first.devices() == {device}
+    case.assert_right(np.asarray(first), grad, is_adjoint=True)
+    for other in others:
+        assert_same(other, first)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
@@ -21,12 +62,15 @@ def test_pooling(dtype):
 
 
 @every_filter
-def test_a_gradient_has_no_scatter(filter):
+def test_a_gradient_has_no_scatter_and_on_a_gpu_no_matmul(filter):
     gradient = jax.jit(jax.grad(lambda x: (interpolate(x, (11, 4), **filter) ** 2).sum()))
-    assert "scatter" not in gradient.lower(jnp.ones((2, 3, 5, 7))).as_text()
+    traced = gradient.trace(jnp.ones((2, 3, 5, 7)))
+    on_cpu, on_gpu = (traced.lower(lowering_platforms=(p,)).as_text() for p in ("cpu", "cuda"))
+    assert "scatter" not in on_cpu + on_gpu
+    assert "dot_general" not in on_gpu
 
 
-def test_a_nan_stays_among_its_neighbours():
+def test_a_nan_stays_among_its_neighbours(device):
     x = jnp.ones((1, 1, 9)).at[0, 0, 4].set(jnp.nan)
     assert np.isnan(interpolate(x, 27, mode="linear")).nonzero()[2].tolist() == [11, 12, 13, 14, 15]
 
