@@ -75,6 +75,15 @@ def test_a_nan_stays_among_its_neighbours(device):
     assert np.isnan(interpolate(x, 27, mode="linear")).nonzero()[2].tolist() == [11, 12, 13, 14, 15]
 
 
+@pytest.mark.parametrize("function", [interpolate, interpolate_backward])
+@pytest.mark.parametrize("size", [5, 40])
+def test_a_half_type_with_a_nan_has_numpys_values(function, size, device):
+    x = normal((2, 3, 16)).astype("float16")
+    x[1, 1, 7] = np.nan
+    actual, expected = (function(each, size, mode="linear") for each in (jnp.asarray(x), x))
+    np.testing.assert_allclose(actual, expected, 2**-10, 1e-6, strict=True)
+
+
 def test_with_jit_off():
     with jax.disable_jit():
         assert interpolate(jnp.arange(2.0), 4, mode="linear", axes=0).tolist() == [0, 0.25, 0.75, 1]

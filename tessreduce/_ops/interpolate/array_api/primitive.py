@@ -50,7 +50,11 @@ def _type_of_result(x: Any, bands: Bands) -> Any:
     return x.update(shape=tuple(shape), sharding=sharding, weak_type=False)
 
 
-def _by_gathers(values: Array, bands: Bands) -> Array:
+def _widened(x: Array) -> Array:
+    return x.astype(accumulator(dtype_of_array("x", x.dtype)).name)
+
+
+def _gathered(values: Array, bands: Bands) -> Array:
     for axis, each in gathers.in_order(dict(bands.axes), bands.is_adjoint).items():
         outputs = range(each.extents(bands.is_adjoint)[1])
         parts = gathers.taps_in_turn(each, bands.is_adjoint, outputs, values.dtype, tuning.TUNING)
@@ -58,31 +62,41 @@ def _by_gathers(values: Array, bands: Bands) -> Array:
     return values
 
 
-def _by_products(values: Array, bands: Bands) -> Array:
+def _by_gathers(x: Array, bands: Bands) -> Array:
+    return _gathered(_widened(x), bands).astype(x.dtype)
+
+
+def _by_products(x: Array, bands: Bands) -> Array:
+    values = _widened(x)
     for axis, each in gathers.in_order(dict(bands.axes), bands.is_adjoint).items():
         tiles = products.tiles_of(each, bands.is_adjoint, values.dtype, tuning.TUNING)
         values = products.resize_axis(jnp, values, axis, tiles, tuning.TUNING)
-    return values
+    return values.astype(x.dtype)
 
 
-def _on_cpu(values: Array, bands: Bands) -> Array:
-    """The smaller of the input and the result says whether products will do."""
+def _on_cpu(x: Array, bands: Bands) -> Array:
+    """The smaller of the input and the result says whether products will do.
+
+    XLA stores all that enters or leaves a branch, so a half type is widened only within them.
+    """
     axes, limits = dict(bands.axes), tuning.TUNING
-    suits = products.suits(dtype_of_array("x", values.dtype), axes, bands.is_adjoint, limits)
+    suits = products.suits(dtype_of_array("x", x.dtype), axes, bands.is_adjoint, limits)
     longest = max(min(axis.sources, axis.samples) for axis in axes.values())
     if not suits or longest > limits.xla_max_tiled_extent:
-        return _by_gathers(values, bands)
-    result = _by_products(values, bands)
-    # The input's squares are tested, so that no product on the way to the result can overflow.
-    grows = (math.prod(a.samples / a.sources for a in axes.values()) > 1) != bands.is_adjoint
-    is_finite = jnp.isfinite((values**2 if grows else result).sum())
+        return _by_gathers(x, bands)
 
     def one_by_one() -> Array:
         """XLA reserves a branch's temporaries even if it is not taken, so they are kept small."""
-        entries = values.reshape(-1, *values.shape[min(axes) :])
-        return lax.map(partial(_by_gathers, bands=bands), entries).reshape(result.shape)
+        entries = x.reshape(-1, *x.shape[min(axes) :])
+        results = lax.map(partial(_by_gathers, bands=bands), entries)
+        return results.reshape(*x.shape[: min(axes)], *results.shape[1:])
 
-    return lax.cond(is_finite, lambda: result, one_by_one)
+    grows = (math.prod(a.samples / a.sources for a in axes.values()) > 1) != bands.is_adjoint
+    if grows:  # The squares are tested, so that no product on the way to the result can overflow.
+        is_finite = jnp.isfinite((_widened(x) ** 2).sum())
+        return lax.cond(is_finite, partial(_by_products, x, bands), one_by_one)
+    result = _by_products(x, bands)
+    return lax.cond(jnp.isfinite(_widened(result).sum()), lambda: result, one_by_one)
 
 
 def _lower(method: Callable[[Array, Bands], Array], x: Array, bands: Bands) -> Array:
@@ -91,10 +105,10 @@ def _lower(method: Callable[[Array, Bands], Array], x: Array, bands: Bands) -> A
 
     def function(x: Array) -> Array:
         if only_copies or dtype.kind == "integer":
-            return _by_gathers(x, bands)
+            return _gathered(x, bands)
         if dtype.kind == "complex":  # A complex product would turn an inf into a NaN.
             return lax.complex(method(x.real, bands), method(x.imag, bands))
-        return method(x.astype(accumulator(dtype).name), bands).astype(x.dtype)
+        return method(x, bands)
 
     if any(jax.typeof(x).sharding.spec):  # Explicit sharding has no rule for a gather.
         sharding = _type_of_result(jax.typeof(x), bands).sharding
