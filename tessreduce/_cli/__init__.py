@@ -5,11 +5,13 @@ import re
 import sys
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
+from itertools import islice
 from typing import Any, NoReturn
 
 from tessreduce import ArraySpec, BackendError, __version__, plan
 from tessreduce._core.errors import shown
 from tessreduce._ops.tessellate.axis import MODES
+from tessreduce._patch.names import NAMES, as_names
 
 from .demo import run_demo
 from .run import has_module, has_script, run_patched
@@ -23,9 +25,9 @@ class _Parser(argparse.ArgumentParser):
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser, arguments = _parser(), [*(sys.argv[1:] if arguments is None else arguments)]
-    if arguments[:1] == ["run"]:  # The arguments after the program's name are its own.
-        own = 3 if arguments[1:2] in (["-m"], ["--"]) else 2
-        _run(parser, parser.parse_args(arguments[:own]), arguments[own:])
+    if arguments[:1] == ["run"]:
+        ours, programs = _split_after_program(arguments)
+        _run(parser, parser.parse_args(ours), programs)
     given = parser.parse_args(_join_negative_values(arguments))
     if given.command is None:
         return run_demo()
@@ -41,6 +43,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
+def _split_after_program(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """Return `run`, its options and the program's name; and the program's own arguments."""
+    rest = iter(arguments)
+    ours = [next(rest)]
+    for argument in rest:
+        ours.append(argument)
+        if argument in ("--exclude", "-m", "--"):
+            ours += islice(rest, 1)
+        if argument in ("-m", "--") or not re.match("-.", argument):
+            break
+    return ours, [*rest]
+
+
 def _run(parser: _Parser, given: argparse.Namespace, arguments: Sequence[str]) -> NoReturn:
     if not find_spec("torch"):
         parser.error("run patches PyTorch, which is not installed; run pip install torch")
@@ -48,7 +63,13 @@ def _run(parser: _Parser, given: argparse.Namespace, arguments: Sequence[str]) -
         parser.error(f"there is no module named {given.program!r} to run")
     if not given.is_module and not has_script(given.program):
         parser.error(f"there is no script {given.program!r}; for a module, write run -m MODULE")
-    run_patched(given.program, arguments, given.is_module)
+    run_patched(
+        given.program,
+        arguments,
+        is_module=given.is_module,
+        exclude=given.exclude,
+        reports=given.report,
+    )
 
 
 def _join_negative_values(arguments: Sequence[str]) -> list[str]:
@@ -73,7 +94,17 @@ def _parser() -> _Parser:
     run = commands.add_parser(
         "run",
         help="run a program with PyTorch patched",
-        usage=f"{parser.prog} run (SCRIPT | -m MODULE) [ARGS...]",
+        usage=f"{parser.prog} run [--report] [--exclude NAMES] (SCRIPT | -m MODULE) [ARGS...]",
+        allow_abbrev=False,
+    )
+    run.add_argument("--report", action="store_true", help="print what was called, at the exit")
+    run.add_argument(
+        "--exclude",
+        type=_operations,
+        action="extend",
+        default=[],
+        metavar="NAMES",
+        help=f"leave these stock, such as pad,tile; of {', '.join(NAMES)}",
     )
     run.add_argument("-m", dest="is_module", action="store_true", help="run a module")
     run.add_argument("program", metavar="SCRIPT", help="its own arguments follow")
@@ -100,6 +131,13 @@ def _one_or_each(parse: Callable[[str], tuple[Any, ...]]) -> Callable[[str], Any
 
 def _names(text: str) -> tuple[str, ...]:
     return tuple(re.findall(r"[^\s,()\[\]'\"]+", text))
+
+
+def _operations(text: str) -> frozenset[str]:
+    try:
+        return as_names(_names(text))
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(error) from None
 
 
 def _integers(text: str) -> tuple[int, ...]:

@@ -10,7 +10,7 @@ import re
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec
 from pathlib import Path
@@ -19,9 +19,12 @@ from typing import Any, NoReturn
 _HOOK = Path(__file__).with_name("startup") / "sitecustomize.py"
 
 
-def run_patched(name: str, arguments: Sequence[str], is_module: bool) -> NoReturn:
+def run_patched(
+    name: str, arguments: Sequence[str], *, is_module: bool, exclude: Iterable[str], reports: bool
+) -> NoReturn:
     """Replace this process, so that the program gets its ID, files and signals."""
     command, environment = [sys.executable, *_interpreter_options()], _starting_environment()
+    environment.update(_TESSREDUCE_EXCLUDE=" ".join(exclude), _TESSREDUCE_REPORT=str(reports))
     if sys.flags.ignore_environment or sys.flags.no_site or os.pathsep in str(_HOOK):
         command.append(str(_HOOK))  # Python won't import the hook, so the hook runs the program.
     else:

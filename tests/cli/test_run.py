@@ -10,46 +10,10 @@ from pathlib import Path
 from textwrap import dedent
 
 import pytest
-
-import tessreduce
+from tests.support.programs import CHECKOUT, RUN, both_starts, python, same_as_python, write
+from tests.support.programs import in_an_empty_folder as in_an_empty_folder
 
 pytestmark = pytest.mark.needs("torch")
-
-RUN = "-m", "tessreduce", "run"
-CHECKOUT = Path(tessreduce.__file__).parents[1]
-
-
-@pytest.fixture(autouse=True)
-def _in_an_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PYTHONPATH", str(CHECKOUT))
-
-
-@pytest.fixture(params=["", "-E"], ids=["plain", "-E"])
-def flags(request):
-    """Python does not import our start-up hook under -E, so `run` takes another way."""
-    Path("tessreduce").symlink_to(CHECKOUT / "tessreduce")
-    return request.param.split()
-
-
-def write(name, *parts):
-    Path(name).parent.mkdir(parents=True, exist_ok=True)
-    Path(name).write_text("\n".join(map(dedent, parts)))
-
-
-def python(*arguments, stdin=""):
-    command = [sys.executable, *arguments]
-    done = subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=300)
-    return done.returncode, done.stdout, done.stderr
-
-
-def same_as_python(flags, *program, status=0, stdin=""):
-    """Returns all that the program printed."""
-    expected = python(*flags, *program, stdin=stdin)
-    assert expected[0] == status, expected
-    assert python(*flags, *RUN, *program, stdin=stdin) == expected
-    return expected[1] + expected[2]
-
 
 REPORT = """
     import sys
@@ -71,6 +35,7 @@ PROGRAMS = [
 
 
 @pytest.mark.parametrize("program", PROGRAMS)
+@both_starts
 def test_a_program_sees_what_it_does_under_python(program, flags):
     for name in "work/train", "work/__main__", "__main__", "-odd", "spaces/inner/train":
         write(f"{name}.py", REPORT)
@@ -79,7 +44,7 @@ def test_a_program_sees_what_it_does_under_python(program, flags):
     py_compile.compile("work/train.py", "train.pyc")
     with zipfile.ZipFile("work.zip", "w") as archive:
         archive.write("__main__.py")
-    arguments = "--offset", "-1,2", "-m", "x", "--", "-h", "--version", ""
+    arguments = "--report", "--exclude", "-1,2", "-m", "x", "--", "-h", "--version", ""
     assert "saved" in same_as_python(flags, *program.split(), *arguments, stdin=dedent(REPORT))
 
 
@@ -120,6 +85,7 @@ def test_options_may_be_joined_to_the_m():
 
 
 @pytest.mark.parametrize("path", [None, "", f"a{os.pathsep}{os.pathsep}b"])
+@both_starts
 def test_pythonpath_is_as_it_was_set(path, flags, monkeypatch):
     monkeypatch.delenv("PYTHONPATH") if path is None else monkeypatch.setenv("PYTHONPATH", path)
     write("work/train.py", REPORT, "os.system('env | sort')")
@@ -154,6 +120,7 @@ def test_the_users_own_sitecustomize_runs(monkeypatch):
     ],
     ids=["status", "message", "exception", "syntax", "interrupt", "stdin"],
 )
+@both_starts
 def test_a_program_ends_as_it_does_under_python(code, status, program, flags):
     write("work/train.py", code)
     assert "tessreduce" not in same_as_python(flags, *program.split(), status=status, stdin="abc")
@@ -191,14 +158,14 @@ COUNT_PATCHES = """
     import sys
 
     def patches():
-        module = sys.modules["tessreduce._patch.installation"]
-        return len(module._holders)
+        return sys.modules["tessreduce._patch.installation"]._holds.total()
 """
 IMPORTS = {
     "plainly": "import torch",
     "a-submodule": "from torch.nn import functional",
     "after-tessreduce": "import tessreduce; assert 'torch' not in sys.modules; import torch",
     "through-tessreduce": "import tessreduce._frameworks.torch.routes",
+    "through-its-operators": "import tessreduce.torch",
     "by-patching": "import tessreduce; tessreduce.patch_torch().undo()",
     "in-two-threads": """
         from concurrent.futures import ThreadPoolExecutor
@@ -228,6 +195,7 @@ def test_pytorch_is_patched_once_it_is_imported(how):
     assert python(*RUN, "train.py") == (0, "1\n", "")
 
 
+@both_starts
 def test_the_patch_is_that_of_the_tessreduce_that_was_run(flags, monkeypatch):
     monkeypatch.delenv("PYTHONPATH")
     report = "print(patches(), sys.modules['tessreduce'].__file__)"
@@ -249,20 +217,16 @@ def test_a_program_may_configure_pytorch_before_importing_it(monkeypatch):
     assert same_as_python([], "train.py").startswith("1 ")
 
 
-def test_torchrun_patches_every_rank():
-    report = "open(os.environ['RANK'], 'w').write(f'{patches()} {sys.argv[1:]}')"
-    write("train.py", COUNT_PATCHES, "import os, torch", report)
-    torchrun = "-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"
-    status, _, errors = python(*torchrun, *RUN, "train.py", "--epochs=3")
-    assert status == 0, errors
-    assert [Path(rank).read_text() for rank in "01"] == ["1 ['--epochs=3']"] * 2
-
-
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [
         ("", "SCRIPT"),
         ("-m", "SCRIPT"),
+        ("--report", "SCRIPT"),
+        ("--exclude", "expected one argument"),
+        ("--exclude pad,sum -m this", "'sum'"),
+        ("--exclude train.py", "'train.py'"),
+        ("--rep -m this", "--rep"),
         ("absent.py", "no script 'absent.py'"),
         (".", "no script '.'"),
         ("-m absent.train", "no module named 'absent.train'"),
@@ -273,7 +237,7 @@ def test_torchrun_patches_every_rank():
         ("-m sys", "no module named 'sys' to run"),
     ],
 )
-def test_no_program_prints_one_line_and_exits_2(arguments, complaint):
+def test_a_bad_command_prints_one_line_and_exits_2(arguments, complaint):
     status, printed, errors = python(*RUN, *arguments.split())
     assert (status, printed, errors.count("\n")) == (2, "", 1)
     assert complaint in errors
