@@ -66,7 +66,7 @@ class Pad(Rule):
 
     def in_graph(self, stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Dynamo looks inside `F.pad`, and its graph would go on to call `stock` directly."""
-        if len(args) == 4 and args[2] in _SLOW_IN_INDUCTOR and not torch.compiler.is_exporting():
+        if len(args) == 4 and args[2] in _SLOW_IN_INDUCTOR:
             from .pad_node import pad
 
             return pad(*args)
