@@ -77,7 +77,7 @@ def _run_suite(options: argparse.Namespace, gpu: bool) -> int:
 def _warm(options: argparse.Namespace) -> None:
     """Sets `options.skipped` to the contenders that the timed run is to leave out."""
     if options.jobs is None:
-        compiles = "torch-compile" in getattr(options, "peers", ())
+        compiles = options.command == "models" or "torch-compile" in getattr(options, "peers", ())
         options.jobs = min(_MOST_JOBS, os.cpu_count() or 1) if compiles else 0
     cold = warming.warm(options) if options.jobs else []
     options.skipped = cold if options.skip_cold else []
@@ -122,7 +122,7 @@ def _setting(text: str) -> tuple[str, float]:
 
 def _add_warming(command: argparse.ArgumentParser) -> None:
     group = command.add_argument_group("compiling ahead of the timed run")
-    summary = f"in N processes (default: up to {_MOST_JOBS} if torch.compile is a peer, or else 0)"
+    summary = f"in N processes (default: up to {_MOST_JOBS} if torch.compile is used, or else 0)"
     group.add_argument("--jobs", type=_count, metavar="N", help=summary)
     summary = "stop those processes after so long (default: %(default)s)"
     group.add_argument("--warm-seconds", type=_positive, default=300, metavar="S", help=summary)
@@ -208,6 +208,10 @@ def _parser() -> argparse.ArgumentParser:
     add_peers(suite("quantised", summary, workloads=False), ("torch", "torch-compile"))
     models = suite("models", "whole training steps, stock against ours", workloads=False)
     models.add_argument("models", nargs="*", help="from bench/models/catalogue.py (default: all)")
+    summary = "also time each patched model's stock form under torch.compile"
+    models.add_argument("--compiled", action="store_true", help=summary)
+    summary = "the same, and its patched form under torch.compile too, which is not checked"
+    models.add_argument("--compiled-patched", action="store_true", help=summary)
 
     for name, command in commands.choices.items():
         # Those that are left out compile next to nothing, or time the compiling itself.

@@ -111,13 +111,13 @@ def hold(
         for index, (contest, field) in enumerate(zip(batch, fields, strict=True)):
             reads = [key for key in jobs if key[0] == index and key[1] not in field]
             with recording(contest.row, FLOOR) as result:
-                best = min(reads, key=lambda key: _unwrap(times[key]))
+                best = min(reads, key=lambda key: timing.unwrap(times[key]))
                 result["us"] = times[best]
                 if graphs:
                     result["graph_us"] = timing.graph_time(jobs[best])
             for name, contender in field.items():
                 with recording(contest.row, name) as result:
-                    result["us"] = _unwrap(times[index, name])
+                    result["us"] = timing.unwrap(times[index, name])
                     if graphs and contender.capturable:
                         result["graph_us"] = timing.graph_time(jobs[index, name])
                     if memory:
@@ -171,9 +171,3 @@ def _repeats_its_bits(job: Job, calls: int = 4) -> bool:
 
 def _as_tensor(array: Any) -> torch.Tensor:
     return array if isinstance(array, torch.Tensor) else torch.from_dlpack(array)
-
-
-def _unwrap(outcome: float | Exception) -> float:
-    if isinstance(outcome, Exception):
-        raise outcome
-    return outcome

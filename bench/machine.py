@@ -8,6 +8,8 @@ _DISTRIBUTIONS = (
     "numpy",
     "torch",
     "triton",
+    "torchvision",
+    "transformers",
     "jax",
     "cupy-cuda12x",
     "cupy-cuda13x",

@@ -18,9 +18,13 @@ Row = dict[str, Any]
 
 FLOOR, NATIVE = "floor", "native"
 AUTO, KERNEL, CUTENSOR = OURS = ("tessreduce", "tessreduce-kernel", "tessreduce-cutensor")
+CONTROL, COMPILED, COMPILED_OURS = "control", "torch-compile", "tessreduce-compile"
 PEERS = ("cutensor", "torch", "torch-compile", "jax")
 RESIZING_PEERS = ("torch", "torch-deterministic", "torch-compile")
 INTERPOLATION_PEERS = (*RESIZING_PEERS, "jax", "matmul")
+
+THIRD_PARTY, VARIANT, OWN = GROUPS = ("third-party", "variant", "own")
+"""A model is a library's, or a library's in a special setting, or one of `bench/models/`."""
 
 # Half types get twice the error of one rounding; the others, room for a long sum's order.
 TOLERANCE = {

@@ -35,10 +35,12 @@ def floor_jobs(nbytes: int) -> dict[floor.Read, Job]:
     return {read: Job(read, partial(floor.fresh_bytes, nbytes)) for read in floor.READS}
 
 
-def device_times(jobs: Mapping[Key, Job], calls: int = 12) -> dict[Key, float | Exception]:
+def device_times(
+    jobs: Mapping[Key, Job], calls: int = 12, warm_up: bool = True
+) -> dict[Key, float | Exception]:
     """Each job's median microseconds in kernels, memsets and copies, or what it raised."""
     results: dict[Key, float | Exception] = {}
-    for key, job in jobs.items():
+    for key, job in jobs.items() if warm_up else ():
         try:
             job.call(*job.inputs())
         except Exception as error:
@@ -51,6 +53,13 @@ def device_times(jobs: Mapping[Key, Job], calls: int = 12) -> dict[Key, float | 
                 break
         results |= timed or dict.fromkeys(batch, RuntimeError("the profiler lost events"))
     return {key: results[key] for key in jobs}
+
+
+def unwrap(outcome: float | Exception) -> float:
+    """Raises what a job of `device_times` raised."""
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome
 
 
 def _profile(jobs: Mapping[Key, Job], calls: int) -> dict[Key, float | Exception]:

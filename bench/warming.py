@@ -43,6 +43,8 @@ def warm(
     # The workers fill the cores already, and afterwards Inductor's own pool would have no work.
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
     names = [*list_calls(options)]
+    if not names:
+        return []
     context = multiprocessing.get_context("spawn")
     states = context.Array("b", len(names))
     workers = [

@@ -4,12 +4,11 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-import torch
 from torch import Tensor
 
 from bench.cases import ITEMSIZE, Case
 from bench.contenders.layers import Layer, expected_of, with_gradients
-from bench.contenders.peers.pytorch import compile_static
+from bench.contenders.peers.pytorch import compile_static, deterministic_mode
 from bench.contest import Contender, Contest, Entrant
 from bench.inputs import fresh
 from bench.results import AUTO, Declined, new_row
@@ -44,14 +43,12 @@ def differentiated(function: Callable[..., Tensor]) -> Contender:
 
 def deterministic(contender: Contender) -> Contender:
     def in_that_mode(*tensors: Tensor) -> tuple[Tensor, ...]:
-        torch.use_deterministic_algorithms(True)
         try:
-            return contender.call(*tensors)
+            with deterministic_mode():
+                return contender.call(*tensors)
         except RuntimeError as error:
             if "deterministic" in str(error):
                 raise Declined("it has no deterministic form") from error
             raise
-        finally:
-            torch.use_deterministic_algorithms(False)
 
     return Contender(in_that_mode)

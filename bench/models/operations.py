@@ -4,13 +4,16 @@ import operator
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from torch import Tensor
 from torch.nn import functional
 
 import tessreduce
 from bench.contenders.peers.tiled_ops import with_view
+
+Compilation = Literal["whole", "blocks"] | None
+"""It says what `torch.compile` is given: the whole model, each of its blocks, or nothing."""
 
 
 class Operations(NamedTuple):

@@ -1,116 +1,218 @@
 """Whole training steps on random data, with stock operations and with ours."""
 
-import copy
+import gc
 import operator
+import statistics
 from argparse import Namespace
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
+from itertools import count
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from bench import timing
 from bench.clock import wall_times
 from bench.contenders.peers.atomic import with_atomics
-from bench.contenders.peers.pytorch import compile_static
+from bench.contenders.peers.pytorch import deterministic_mode
 from bench.inputs import DEVICE
 from bench.models.catalogue import MODELS, Model
+from bench.models.checking import Reference, in_float32, without_tf32
 from bench.models.operations import PATCHED, STOCK, Operations
-from bench.results import AUTO, NATIVE, Row, chosen, progress, recording, verdict
-from bench.timing import Job, graph_time
+from bench.models.training import Setup, Trainer
+from bench.results import (
+    AUTO,
+    COMPILED,
+    COMPILED_OURS,
+    CONTROL,
+    NATIVE,
+    Row,
+    chosen,
+    entry,
+    is_skipped,
+    progress,
+    recording,
+    verdict,
+)
+from bench.timing import Job
+from bench.warming import FirstCalls
 
-_TF32_ERROR = 2e-3  # Even float32 convolutions round their inputs.
-_ROUNDS, _HOST_BOUND_ROUNDS = 20, 60
+Step = Callable[[], None]
+
+_ATOMIC = "atomic"
+_CHECKED = AUTO, _ATOMIC
+_ROUNDS_FOR_EACH_PROFILE = 3
 
 _MULTIPLY, _ADD = (partial(with_atomics, op) for op in (operator.mul, operator.add))
-_ATOMIC = Operations(_MULTIPLY, _ADD, lambda x, s, b: _ADD(_MULTIPLY(x, s), b), _MULTIPLY)
+_WITH_ATOMICS = Operations(_MULTIPLY, _ADD, lambda x, s, b: _ADD(_MULTIPLY(x, s), b), _MULTIPLY)
 
 
 def run(options: Namespace) -> Iterator[Row]:
-    for name, model in chosen(options.models, MODELS).items():
+    # Launches can stay slower once the profiler has run, so the models that would feel it go first.
+    models = chosen(options.models, MODELS).items()
+    for name, model in sorted(models, key=lambda pair: not pair[1].is_host_bound):
         progress(name)
-        yield _contest(name, model)
+        row = _new_row(name, model)
+        setups = _setups(model, options)
+        setups = {k: setups[k] for k in setups if not is_skipped(row, k, options.skipped)}
+        for measure in _check, _time:
+            with recording(row, AUTO), _mode(model):
+                measure(row, model, setups)
+        yield row
 
 
-def _contest(name: str, model: Model) -> Row:
-    contenders = {NATIVE: STOCK, AUTO: model.ours}
+def first_calls(options: Namespace) -> FirstCalls:
+    """Inductor's come first, and then those that compile only our kernels."""
+    slow, quick = {}, {}
+    for name, model in chosen(options.models, MODELS).items():
+        row = _new_row(name, model)
+        for contender, setup in _setups(model, options).items():
+            calls = slow if setup.compilation else quick
+            if contender == AUTO:
+                calls[entry(row, "the check")] = partial(_rehearse_check, model, setup)
+            if contender == AUTO or (setup.compilation and contender != CONTROL):
+                calls[entry(row, contender)] = partial(_rehearse, model, setup)
+    return slow | quick
+
+
+def _new_row(name: str, model: Model) -> Row:
+    return {
+        "name": name,
+        "dtype": str(torch.bfloat16 if model.autocasts else model.dtype).removeprefix("torch."),
+        "group": model.group,
+        "change": "patched" if model.ours is PATCHED else "converted",
+        "results": {},
+    }
+
+
+def _setups(model: Model, options: Namespace) -> dict[str, Setup]:
+    stock = Setup(STOCK, model.compilation)
+    setups = {NATIVE: stock, AUTO: Setup(model.ours, model.compilation)}
+    if not model.is_deterministic:  # There a stock step takes a second, and noise decides nothing.
+        setups[CONTROL] = stock
     if model.has_atomics:
-        contenders["atomic"] = _ATOMIC
-    row: Row = {"name": name, "dtype": str(model.dtype).removeprefix("torch."), "results": {}}
-    row["change"] = "patched" if model.ours is PATCHED else "converted"
+        setups[_ATOMIC] = Setup(_WITH_ATOMICS)
+    if model.ours is PATCHED and not model.compilation:
+        if options.compiled or options.compiled_patched:
+            setups[COMPILED] = Setup(STOCK, "whole")
+        if options.compiled_patched:
+            setups[COMPILED_OURS] = Setup(PATCHED, "whole")
+    return setups
 
-    def setting(contender: str) -> AbstractContextManager:
-        return contenders[contender].setting()
 
-    trainer, steps, tolerance = _Trainer(model), {}, float("inf")
-    for contender, operations in contenders.items():
-        with recording(row, contender) as result, setting(contender):
-            error = trainer.gradient_error(operations)
-            result |= verdict(contender, error, tolerance)
-            if contender == NATIVE:
-                tolerance = 2 * error + _TF32_ERROR
-            if "wrong" not in result:
-                steps[contender] = partial(trainer.step, operations)
-    del trainer.expected
+def _mode(model: Model) -> AbstractContextManager:
+    """Stock has no deterministic form of some of the models' operations, such as their loss."""
+    return deterministic_mode(warn_only=True) if model.is_deterministic else nullcontext()
 
-    waited_for = {contender: partial(_run_and_wait, step) for contender, step in steps.items()}
-    wall_times(waited_for, rounds=2, setting=setting)
-    # The least of many host-bound steps is a matter of luck, so the median is kept.
-    rounds = _HOST_BOUND_ROUNDS if model.is_host_bound else _ROUNDS
-    for contender, microseconds in wall_times(waited_for, rounds, setting=setting).items():
+
+def _check(row: Row, model: Model, setups: Mapping[str, Setup]) -> None:
+    with without_tf32():
+        trainer = Trainer(in_float32(model), DEVICE)
+        reference = Reference(trainer)
+        row["share_compared"] = reference.share_compared
+        for contender in filter(setups.get, _CHECKED):
+            with recording(row, contender) as result:
+                with setups[contender].counting() as counts:
+                    error = reference.error(trainer.gradients(setups[contender]))
+                result |= verdict(contender, error, reference.tolerance)
+                result |= {"error": error, "tolerance": reference.tolerance, "checked": counts}
+
+
+def _time(row: Row, model: Model, setups: Mapping[str, Setup]) -> None:
+    gc.collect()
+    torch.cuda.empty_cache()
+    held_already = _requested_bytes("current")
+    trainer, steps = Trainer(model, DEVICE), {}
+    for turn, (contender, setup) in enumerate(setups.items()):
+        with recording(row, contender) as result:
+            step = trainer.stepper(setup, _cuts(model, turn, len(setups)))
+            with setup.counting() as counts:
+                _run_and_wait(step)
+            result["counts"], steps[contender] = counts, step
+
+    @contextmanager
+    def watching_memory(contender: str) -> Iterator[None]:
         torch.cuda.reset_peak_memory_stats()
-        with setting(contender):
-            steps[contender]()
-        peak = torch.cuda.memory_stats()["requested_bytes.all.peak"]
-        row["results"][contender] |= {"us": microseconds, "peak_bytes": peak}
-    for contender, step in steps.items() if model.is_host_bound else ():
+        with setups[contender].operations.setting():
+            yield
+        row["results"][contender]["peak_bytes"] = _requested_bytes("peak") - held_already
+
+    # The least of many host-bound steps is a matter of luck, so the median is kept.
+    waited_for = {contender: partial(_run_and_wait, step) for contender, step in steps.items()}
+    for contender, us in wall_times(waited_for, model.rounds, setting=watching_memory).items():
+        row["results"][contender]["us"] = us
+
+    jobs = {name: Job(partial(_run_in_setting, setups[name], steps[name])) for name in steps}
+    if not model.is_host_bound:
+        _profile(row, jobs, model.rounds // _ROUNDS_FOR_EACH_PROFILE)
+    elif not model.has_new_lengths:
+        _replay(row, {name: job for name, job in jobs.items() if not setups[name].compilation})
+
+
+def _cuts(model: Model, turn: int, contenders: int) -> Iterator[int] | None:
+    """Deals out lengths so that no two steps share one, and each pays for all its own plans.
+
+    The deal rotates, so that nobody gets only odd lengths, or always the longest of a round.
+    """
+    if not model.has_new_lengths:
+        return None
+    return (contenders * lap + (turn + lap) % contenders for lap in count())
+
+
+def _profile(row: Row, jobs: Mapping[str, Job], rounds: int) -> None:
+    turns = {(contender, lap): job for lap in range(rounds) for contender, job in jobs.items()}
+    times = timing.device_times(turns, calls=1, warm_up=False)
+    for contender in jobs:
+        with recording(row, contender) as result:
+            samples = [timing.unwrap(times[contender, lap]) for lap in range(rounds)]
+            result["gpu_us"] = statistics.median(samples)
+
+
+def _replay(row: Row, jobs: Mapping[str, Job]) -> None:
+    for contender, job in jobs.items():
         # The atomic kernel runs on CuPy's stream, which autograd's own threads would not share.
-        one_thread = torch.autograd.set_multithreading_enabled(False)
-        with one_thread, recording(row, contender) as result, setting(contender):
-            result["graph_us"] = graph_time(Job(step), calls=1, replays=9)
-    return row
+        with torch.autograd.set_multithreading_enabled(False), recording(row, contender) as result:
+            result["graph_us"] = timing.graph_time(job, calls=1, replays=9)
 
 
-def _run_and_wait(step: Callable[[], None]) -> None:
+def _requested_bytes(which: str) -> int:
+    return torch.cuda.memory_stats().get(f"requested_bytes.all.{which}", 0)
+
+
+def _run_and_wait(step: Step) -> None:
     step()
     torch.cuda.synchronize()
 
 
-class _Trainer:
-    """Fits a model to one batch of random targets, with Adam."""
+def _run_in_setting(setup: Setup, step: Step) -> None:
+    with setup.operations.setting():
+        step()
 
-    def __init__(self, model: Model) -> None:
-        torch.manual_seed(0)
-        with torch.device(DEVICE):
-            self._network = model.build().to(model.dtype, memory_format=model.memory_format)
-            self._inputs = [each.to(model.dtype) for each in self._network.example(model.batch)]
-        with torch.no_grad():
-            self._target = torch.randn_like(self._network(STOCK, *self._inputs))
-        wide = copy.deepcopy(self._network).float()
-        self.expected = self._gradients(wide, STOCK, [each.float() for each in self._inputs])
-        for block in self._network.blocks if model.is_compiled else ():
-            block.forward = compile_static(block.forward)
-        self._optimizer = torch.optim.Adam(
-            self._network.parameters(), lr=1e-4, fused=True, capturable=True
-        )
 
-    def gradient_error(self, operations: Operations) -> float:
-        """The worst parameter's, normwise, against stock operations in float32."""
-        pairs = zip(self._gradients(self._network, operations, self._inputs), self.expected)
-        errors = [(found - known).norm() / known.norm() for found, known in pairs]
-        return torch.stack(errors).max().item()
+def _rehearse(model: Model, setup: Setup) -> None:
+    """Takes the steps that compile: the first, or one at each alignment if lengths change."""
+    with _mode(model):
+        step = Trainer(model, DEVICE).stepper(setup, _cuts(model, turn=0, contenders=1))
+        with setup.operations.setting(), _forgetting_activations():
+            for _ in range(4 if model.has_new_lengths else 1):
+                step()
 
-    def step(self, operations: Operations) -> None:
-        self._loss(self._network(operations, *self._inputs)).backward()
-        self._optimizer.step()
-        self._optimizer.zero_grad()
 
-    def _gradients(
-        self, network: nn.Module, operations: Operations, inputs: Sequence[Tensor]
-    ) -> tuple[Tensor, ...]:
-        return torch.autograd.grad(
-            self._loss(network(operations, *inputs)), [*network.parameters()]
-        )
+def _rehearse_check(model: Model, setup: Setup) -> None:
+    with without_tf32():
+        _rehearse(in_float32(model), setup)
 
-    def _loss(self, output: Tensor) -> Tensor:
-        return nn.functional.mse_loss(output, self._target.to(output.dtype))
+
+def _forgetting_activations() -> AbstractContextManager:
+    """Gives the backward pass noise for its activations, so that many workers fit on one GPU."""
+
+    def forget(x: Tensor) -> Callable[[], Tensor]:
+        if not x.is_floating_point():  # Indices must stay valid.
+            return partial(Tensor.detach, x.detach())
+        span = x.untyped_storage().nbytes() // x.itemsize
+        noise = partial(torch.rand, span, dtype=x.dtype, device=x.device)
+        layout = x.shape, x.stride(), x.storage_offset()
+        return lambda: noise().as_strided(*layout)
+
+    return torch.autograd.graph.saved_tensors_hooks(forget, operator.call)

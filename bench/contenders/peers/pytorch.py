@@ -1,6 +1,7 @@
 """PyTorch, eager and compiled."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -31,3 +32,12 @@ def compile_static(function: Callable[..., Any]) -> Callable[..., Any]:
 
     config.recompile_limit = config.accumulated_recompile_limit = _RECOMPILE_LIMIT
     return torch.compile(function, fullgraph=True, dynamic=False)
+
+
+@contextmanager
+def deterministic_mode(warn_only: bool = False) -> Iterator[None]:
+    torch.use_deterministic_algorithms(True, warn_only=warn_only)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)
