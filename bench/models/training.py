@@ -80,7 +80,7 @@ class Trainer:
 
     def _forward(self, setup: Setup) -> Callable[..., Tensor]:
         if setup.compilation == "whole":
-            # Dynamo does not notice the patch, but keeps graphs apart whose options differ.
+            # Dynamo may not notice the patch, but keeps graphs apart whose options differ.
             # This one only repeats a default.
             options = {"max_autotune": False} if setup.operations is PATCHED else None
             return torch.compile(self.network, options=options)

@@ -66,13 +66,14 @@ def first_calls(options: Namespace) -> FirstCalls:
     """Inductor's come first, and then those that compile only our kernels."""
     slow, quick = {}, {}
     for name, model in chosen(options.models, MODELS).items():
-        row = _new_row(name, model)
-        for contender, setup in _setups(model, options).items():
+        row, setups = _new_row(name, model), _setups(model, options)
+        for turn, (contender, setup) in enumerate(setups.items()):
             calls = slow if setup.compilation else quick
             if contender == AUTO:
                 calls[entry(row, "the check")] = partial(_rehearse_check, model, setup)
             if contender == AUTO or (setup.compilation and contender != CONTROL):
-                calls[entry(row, contender)] = partial(_rehearse, model, setup)
+                cuts = _cuts(model, turn, len(setups))
+                calls[entry(row, contender)] = partial(_rehearse, model, setup, cuts)
     return slow | quick
 
 
@@ -190,12 +191,12 @@ def _run_in_setting(setup: Setup, step: Step) -> None:
         step()
 
 
-def _rehearse(model: Model, setup: Setup) -> None:
-    """Takes the steps that compile: the first, or one at each alignment if lengths change."""
+def _rehearse(model: Model, setup: Setup, cuts: Iterator[int] | None = None) -> None:
+    """Takes the steps that compile: the first, or the first few if lengths change."""
     with _mode(model):
-        step = Trainer(model, DEVICE).stepper(setup, _cuts(model, turn=0, contenders=1))
+        step = Trainer(model, DEVICE).stepper(setup, cuts)
         with setup.operations.setting(), _forgetting_activations():
-            for _ in range(4 if model.has_new_lengths else 1):
+            for _ in range(4 if cuts else 1):
                 step()
 
 
