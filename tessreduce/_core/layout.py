@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 from .dtypes import DType
 from .symbols import at_least
+from .variables import one_step
 
 Shape = tuple[int, ...]
 
@@ -130,7 +131,7 @@ def reach(shape: Iterable[int], strides: Iterable[int]) -> tuple[int, int]:
 
 def known_size(shape: Iterable[int]) -> int:
     """Multiply the extents but for symbolic ones and zeros, as the others still make strides."""
-    return math.prod([extent for extent in shape if type(extent) is int and extent])
+    return math.prod([extent for extent in shape if isinstance(extent, int) and extent])
 
 
 def pad_rank(entries: Shape, rank: int, fill: int = 1) -> Shape:
@@ -146,11 +147,13 @@ def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
 
+@one_step
 def power_of_two(most: float) -> int:
     """Return the greatest power of two that is no more than `most`, and at least 1."""
     return 1 << max(int(most).bit_length() - 1, 0)
 
 
+@one_step
 def next_power_of_two(least: int) -> int:
     return 1 << max(least - 1, 0).bit_length()
 

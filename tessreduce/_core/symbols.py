@@ -9,6 +9,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias, TypeVar, cast
 
+from .dtypes import DType
+
 T = TypeVar("T")
 Relation: TypeAlias = Callable[[Any, Any], Any]
 """A relation is a comparison, such as `operator.le`."""
@@ -69,7 +71,7 @@ class Symbol(ABC):
     @classmethod
     def wrap(cls, tree: T) -> T:
         """Return the tree with a symbol in the place of each symbolic integer."""
-        return _map_leaves(lambda leaf: cls(leaf) if is_symbolic(leaf) else leaf, tree)
+        return map_leaves(lambda leaf: cls(leaf) if is_symbolic(leaf) else leaf, tree)
 
     @classmethod
     def apply(cls, function: Callable[..., T], *arguments: Any) -> T:
@@ -123,7 +125,7 @@ class Symbol(ABC):
 
 def symbols_in(tree: Any) -> Iterator[Any]:
     """Yield the symbolic integers, wrapped or not, in tuples, lists and dataclasses."""
-    if (branches := _branches(tree)) is not None:
+    if (branches := branches_of(tree)) is not None:
         for branch in branches:
             yield from () if type(branch) is int else symbols_in(branch)
     elif is_symbolic(value := tree.value if isinstance(tree, Symbol) else tree):
@@ -135,7 +137,7 @@ def has_symbols(tree: Any) -> bool:
 
 
 def unwrap(tree: T) -> T:
-    return _map_leaves(lambda leaf: leaf.value if isinstance(leaf, Symbol) else leaf, tree)
+    return map_leaves(lambda leaf: leaf.value if isinstance(leaf, Symbol) else leaf, tree)
 
 
 def deferred(relation: Relation, a: int, b: int) -> bool:
@@ -163,18 +165,24 @@ def at_least(least: int, value: int) -> int:
     return least
 
 
-def _branches(tree: Any) -> Sequence[Any] | None:
-    if isinstance(tree, tuple | list):
-        return tree
+def branches_of(tree: Any) -> Sequence[Any] | None:
+    """Return the parts of a tuple, a list or a dataclass, and None for a leaf such as a dtype."""
+    if isinstance(tree, (tuple, list)):
+        return None if type(tree) is DType else tree
     names = getattr(type(tree), "__match_args__", None)  # A dataclass lists its fields there.
     return None if names is None else [getattr(tree, name) for name in names]
 
 
-def _map_leaves(function: Callable[[Any], Any], tree: T) -> T:
+def leaves_of(tree: Any) -> list[Any]:
+    branches = branches_of(tree)
+    return [tree] if branches is None else [leaf for each in branches for leaf in leaves_of(each)]
+
+
+def map_leaves(function: Callable[[Any], Any], tree: T) -> T:
     """A tree in which no leaf changes is returned as the same object."""
-    if (branches := _branches(tree)) is None:
+    if (branches := branches_of(tree)) is None:
         return cast(T, function(tree))
-    mapped = [_map_leaves(function, branch) for branch in branches]
+    mapped = [map_leaves(function, branch) for branch in branches]
     if all(map(operator.is_, mapped, branches)):
         return tree
     make: Any = type(tree)

@@ -2,8 +2,8 @@
 
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cached_property, partial
 from itertools import zip_longest
 from typing import Any, TypeAlias
 
@@ -18,7 +18,9 @@ from tessreduce._core.program import Array, Runner
 from tessreduce._core.promotion import Operand, check_arithmetic, promoted_dtypes
 from tessreduce._runtime import backends
 from tessreduce._runtime.cache import ENTRY_BYTES, cached, spend
+from tessreduce._runtime.memory import CudaMemory
 from tessreduce._runtime.table import operation_of
+from tessreduce._runtime.templates import Templates
 
 from .kinds import NAMES, library_of, not_an_array
 
@@ -59,17 +61,32 @@ class Entry:
 
 
 def check_call(framework: "Framework", function: Function, options: Any, signatures: Any) -> Entry:
+    return Entry(framework, *_reusing(_call_problem, framework, function)(options, signatures))
+
+
+def check_op(framework: "Framework", op: Op, signatures: Any) -> Entry:
+    return Entry(framework, *_reusing(_op_problem, framework, type(op))(op, signatures))
+
+
+def _reusing(check: Callable[..., Any], framework: "Framework", subject: Any) -> Callable[..., Any]:
+    """Only beside a GPU's work is a check slow enough to be worth templates."""
+    if isinstance(framework, CudaMemory):
+        return cached(Templates, check, framework, subject).call  # type: ignore[no-any-return]
+    return partial(check, framework, subject)
+
+
+def _call_problem(framework: "Framework", function: Function, options: Any, signatures: Any) -> Any:
     layouts = []
     for name, signature in zip(function.arrays, signatures):
         if signature is None and name in function.required:
             raise not_an_array(name, None)
         layouts.append(signature and framework.layout(name, signature))
-    return Entry(framework, function.check(framework, *layouts, *options), layouts[:-1])
+    return function.check(framework, *layouts, *options), layouts[:-1]
 
 
-def check_op(framework: "Framework", op: Op, signatures: Any) -> Entry:
+def _op_problem(framework: "Framework", op_type: type[Op], op: Op, signatures: Any) -> Any:
     layouts = [each and framework.layout(name, each) for name, each in zip(op.operands, signatures)]
-    return Entry(framework, op.problem(*layouts), layouts)
+    return op_type.problem(op, *layouts), layouts
 
 
 class Framework(ABC):

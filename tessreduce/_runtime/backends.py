@@ -1,6 +1,7 @@
 """Chooses the backend that runs a problem."""
 
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 from tessreduce._core.arguments import AUTO, BACKENDS
 from tessreduce._core.errors import BackendError, Declined, Unavailable, warn_once
@@ -9,12 +10,17 @@ from tessreduce._core.op import Problem
 from tessreduce._core.program import H200, Gpu, Program, Runner
 
 from . import cuda
-from .cache import STEP_BYTES, spend
-from .table import Backend, backends_for
+from .cache import STEP_BYTES, cached, spend
+from .cuda.launch import Launch
+from .table import Backend, backends_for, operation_of
+from .templates import Templates
 
 _AUTO_ORDER = *BACKENDS, "composite"
 """Callers can't name the last, which runs a problem as several others. The table also has "xla",
 which is what "array-api" means for JAX arrays."""
+
+_Refusals: TypeAlias = dict[str, tuple[type[Declined], tuple[Any, ...]]]
+"""Each backend that declined has the type and the arguments of its reason."""
 
 
 class Choice(NamedTuple):
@@ -26,30 +32,72 @@ class Choice(NamedTuple):
     gpu: Gpu
 
 
-def choose(problem: Problem, memory: Any = None) -> Choice:
+class _Offer(NamedTuple):
+    """An offer is what some backends say to a problem, as plain data."""
+
+    refusals: _Refusals
+    name: str | None = None
+    """This is the first that takes it, if any does."""
+    steps: tuple[Any, ...] = ()
+    scratch: Mapping[str, int] = {}
+
+
+def choose(problem: Problem, memory: Any = None, is_for_show: bool = False) -> Choice:
     """Return the first backend that takes the problem.
 
     With the arrays' framework, that is on this machine. Without, it is on an H200 with cuTENSOR.
+    A program that is to run on a GPU has its launches packed, and may come from a template.
     """
     out, is_here = problem.out, memory is not None
     device = "rocm" if is_here and out.on_cuda and memory.is_rocm else out.device
-    gpu = cuda.describe_gpu(out.device_index) if is_here and device.startswith("cuda") else H200
+    is_on_gpu = is_here and device.startswith("cuda")
+    gpu = cuda.describe_gpu(out.device_index) if is_on_gpu else H200
+    names = _AUTO_ORDER if problem.backends == AUTO else problem.backends
     reasons: dict[str, Declined] = {}
-    for name in _AUTO_ORDER if problem.backends == AUTO else problem.backends:
+    while True:
+        if is_on_gpu and not is_for_show:
+            fixed = operation_of(problem).tuning(), type(problem), names, device, gpu
+            refusals, name, steps, scratch = cached(Templates, _packed_offer, *fixed).call(problem)
+        else:
+            refusals, name, steps, scratch = _first_offer(names, device, gpu, problem)
+        reasons |= {each: kind(*arguments) for each, (kind, arguments) in refusals.items()}
+        if name is None:
+            raise _no_backend(problem, reasons)
+        backend, program = _offered(problem, name, device), Program(problem, steps, scratch)
         try:
-            backend = _offered(problem, name, device)
-            program = backend.plan(problem, gpu)
             if is_here and hasattr(backend, "probe"):
                 backend.probe(program)
             return Choice(name, backend, program, reasons, gpu)
         except Declined as reason:
             reasons[name] = type(reason)(*reason.args)  # The original holds on to this frame.
+            names = names[names.index(name) + 1 :]
+
+
+def _first_offer(names: Sequence[str], device: str, gpu: Gpu, problem: Problem) -> _Offer:
+    refusals: _Refusals = {}
+    for name in names:
+        try:
+            _, steps, scratch = _offered(problem, name, device).plan(problem, gpu)
+            return _Offer(refusals, name, steps, scratch)
+        except Declined as reason:
+            refusals[name] = type(reason), reason.args
+    return _Offer(refusals)
+
+
+def _packed_offer(tuning: Hashable, kind: type, *arguments: Any) -> _Offer:
+    """The first two arguments only keep templates apart. Planners find their own constants."""
+    offer = _first_offer(*arguments)
+    steps = [step.packed() if isinstance(step, Launch) else step for step in offer.steps]
+    return _Offer(offer.refusals, offer.name, (*steps,), offer.scratch)
+
+
+def _no_backend(problem: Problem, reasons: dict[str, Declined]) -> BackendError:
     first, layout = _first_operand(problem)
     tried = "; ".join(f"{name}: {why}" for name, why in reasons.items() if name in BACKENDS)
-    call = f"{layout.dtype} {first} {layout.shape} to {out.shape} ({tried})"
+    call = f"{layout.dtype} {first} {layout.shape} to {problem.out.shape} ({tried})"
     if problem.backends == AUTO:
-        raise BackendError(f"no backend can take {call}; pass another kind of array")
-    raise BackendError(f"no named backend can take {call}; name another, or pass backend='auto'")
+        return BackendError(f"no backend can take {call}; pass another kind of array")
+    return BackendError(f"no named backend can take {call}; name another, or pass backend='auto'")
 
 
 def _offered(problem: Problem, name: str, device: str) -> Backend:
@@ -66,7 +114,10 @@ def _offered(problem: Problem, name: str, device: str) -> Backend:
 
 
 def _first_operand(problem: Problem) -> tuple[str, Layout]:
-    return next((name, layout) for name in problem.operands if (layout := getattr(problem, name)))
+    for name in problem.operands:
+        if layout := getattr(problem, name):
+            break
+    return name, layout
 
 
 def lower(problem: Problem, memory: Any) -> Runner:

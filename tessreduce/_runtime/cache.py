@@ -15,6 +15,9 @@ CACHED_CALLS, MOST_BYTES = 2**15, 200_000_000
 ENTRY_BYTES, STEP_BYTES = 3_000, 5_000
 """These bound the host memory of a checked call, and of each step of its program, at a low rank."""
 
+CODE_BYTES = 8
+"""This bounds the memory of a template, for each byte of its code."""
+
 _spent = 0
 
 
@@ -27,7 +30,11 @@ def cached(build: Callable[..., Any], *key: Any, **named: Any) -> Any:
 def spend(nbytes: int, *layouts: Layout | None) -> None:
     """Count `nbytes`, and as many again for every 16 axes of these arrays."""
     global _spent
-    nbytes += nbytes * max([len(layout.shape) for layout in layouts if layout], default=0) // 16
+    rank = 0
+    for layout in layouts:  # Every miss comes here several times, and `max` is thrice as slow.
+        if layout and len(layout.shape) > rank:
+            rank = len(layout.shape)
+    nbytes += nbytes * rank // 16
     if _spent + nbytes > MOST_BYTES:
         clear()
     _spent += nbytes

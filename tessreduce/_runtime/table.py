@@ -1,6 +1,6 @@
 """The table of operations, in which the generic layers look up all that is particular to one."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from tessreduce._core.op import Function, Op, Problem
@@ -32,6 +32,8 @@ class Operation(NamedTuple):
     """The name of a module whose `RULES` give PyTorch more than it gets from the ops."""
     lower_as_another: Callable[[Any, Any], Runner | None] = lambda problem, framework: None
     """It gives a runner for a problem that another operation can compute, before any backend."""
+    tuning: Callable[[], Hashable] = lambda: None
+    """It gives the planners' constants, if tests or benchmarks may exchange them for others."""
 
 
 FUNCTIONS: dict[str, Function] = {}

@@ -2,7 +2,7 @@
 
 from tessreduce._runtime.table import Operation
 
-from . import cuda, functions, ops, tessellations
+from . import cuda, functions, ops, tessellations, tuning
 from .array_api import eager, xla
 from .problems import Resize
 
@@ -15,4 +15,5 @@ OPERATION = Operation(
     backends={Resize: {"cutensor": _NO_EINSUM, "kernel": cuda, "array-api": eager, "xla": xla}},
     torch_rules=f"{__name__}.torch",
     lower_as_another=tessellations.lower,
+    tuning=lambda: tuning.TUNING,
 )

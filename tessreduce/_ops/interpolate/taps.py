@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple, Self, TypeAlias
 import numpy as np
 
 from tessreduce._core.program import Array
+from tessreduce._core.variables import least, one_step
 
 Mode: TypeAlias = Literal["nearest", "nearest-exact", "linear", "cubic", "area"]
 
@@ -18,6 +19,7 @@ _FLOAT64_ERROR, _FLOAT32_ERROR = 2**-50, 2**-21
 """These bound the rounding error of a position, over the length of its axis."""
 
 
+@one_step
 def _in_float32(number: float) -> float:
     return float(np.float32(number))
 
@@ -134,11 +136,7 @@ class Resampling(NamedTuple):
         scale = 1 / self.step if is_adjoint else self.step
         low = (-radius - self.start) * scale if is_adjoint else self.start - radius
         length = (outputs - 1) * scale + 2 * radius * (scale if is_adjoint else 1)
-        stride = outputs * scale
-        if not stride.is_integer():
-            return min(math.floor(length) + run, inputs)
-        first, common = math.floor(low) + 1, math.gcd(int(stride), run)
-        return min(math.ceil(low + length) - first + run - common + first % common, inputs)
+        return least(_most_within(low, length, outputs * scale, run), inputs)
 
     def rows(self, xp: Any, samples: Array, places: Array) -> tuple[Array, Array]:
         """Return the taps and the float64 weights of these samples, at these places in the band.
@@ -187,6 +185,15 @@ class Resampling(NamedTuple):
         first = math.floor((sources.start - margin - self.start) / self.step)
         stop = math.ceil((sources.stop + margin - self.start) / self.step)
         return max(first, 0), min(stop, self.samples)
+
+
+@one_step
+def _most_within(low: float, length: float, stride: float, run: int) -> int:
+    """Bound the integers in an open interval that moves by `stride`, from a multiple of `run`."""
+    if not stride.is_integer():
+        return math.floor(length) + run
+    first, common = math.floor(low) + 1, math.gcd(int(stride), run)
+    return math.ceil(low + length) - first + run - common + first % common
 
 
 def _as_rows(outputs: Array, inputs: Array, weights: Array, count: int) -> tuple[Array, Array]:

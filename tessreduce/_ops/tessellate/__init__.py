@@ -2,7 +2,7 @@
 
 from tessreduce._runtime.table import Operation
 
-from . import blocked, composite, copies, cuda, cutensor, functions, ops, xla
+from . import blocked, composite, copies, cuda, cutensor, functions, ops, tuning, xla
 from .problems import Expand, ProductGradients, Reduce, Unbroadcast
 
 OPERATION = Operation(
@@ -16,4 +16,5 @@ OPERATION = Operation(
         Unbroadcast: {"composite": composite},
     },
     torch_rules=f"{__name__}.torch",
+    tuning=lambda: tuning.TUNING,
 )

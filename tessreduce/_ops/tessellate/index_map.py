@@ -94,17 +94,17 @@ class IndexMap(NamedTuple):
 
 def _axis(extent: int, period: int, offset: int, mode: Mode, stretch: int) -> Axis:
     if mode == "wrap" and is_plainly(stretch, 1):
-        if type(period) is not int:  # It may turn out to be 0.
+        if not isinstance(period, int):  # It may turn out to be 0.
             return Axis(extent, period, offset)
         return Axis(extent, period, offset % period if period else 0)
     axis = Axis(extent, period, offset, mode=mode, stretch=stretch)
-    is_known = all(type(each) is int for each in (extent, period, offset, stretch))
+    is_known = all(isinstance(each, int) for each in (extent, period, offset, stretch))
     return axis.canonical() if is_known else axis
 
 
 def is_plainly(value: Any, default: int | str) -> bool:
     """It is never true of a symbolic value, on which a comparison would make a compiler guard."""
-    return type(value) is type(default) and value == default
+    return isinstance(value, type(default)) and value == default
 
 
 def upsamples_exactly(extent: int, factor: int) -> bool:

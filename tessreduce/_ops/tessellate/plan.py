@@ -104,7 +104,7 @@ def plan_backward(arrays: Sequence[Any], options: Sequence[Any]) -> Plan:
     problem = BACKWARD.check(framework, *layouts, *options)
     assert isinstance(problem, Reduce)
     memory = None if isinstance(arrays[0], ArraySpec) else framework
-    name, _, program, reasons, gpu = choose(problem, memory)
+    name, _, program, reasons, gpu = choose(problem, memory, is_for_show=True)
     # Plans that do the same are equal, whichever backends they were offered.
     problem = problem._replace(backends=(name,))
     texts = tuple((each, str(why)) for each, why in reasons.items())

@@ -3,7 +3,7 @@
 import struct
 import threading
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, cached_property
 from typing import Any
@@ -14,7 +14,7 @@ from cuda.bindings.driver import cuCtxGetId, cuLaunchKernelEx, cuStreamGetCtx
 from tessreduce._core.program import H200, Gpu
 
 from . import compiler
-from .launch import Launch, Variant
+from .launch import Launch, PackedLaunch, Variant
 from .replay import LoadedStep
 
 _CAPABILITY_WITH_CLUSTERS = 90
@@ -101,21 +101,25 @@ class Device:
         finally:
             checked(driver.cuCtxPopCurrent())
 
-    def load(self, launch: Launch) -> LoadedStep:
-        return self._load_clustered(launch) if launch.clustered else self._load(launch)
+    def load(self, launch: Launch | PackedLaunch) -> LoadedStep:
+        packed = launch.packed()
+        whole = self._load(packed)
+        return self._fit_clusters(packed.clustered, whole) if packed.clustered else whole
 
-    def _load_clustered(self, launch: Launch) -> LoadedStep:
+    def _fit_clusters(self, launch: Launch, whole: LoadedStep) -> LoadedStep:
         """A green context, or a slice of a GPU, may have room only for a smaller cluster.
 
         The driver is asked first, since under capture a launch fails only when the capture ends.
         """
-        whole, by_context = self._load(launch), dict[int, LoadedStep]()
+        by_context: dict[int, LoadedStep] = {}
 
         def choose(stream: int) -> LoadedStep:
             config = _launch_config(launch.grid, launch.threads, launch.shared_bytes, [], stream)
             kernel = self._kernel(launch.variant)[1]
             fits = checked(driver.cuOccupancyMaxPotentialClusterSize(kernel, config))
-            return whole if launch.grid[1] <= fits else self._load(launch.in_clusters_of(fits or 1))
+            if launch.grid[1] <= fits:
+                return whole
+            return self._load(launch.in_clusters_of(fits or 1).packed())
 
         def run(stream: int, *addresses: int) -> None:
             failed, context = cuStreamGetCtx(stream)
@@ -138,13 +142,13 @@ class Device:
         self.bind_context()  # A default stream has no context in a thread that has none.
         return checked(cuStreamGetCtx(stream))
 
-    def _load(self, launch: Launch) -> LoadedStep:
+    def _load(self, launch: PackedLaunch) -> LoadedStep:
         """A kernel takes two structs: its `Arrays`, filled in on each call, and its `Params`."""
         function, kernel = self._kernel(launch.variant)
-        params, arrays = launch.packed_params(), launch.packed_arrays()
-        write = struct.Struct(f"{1 + len(arrays)}Q").pack_into
-        is_dependent = launch.is_dependent and self._has_dependent_launch()
-        attributes = _launch_attributes(launch.grid[1] * launch.clustered, is_dependent)
+        params, arrays = launch.params(), launch.arrays
+        write = _address_writer(1 + len(arrays))
+        is_dependent = launch.is_dependent and self._has_dependent_launch
+        attributes = _launch_attributes(launch.grid[1] if launch.clustered else 0, is_dependent)
         settings = launch.grid, launch.threads, launch.shared_bytes, attributes
         latest: tuple[Any, ...] = None, None, None
 
@@ -162,6 +166,7 @@ class Device:
 
         return LoadedStep(run, arrays)
 
+    @cached_property
     def _has_dependent_launch(self) -> bool:
         assert self.target
         can_capture = driver_version() >= _LEAST_DRIVER_TO_CAPTURE_DEPENDENT_LAUNCHES
@@ -184,6 +189,11 @@ class Device:
 
 
 get_device = cache(Device)
+
+
+@cache
+def _address_writer(count: int) -> Callable[..., None]:
+    return struct.Struct(f"{count}Q").pack_into
 
 
 @cache

@@ -66,15 +66,54 @@ class Launch(NamedTuple):
         return tuple([self.arrays[field.name] for field in self.variant.structs["Arrays"]])
 
     def packed_params(self) -> "array[int]":
-        return _packer(self.variant)(self.params)
+        return self.packed().params()
+
+    def packed(self) -> "PackedLaunch":
+        variant = _first_equal(self.variant)
+        return PackedLaunch(
+            variant,
+            self.grid,
+            self.threads,
+            self.packed_arrays(),
+            _packer(variant)(self.params),
+            self.shared_bytes,
+            self if self.clustered else None,
+            self.is_dependent,
+        )
 
     def summary(self) -> Summary:
         threads = f"{self.grid[0] * self.grid[1]:,} x {self.threads} threads"
         return Summary(self.variant.kernel, threads, self.bytes_read + self.bytes_written)
 
 
+class PackedLaunch(NamedTuple):
+    """A launch as the driver loads it, with its arguments in the kernel's own order."""
+
+    variant: Variant
+    grid: tuple[int, int]
+    threads: int
+    arrays: tuple[str | None, ...]
+    words: tuple[int, ...]
+    shared_bytes: int
+    clustered: Launch | None
+    """A launch in clusters is kept, since the driver may have room only for smaller ones."""
+    is_dependent: bool
+
+    def packed(self) -> Self:
+        return self
+
+    def params(self) -> "array[int]":
+        return array("I" if self.variant.index_bits == 32 else "Q", self.words)
+
+
 @cache
-def _packer(variant: Variant) -> Callable[[Struct], "array[int]"]:
+def _first_equal(variant: Variant) -> Variant:
+    """A template always follows a plan, so for a variant with variables this finds a plain one."""
+    return variant
+
+
+@cache
+def _packer(variant: Variant) -> Callable[[Struct], tuple[int, ...]]:
     return packer(variant.structs, dict(variant.constants), variant.index_bits)
 
 

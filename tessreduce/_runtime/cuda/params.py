@@ -6,9 +6,8 @@ that this file failed to read is one when the kernel compiles.
 """
 
 import re
-from array import array
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache, lru_cache
+from functools import cache
 from importlib import resources
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -77,13 +76,12 @@ def leaves(structs: Structs, constants: Mapping[str, Any], kind: str = "Params")
 
 def packer(
     structs: Structs, constants: Mapping[str, Any], bits: int
-) -> Callable[[Any], "array[int]"]:
-    """Return a function that packs a `Struct` into the bytes of the kernel's `Params`.
+) -> Callable[[Any], tuple[int, ...]]:
+    """Return a function that packs a `Struct` into the unsigned words of the kernel's `Params`.
 
     It is compiled to one expression, since a loop over the leaves takes twice as long.
     """
     in_order = itemgetter(*[field.name for field in structs["FastDivmod"]])
-    divisor = lru_cache(256)(lambda value: in_order(fast_divmod(value, bits)))
     variables: dict[tuple[str | int, ...], str] = {(): "params"}
 
     def struct_at(path: tuple[str | int, ...]) -> str:
@@ -97,9 +95,8 @@ def packer(
     for path, is_divisor in leaves(structs, constants):
         value = f"{struct_at(path[:-1])}[{path[-1]!r}]"
         words.append(f"*divisor({value})" if is_divisor else f"{value} & {2**bits - 1}")
-    names = {"array": array, "divisor": divisor}
-    code = "I" if bits == 32 else "Q"
-    return eval(f"lambda params: array({code!r}, [{', '.join(words)}])", names)  # type: ignore[no-any-return]
+    names = {"divisor": lambda value: in_order(fast_divmod(value, bits))}
+    return eval(f"lambda params: ({', '.join(words)},)", names)  # type: ignore[no-any-return]
 
 
 def fast_divmod(divisor: int, bits: int) -> dict[str, int]:

@@ -1,11 +1,11 @@
 """Chooses how a kernel loads vectors from an array. See `vectors.cuh`."""
 
-import math
 from enum import StrEnum
 from typing import NamedTuple, Self
 
 from tessreduce._core.dtypes import DType
 from tessreduce._core.layout import VECTOR_BYTES, Layout
+from tessreduce._core.variables import gcd
 
 
 class Access(StrEnum):
@@ -37,7 +37,7 @@ class Operand(NamedTuple):
     def is_aligned(self, width: int, *steps: int) -> bool:
         """Return whether vectors of `width` stay aligned after any multiples of `steps`."""
         size = self.dtype.size
-        common = math.gcd(self.misalignment + self.start * size, math.gcd(*steps) * size)
+        common = gcd(self.misalignment + self.start * size, gcd(*steps) * size)
         return common % min(width * size, VECTOR_BYTES) == 0
 
     def access(self, width: int, stride: int, *steps: int) -> Access:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Self
 
 from tessreduce._core.dtypes import DTYPES, DType, accumulator, unsigned
 from tessreduce._core.layout import VECTOR_BYTES, ceil_div
+from tessreduce._core.variables import greatest, one_step
 from tessreduce._runtime.cuda.launch import Launch, Variant
 from tessreduce._runtime.cuda.params import Struct
 
@@ -64,7 +65,7 @@ class Gather(NamedTuple):
     ) -> Launch:
         """`reach` bounds the offsets that the kernel computes as an `Index`."""
         problem = self.problem
-        longest = max(max(axis.inputs, axis.outputs) for axis in self.axes)
+        longest = greatest(*[n for axis in self.axes for n in (axis.inputs, axis.outputs)])
         is_small = reach < tuning.int32_offset_limit and longest < tuning.int32_extent_limit
         common = {
             "Input": self.input,
@@ -89,7 +90,7 @@ class Gather(NamedTuple):
 
 def evenly(extent: int, most: int) -> int:
     """Return the size that cuts `extent` into the fewest even parts of at most `most`, or of 1."""
-    return ceil_div(extent, ceil_div(extent, max(most, 1)))
+    return ceil_div(extent, ceil_div(extent, greatest(most, 1)))
 
 
 def resampling_params(axis: Resampling | None) -> Struct:
@@ -104,9 +105,15 @@ def resampling_params(axis: Resampling | None) -> Struct:
     }
     params = Struct(sources=axis.sources, samples=axis.samples)
     for name, number in numbers.items():
-        high, low = struct.unpack(">ii", struct.pack(">d", number))
-        params[name] = Struct(high=high, low=low)
+        params[name] = Struct(high=_word(number, 0), low=_word(number, 1))
     return params
+
+
+@one_step
+def _word(number: float, index: int) -> int:
+    """Return the high half of a float64's bits for an index of 0, or else the low half."""
+    word: int = struct.unpack(">ii", struct.pack(">d", number))[index]
+    return word
 
 
 def _element(dtype: DType, only_copies: bool) -> DType:

@@ -2,6 +2,7 @@
 
 from tessreduce._core.layout import VECTOR_BYTES, ceil_div, round_up
 from tessreduce._core.program import Gpu
+from tessreduce._core.variables import greatest
 from tessreduce._runtime.cuda.launch import Launch
 from tessreduce._runtime.cuda.params import Struct
 
@@ -53,7 +54,7 @@ def launch(gather: Gather, gpu: Gpu, tuning: Tuning) -> Launch | None:
     steps = [abs(each) for axis in gather.axes for each in strides(axis).values()]
     return gather.launch(
         "resize_rows",
-        max(plan.blocks * plan.block_size, plan.grid, *steps),
+        greatest(plan.blocks * plan.block_size, plan.grid, *steps),
         tuning,
         _constants(gather, roles, shape, tuning),
         grid=(plan.grid, 1),

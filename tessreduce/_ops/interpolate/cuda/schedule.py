@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from tessreduce._core.layout import ceil_div, round_up
 from tessreduce._core.program import Gpu
+from tessreduce._core.variables import greatest, least, one_step
 
 from ..tuning import Tuning
 from .gather import Gather, evenly
@@ -38,7 +39,7 @@ def choose(gather: Gather, roles: Roles, shape: ThreadShape, gpu: Gpu, tuning: T
 
     def with_steps(steps: int) -> Schedule:
         segment = evenly(rows.outputs, steps * rows.outputs // length)
-        entries = ceil_div(batch, max(steps // length, 1))
+        entries = ceil_div(batch, greatest(steps // length, 1))
         size = round_up(evenly(entries * per_entry, tuning.block_size), WARP)
         blocks = ceil_div(entries * per_entry, size)
         grid = blocks * ceil_div(rows.outputs, segment) * plane_blocks
@@ -53,15 +54,22 @@ def choose(gather: Gather, roles: Roles, shape: ThreadShape, gpu: Gpu, tuning: T
         """It is counted in the bytes that memory could move meanwhile."""
         turns, inputs = ceil_div(batch, each.threads[0]), gather.window(rows, each.segment)
         if shape.slide == "inputs":
-            inputs = min(inputs, each.segment * shape.taps)
+            inputs = least(inputs, each.segment * shape.taps)
         count = each.grid * each.block_size
         work = count * (setup + turns * (inputs * per_input + each.segment * per_output))
-        rereads = max(inputs / (each.segment * rows.ratio), 1)
-        disorder = (turns * each.segment * stored_bytes / tuning.ordered_bytes) ** tuning.disorder
-        total = work / tuning.cost_per_byte + x_bytes * rereads + out_bytes * float(disorder)
+        rereads = greatest(inputs / (each.segment * rows.ratio), 1)
+        written = turns * each.segment * stored_bytes
+        disorder: float = (written / tuning.ordered_bytes) ** tuning.disorder
+        total = work / tuning.cost_per_byte + x_bytes * rereads + out_bytes * disorder
         return total * round_up(count, resident) / count
 
-    return min(map(with_steps, tuning.candidate_steps), key=time)
+    times = [time(with_steps(steps)) for steps in tuning.candidate_steps]
+    return with_steps(_quickest(tuning.candidate_steps, *times))
+
+
+@one_step
+def _quickest(candidates: tuple[int, ...], *times: float) -> int:
+    return candidates[times.index(min(times))]
 
 
 def _costs(gather: Gather, roles: Roles, shape: ThreadShape, tuning: Tuning) -> tuple[int, ...]:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from tessreduce._core.dtypes import DType
 from tessreduce._core.layout import Layout, ceil_div, next_power_of_two, power_of_two, round_up
 from tessreduce._core.program import Gpu
+from tessreduce._core.variables import lcm
 from tessreduce._runtime.cuda.vectors import Access
 
 from ..axes import Axes, are_regular, big_size, small_size, two_passes
@@ -129,7 +130,7 @@ def _groups(
         rows = ceil_div(rows, ceil_div(rows, block_size // lanes))
     unit = axes[along].period
     if along == 0:
-        unit = lanes * width if collapses else math.lcm(unit, width)
+        unit = lanes * width if collapses else lcm(unit, width)
     tiles = ceil_div(axes[along].extent, unit)
 
     def shared_by(threads: int) -> Groups:

@@ -4,10 +4,9 @@ Any reduction kernel can write `grad_x` beside its sum. For a bias that lines up
 also sum `grad` alone, as a *paired* sum. Sums along different axes need the cross kernel.
 """
 
-import math
-
 from tessreduce._core.errors import Declined
 from tessreduce._core.program import Gpu
+from tessreduce._core.variables import lcm
 from tessreduce._runtime.cuda.vectors import Operand
 
 from ..index_map import IndexMap
@@ -61,7 +60,7 @@ def _paired(problem: Reduce, bias: Source, tuning: Tuning) -> Stages | None:
     grad, wide = problem.grad, problem.accumulator
     results = {"out": Source(problem.index_map, problem.out), "grad_bias": bias}
     axes = zip(grad.shape, problem.index_map.periods, bias.index_map.periods)
-    periods = tuple([a if a == b else min(math.lcm(a, b), extent) for extent, a, b in axes])
+    periods = tuple([a if a == b else min(lcm(a, b), extent) for extent, a, b in axes])
     fitting = {
         name: layout.broadcast_to(periods)
         for name, (index_map, layout) in results.items()

@@ -5,6 +5,7 @@ import math
 from tessreduce._core.errors import Declined
 from tessreduce._core.layout import VECTOR_BYTES
 from tessreduce._core.program import H200, Gpu
+from tessreduce._core.variables import lcm
 
 from ..problems import Reduce
 from ..regions import regions
@@ -55,7 +56,7 @@ def check_fast_enough(problem: Reduce, gpu: Gpu, tuning: Tuning) -> None:
     vector = VECTOR_BYTES // problem.grad.dtype.size
     is_aligned_and_dense = (
         inner.stride == 1
-        and inner.extent % math.lcm(inner.period, vector) == 0
+        and inner.extent % lcm(inner.period, vector) == 0
         and inner.shift == problem.grad.misalignment == 0
         and [(a.period, a.shift, a.stride) for a in outer]
         == [(a.extent, 0, inner.extent) for a in outer]

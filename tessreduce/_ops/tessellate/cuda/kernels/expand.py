@@ -1,11 +1,11 @@
 """Describes a launch of `expand.cu`, which serves every function but `backward`."""
 
-import math
 from typing import Any, NamedTuple
 
 from tessreduce._core.dtypes import unsigned
 from tessreduce._core.layout import VECTOR_BYTES, ceil_div, power_of_two, round_up
 from tessreduce._core.program import Gpu
+from tessreduce._core.variables import gcd, lcm
 from tessreduce._runtime.cuda.launch import Launch, Variant
 from tessreduce._runtime.cuda.params import Struct
 from tessreduce._runtime.cuda.vectors import Access, Operand
@@ -125,9 +125,9 @@ def _slab(each_axes: list[Axes], width: int, max_steps: int, gpu: Gpu, tuning: T
     size, threads_wanted = big_size(each_axes[0]), gpu.threads // 2
     steps = min(power_of_two(tuning.expand_round_up * size / width / threads_wanted), max_steps)
     layers = [big_size(axes[:-1]) for axes in each_axes]
-    least, unit = round_up(ceil_div(size, steps), max(layers)), math.lcm(width, *layers)
+    least, unit = round_up(ceil_div(size, steps), max(layers)), lcm(width, *layers)
     for layer, (*_, outer) in zip(layers, each_axes):
-        whole_periods = math.lcm(unit, layer * outer.period)
+        whole_periods = lcm(unit, layer * outer.period)
         if outer.is_regular and whole_periods <= 2 * least:  # The source then stays in registers.
             unit = whole_periods
     return round_up(least, unit)
@@ -135,7 +135,7 @@ def _slab(each_axes: list[Axes], width: int, max_steps: int, gpu: Gpu, tuning: T
 
 def _reading(axes: Axes, access: Access, layers: int, streams: bool, width: int) -> Reading:
     inner, gathers = axes[0], access is Access.STRIDED
-    repeats = math.gcd(inner.extent, width) if gathers and _is_broadcast(inner) else 1
+    repeats = gcd(inner.extent, width) if gathers and _is_broadcast(inner) else 1
     motion = _motion(axes[-1], layers, big_size(axes) % width == 0)
     return Reading(access, motion, repeats, gathers and inner.extent >= width, streams)
 

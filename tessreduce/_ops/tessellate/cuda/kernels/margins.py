@@ -27,8 +27,8 @@ class Padding(NamedTuple):
         margins = self.before, self.after
         if (copies := max(margin.repeats for margin in margins)) > 1:
             return {"MARGIN_STEP": 0, "MARGIN_ELEMENTS": 2 ** min(copies, width) - 1}
-        positions = [range(margin.src_start, margin.src_stop)[:width] for margin in margins]
-        used = {position % width for each in positions for position in each}
+        runs = [(margin.src_start, min(margin.length, width)) for margin in margins]
+        used = {(start + index) % width for start, length in runs for index in range(length)}
         return {
             "MARGIN_STEP": -1 if any(margin.mirrored for margin in margins) else 1,
             "MARGIN_ELEMENTS": sum(1 << element for element in used),

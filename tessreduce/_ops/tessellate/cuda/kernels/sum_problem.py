@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 from tessreduce._core.dtypes import COMPLEX128, FLOAT64, DType
 from tessreduce._core.layout import VECTOR_BYTES, Layout
 from tessreduce._core.program import Gpu
+from tessreduce._core.variables import gcd
 from tessreduce._runtime.cuda.launch import Launch
 from tessreduce._runtime.cuda.vectors import Operand
 
@@ -111,8 +112,9 @@ class KernelProblem(NamedTuple):
     @property
     def can_peel(self) -> bool:
         """Rows can be peeled if they are unaligned, but lie alike in every big array."""
-        places = {(each.dtype.size, each.misalignment, each.start) for each in self.big}
-        is_alike = len(places) == 1 and all(len({*axis.strides}) == 1 for axis in self.axes)
+        places = [(each.dtype.size, each.misalignment, each.start) for each in self.big]
+        rows = places, *[axis.strides for axis in self.axes]
+        is_alike = all(each == row[0] for row in rows for each in row[1:])
         is_unaligned = not self.has_vectors(self.inner.extent, self.width)
         return is_unaligned and is_alike and self.inner.stride == 1
 
@@ -214,7 +216,7 @@ def _writable_width(axes: Axes, width: int, dtype: DType, tuning: Tuning) -> int
     if inner.extent < long_row:
         return width
     tiles = [inner.period] if long_row <= inner.period < inner.extent else []
-    aligned = math.gcd(width, *tiles, *[axis.strides[2] for axis in outer])
+    aligned = gcd(width, *tiles, *[axis.strides[2] for axis in outer])
     return width if aligned == 1 and dtype.size >= 4 else aligned
 
 

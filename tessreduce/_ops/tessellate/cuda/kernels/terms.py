@@ -1,11 +1,11 @@
 """Describes the vectors in which a reduction loads its terms. See `terms.cuh`."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from tessreduce._core.layout import ceil_div, power_of_two
+from tessreduce._core.variables import gcd
 from tessreduce._runtime.cuda.vectors import Access
 
 from ...axes import Axes
@@ -31,7 +31,7 @@ class Loader:
     def __post_init__(self) -> None:
         inner, width = self.axes[0], self.width
         self.rank = compiled_rank(len(self.axes))
-        self.whole = self.peels or math.gcd(inner.extent, inner.period, self.window) % width == 0
+        self.whole = self.peels or gcd(inner.extent, inner.period, self.window) % width == 0
         strides = zip(self.problem.big, zip(*[axis.strides for axis in self.axes]))
         self.access = [big.access(width, *own, inner.period, self.window) for big, own in strides]
         if self.run > 1 or self.peels:

@@ -9,6 +9,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from tessreduce._core.layout import ceil_div, round_up
+from tessreduce._core.variables import gcd
 
 from ...axes import Axes, unit_axis
 from ...axis import Axis
@@ -131,6 +132,6 @@ def evenly(items: int, most: int) -> int:
 def _repeats(length: int, wanted: int, width: int, grain: int) -> int:
     """Return how many runs of `length` come near `wanted` positions. They make a multiple of
     `grain`, or else of `width`, if that fits half a block."""
-    steps = [each // math.gcd(length, each) for each in (grain, width)]
+    steps = [each // gcd(length, each) for each in (grain, width)]
     step = next((each for each in steps if each * length <= MAX_THREADS * width // 2), 1)
     return max(wanted // length // step, 1) * step

@@ -1,8 +1,7 @@
 """Decides whether a reduction takes one launch or more, and where the first one stops."""
 
-import math
-
 from tessreduce._core.program import Gpu
+from tessreduce._core.variables import gcd
 from tessreduce._runtime.cuda.launch import Launch
 
 from ...axes import big_size, small_size, two_passes
@@ -53,7 +52,7 @@ def _first_pass_periods(problem: KernelProblem, kind: Kind) -> list[int]:
     if keeps_inner := kind is Kind.RUNS and axes[0].tiles > 1 and shrinks:
         periods[0] = axes[0].extent
     axis, *outer = axes[keeps_inner:]
-    widening = problem.width // math.gcd(axis.period * axis.stride, problem.width)
+    widening = problem.width // gcd(axis.period * axis.stride, problem.width)
     is_aligned = problem.big[0].is_aligned(problem.width, *[each.stride for each in outer])
     if (keeps_inner or kind is Kind.SLICE) and widening < axis.tiles and is_aligned:
         periods[keeps_inner] *= widening

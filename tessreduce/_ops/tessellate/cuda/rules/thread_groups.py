@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from tessreduce._core.layout import ceil_div, next_power_of_two, power_of_two, round_up
 from tessreduce._core.program import Gpu
+from tessreduce._core.variables import greatest, least
 from tessreduce._runtime.cuda.launch import Launch
 
 from ..kernels import columns, rows
@@ -50,8 +51,8 @@ def for_partial_sums(loop: TileLoop, gpu: Gpu, max_blocks: int) -> ThreadGroup:
         wanted = int(waves * occupancy * gpu.threads) // threads
         return evenly(ceil_div(loop.steps, size), min(max(wanted, 1), max_blocks))
 
-    if (blocks := blocks_to_fill(1)) < (least := _min_blocks(loop, size)):
-        blocks = max(blocks_to_fill(loop.tuning.waves), least)
+    if (blocks := blocks_to_fill(1)) < (fewest := _min_blocks(loop, size)):
+        blocks = max(blocks_to_fill(loop.tuning.waves), fewest)
     return ThreadGroup(size, Split(min(blocks, max_blocks)))
 
 
@@ -99,12 +100,12 @@ def _min_threads(loop: TileLoop) -> float:
         each = problem.width  # A step then reads one vector of the row. With more: up to +200%.
     # The count is later rounded down to a power of two. The root makes that the nearest one.
     along_row = ceil_div(problem.inner.tiles, each) * math.sqrt(2)
-    size = min(max(along_row, loop.steps / tuning.row_steps), WARP)
+    size = least(greatest(along_row, loop.steps / tuning.row_steps), WARP)
     is_full = loop.steps >= tuning.one_step_fill * one_step
     if kind is Kind.ROW and is_full and WARP <= one_step <= tuning.block_size:
         size = one_step
-    size = max(size, min(loop.steps / tuning.long_row_steps, tuning.block_size))
-    return max(size, next_power_of_two(_min_blocks(loop, 1)))
+    size = greatest(size, least(loop.steps / tuning.long_row_steps, tuning.block_size))
+    return greatest(size, next_power_of_two(_min_blocks(loop, 1)))
 
 
 def _group_size(loop: TileLoop, threads: int) -> int:

@@ -1,9 +1,8 @@
 """Chooses a reduction's window, and with it the rows or the columns kernel."""
 
-import math
-
 from tessreduce._core.layout import round_up
 from tessreduce._core.program import Gpu
+from tessreduce._core.variables import gcd
 
 from ...axes import most_terms, small_size
 from ..kernels.reduce import MAX_BLOCKS
@@ -70,7 +69,7 @@ def window(problem: KernelProblem, kind: Kind, read_us: float, vectors: int = 0)
     if widths[1:] and widths[0] > 4 and read_us < tuning.half_width_us:
         widths = widths[1:]
     if kind is Kind.VECTOR:
-        fitting = [n for n in widths if problem.has_vectors(math.gcd(inner.period, inner.shift), n)]
+        fitting = [n for n in widths if problem.has_vectors(gcd(inner.period, inner.shift), n)]
         whole = [n for n in fitting if inner.extent % n == 0]
         return window_of(problem, kind, (whole or fitting)[0])
     wanted = (tuning.periods_vectors if kind is Kind.PERIODS else vectors) * problem.width
