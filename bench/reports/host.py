@@ -18,6 +18,10 @@ _LIMITS = {
     "interpolate at a new size": ("`F.interpolate`", None),
     "a bias at a new length": ("`x + s`", 7),
     "a bias at a length seen": ("`x + s`", 1.5),
+    "a large bias at a new length": ("`x + s.to(x.dtype)`", 2),
+    "a large bias at a length seen": ("`x + s.to(x.dtype)`", None),
+    "a pad at a new length": ("`F.pad`", 2),
+    "a pad at a length seen": ("`F.pad`", None),
 }
 """Each row's peer, and how many times as long we may take."""
 

@@ -1,5 +1,6 @@
 """The host's time for calls on tensors so small that the GPU's does not count."""
 
+import math
 import random
 import statistics
 import time
@@ -23,7 +24,9 @@ from bench.random_cases import random_cases
 from bench.results import AUTO, NATIVE, Row, progress
 
 _TINY = Case("tiny", grad=(8, 8, 16), src=(1, 8, 1))
-_CHAIN, _LENGTHS, _TURN, _CHANNELS = 100, 2048, 64, 96
+_CHAIN, _TURN, _CHANNELS = 100, 64, 96
+_LENGTHS, _LONGEST, _BATCHES = 640, 2048, (8, 7, 9)
+_MARGINS = (0, 0), (0, 0), (3, 3)
 
 _BOTH = AUTO, NATIVE
 
@@ -128,38 +131,75 @@ def _growing(length: int, *layers: Layer) -> tuple[Callable, Callable]:
 
 
 def _new_lengths() -> Iterator[Row]:
-    """A bias, forward plus backward, at each of many lengths in turn and then at all again.
-
-    The median leaves out the few lengths at which a kernel compiles. Of three such pairs of
-    passes, the least figures are kept.
-    """
-    memory = torch.randn(2, 9 * _LENGTHS * _CHANNELS, device=DEVICE)
+    """The first bias is mostly small enough to be recorded as `torch.add`. The second never is."""
     bias = torch.ones(_CHANNELS, device=DEVICE, requires_grad=True)
-    layers = {AUTO: tessreduce.add, NATIVE: torch.add}
-    lengths = random.Random(0).sample(range(1, _LENGTHS + 1), _LENGTHS)
+    column = torch.ones(_CHANNELS, 1, device=DEVICE, requires_grad=True)
+    yield from _at_each_length(
+        "a bias",
+        lambda batch, length: (batch, length, _CHANNELS),
+        (tessreduce.add, torch.add),
+        bias,
+    )
+    yield from _at_each_length(
+        "a large bias",
+        _audio,
+        (lambda x, b: tessreduce.add(x, b, dtype=x.dtype), lambda x, b: x + b.to(x.dtype)),
+        column,
+        dtype=torch.bfloat16,
+    )
+    yield from _at_each_length(
+        "a pad",
+        _audio,
+        (lambda x: tessreduce.pad(x, _MARGINS, "reflect"), lambda x: F.pad(x, (3, 3), "reflect")),
+        growth=6,
+    )
 
-    def tensors(batch: int, length: int) -> tuple[Tensor, Tensor]:
-        x, cotangent = memory[:, : batch * length * _CHANNELS].unflatten(1, (batch, length, -1))
+
+def _audio(batch: int, length: int) -> tuple[int, ...]:
+    """It has 1.4 to 3.5 million elements, which a GPU still reads sooner than the host can ask."""
+    return batch, _CHANNELS, _LONGEST + length
+
+
+def _at_each_length(
+    name: str,
+    shape_of: Callable[[int, int], tuple[int, ...]],
+    layers: tuple[Layer, Layer],
+    *parameters: Tensor,
+    dtype: torch.dtype = torch.float32,
+    growth: int = 0,
+) -> Iterator[Row]:
+    """A layer, forward plus backward, at each of many lengths in turn and then at all again.
+
+    The layer adds `growth` to the last axis. The median leaves out the few lengths at which a
+    kernel or a template compiles. Of three such pairs of passes, the least figures are kept.
+    """
+    most = math.prod(shape_of(max(_BATCHES), _LONGEST + growth))
+    memory = [torch.randn(most, device=DEVICE, dtype=dtype) for _ in range(2)]
+    lengths = random.Random(0).sample(range(1, _LONGEST + 1), _LENGTHS)
+
+    def tensors(*shape: int) -> tuple[Tensor, Tensor]:
+        shapes = shape, (*shape[:-1], shape[-1] + growth)
+        x, cotangent = (flat[: math.prod(own)].view(own) for flat, own in zip(memory, shapes))
         return x.detach().requires_grad_(), cotangent
 
     def one_pass(batch: int, pick: Callable[..., float]) -> dict[str, float]:
-        samples: dict[str, list[float]] = {contender: [] for contender in layers}
+        samples: dict[str, list[float]] = {contender: [] for contender in _BOTH}
         for turn in range(0, _LENGTHS, _TURN):
-            inputs = [tensors(batch, length) for length in lengths[turn : turn + _TURN]]
-            for contender, layer in layers.items():
+            inputs = [tensors(*shape_of(batch, length)) for length in lengths[turn : turn + _TURN]]
+            for contender, layer in zip(_BOTH, layers):
                 torch.cuda.synchronize()
                 for x, cotangent in inputs:
                     start = time.perf_counter()
-                    torch.autograd.grad(layer(x, bias), (x, bias), cotangent)
+                    torch.autograd.grad(layer(x, *parameters), (x, *parameters), cotangent)
                     samples[contender].append((time.perf_counter() - start) * 1e6)
         return {contender: pick(times) for contender, times in samples.items()}
 
     new, seen = [], []
-    for batch in 8, 7, 9:  # Each batch size makes every shape new again.
+    for batch in _BATCHES:  # Each batch size makes every shape new again.
         new.append(one_pass(batch, statistics.median))
         seen.append(one_pass(batch, statistics.mean))
-    for name, passes in ("a new length", new), ("a length seen", seen):
-        yield _row(f"a bias at {name}", {key: min(each[key] for each in passes) for key in layers})
+    for when, passes in ("a new length", new), ("a length seen", seen):
+        yield _row(f"{name} at {when}", {key: min(each[key] for each in passes) for key in _BOTH})
 
 
 def _planning() -> Iterator[Row]:
