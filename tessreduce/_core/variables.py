@@ -58,7 +58,7 @@ def _binary(function: Callable[[Any, Any], Any], neutral: int | None = None) -> 
     """Return the method for an operator, and the reflected one."""
 
     def method(self: "Variable", other: Any, is_reflected: bool = False) -> Any:
-        if type(other) is int and other == neutral and type(self.value) is not bool:
+        if type(other) is int and other == neutral and type(self.value) is int:
             return self
         if type(other) not in (Variable, int, float, bool):
             return NotImplemented

@@ -76,6 +76,7 @@ def _reusing(check: Callable[..., Any], framework: "Framework", subject: Any) ->
 
 
 def _call_problem(framework: "Framework", function: Function, options: Any, signatures: Any) -> Any:
+    """Return the problem, and its operands' layouts."""
     layouts = []
     for name, signature in zip(function.arrays, signatures):
         if signature is None and name in function.required:

@@ -114,10 +114,7 @@ def _offered(problem: Problem, name: str, device: str) -> Backend:
 
 
 def _first_operand(problem: Problem) -> tuple[str, Layout]:
-    for name in problem.operands:
-        if layout := getattr(problem, name):
-            break
-    return name, layout
+    return next((name, layout) for name in problem.operands if (layout := getattr(problem, name)))
 
 
 def lower(problem: Problem, memory: Any) -> Runner:

@@ -66,7 +66,7 @@ class _Gap(NamedTuple):
 
 
 class Templates:
-    """Stands for `partial(function, *fixed)`. It must be made by `cached`, which keeps it.
+    """Stands for `partial(function, *fixed)`. Callers get it from `cached`, which keeps it.
 
     The function must be pure, and nobody may change its result. Its other arguments are trees of
     tuples and dataclasses, and the result may hold lists and dicts too. Threads may race here: at

@@ -7,7 +7,7 @@ A note such as `2: +6%` says that the value 2 is 6% slower on an H200. It covers
 from dataclasses import dataclass
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False)  # It is part of a cache key, and identity is quicker to hash.
 class Tuning:
     # Limits on accuracy and on hardware. Tests lower them to reach both sides.
     max_taps: int = 1024  # A float32 running sum's error then stays near 3e-7.

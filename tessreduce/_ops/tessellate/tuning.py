@@ -12,7 +12,7 @@ Occupancy is a fraction of the GPU's resident threads, and `_vectors` counts ful
 from dataclasses import dataclass
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False)  # It is part of a cache key, and identity is quicker to hash.
 class Tuning:
     # CUDA: limits on scratch, accuracy and hardware. Tests lower them to reach both sides.
     scratch_divisor: int = 8  # Scratch may take the input's bytes over this,
