@@ -1,1 +1,1 @@
-"""Runs any operation's problems: the cache of calls, templates, the choice of a backend, and CUDA."""
+"""Runs any operation's problems: the cache of calls, the choice of a backend, and CUDA."""

@@ -1,4 +1,4 @@
-"""The one cache of checked calls and their templates, for every framework, PyTorch's operators and the patch.
+"""The one cache of checked calls, for every framework, PyTorch's operators and the patch.
 
 It counts what is put in it, and empties itself when that passes `MOST_BYTES`, so a hit costs no
 more than in a plain `lru_cache`. Programs are then planned again, but no kernel is compiled again.
