@@ -321,21 +321,21 @@ def test_converted_models_have_the_gradients_of_stock_ones(name, torch):
 @pytest.mark.parametrize(
     ("mode", "reached"),
     [
-        ("reflect", {"reflection_pad2d", "reflection_pad2d_backward"}),
-        ("circular", {"_pad_circular"}),
-        ("video", {"replication_pad3d", "upsample_nearest3d", "upsample_nearest3d_backward"}),
+        ("reflect", {"pad", "conv_bias"}),
+        ("circular", {"pad", "conv_bias"}),
+        ("video", {"pad", "interpolate", "conv_bias"}),
     ],
 )
 def test_patched_models_reach_our_kernels(mode, reached, torch, monkeypatch):
-    from tests.support.patching import ours
+    from tests.support.patching import ours, set_least_sizes
 
     from bench.models.generator import Generator
     from bench.models.operations import PATCHED
     from bench.models.video import VideoDecoder
-    from tessreduce._patch import installation, overrides
+    from tessreduce._patch import choice
 
-    monkeypatch.setattr(installation, "BACKEND_KEY", "CPU")
-    monkeypatch.setattr(overrides, "LEAST_ELEMENTS", 0)
+    monkeypatch.setattr(choice, "DEVICE_TYPE", "cpu")
+    set_least_sizes(monkeypatch, 1)
     is_video = mode == "video"
     model = VideoDecoder((2, 2, 2), (32, 32)) if is_video else Generator(mode, (8, 8), width=2)
     with PATCHED.setting() as patch:

@@ -169,7 +169,9 @@ NOT_THRESHOLDS = {
         "_core/layout": "MAX_RANK MAX_SIZE",
         "_core/spec": "ArraySpec.__init__:2**63",
         "_frameworks/torch/gradients": "_MOST_RUNNERS",
-        "_runtime/cache": "spend:16 CACHED_CALLS ENTRY_BYTES MOST_BYTES STEP_BYTES _spent",
+        "_runtime/cache": """spend:16 CACHED_CALLS CODE_BYTES ENTRY_BYTES MOST_BYTES STEP_BYTES
+            _spent""",
+        "_runtime/templates": "CALLS_PER_TEMPLATE MOST_TEMPLATES _START",
     },
     "numbers that no size is compared with": {
         "_core/symbols": "TYPICAL_EXTENT",
