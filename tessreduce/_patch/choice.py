@@ -61,7 +61,7 @@ def intercept(rule: Rule, stock: Callable[..., Any], is_method: bool = False) ->
     return replacement
 
 
-def _try_ours(rule: Rule, x: Any, arguments: Arguments) -> Tensor | None:
+def _try_ours(rule: Rule, x: Any, arguments: Arguments) -> Any:
     """Count the call, and return its result if it is ours. Exports and traces are not counted."""
     if type(x) in _PLAIN and not (has_torch_function_unary(x) or is_traced()):
         if not _is_dense(x):

@@ -15,9 +15,11 @@ from torch.compiler import is_dynamo_compiling
 
 from tessreduce import _api
 from tessreduce._core.errors import Declined
+from tessreduce._frameworks.base import Signature, check_call
 from tessreduce._frameworks.torch import compat
-from tessreduce._frameworks.torch.tensors import TENSORS, is_eager_tensor
+from tessreduce._frameworks.torch.tensors import TENSORS, eager_signatures, has_tangent
 from tessreduce._ops.tessellate.functions import ADD
+from tessreduce._runtime.cache import cached
 
 from .. import tuning
 from .formats import suggested_format
@@ -106,31 +108,37 @@ def _are_autocast(x: Tensor, bias: Tensor) -> bool:
 
 def _add_bias(y: Tensor, bias: Tensor) -> Tensor:
     """Like PyTorch we add in place, so the result takes no more memory."""
-    require(bias.shape[0] == y.shape[1])
-    if is_eager_tensor(y) and is_eager_tensor(bias) and not any(map(compat.is_dual, (y, bias))):
-        return _record_bias(y, bias)
-    return y + bias.to(y.dtype).view(_bias_shape(y))
+    signatures, _ = eager_signatures((y, bias))
+    if signatures and not (compat.is_forward_mode_active() and has_tangent(y, bias)):
+        return _record_bias(cached(_BiasPasses, *signatures), y, bias)
+    return y + bias.to(y.dtype).view(-1, *[1] * (y.ndim - 2))
 
 
-def _bias_shape(y: Tensor) -> tuple[int, ...]:
-    return y.shape[1], *[1] * (y.ndim - 2)
+class _BiasPasses:
+    """It holds what both passes need for a result and a bias of these signatures."""
+
+    def __init__(self, y: Signature, bias: Signature) -> None:
+        (shape, _, dtype, *_), (channels, (stride,), self.dtype, *place) = y, bias
+        require(channels == shape[1:2])
+        self.shape = *channels, *[1] * (len(shape) - 2)
+        as_channels = self.shape, (stride,) * len(self.shape), self.dtype, *place
+        self.add = check_call(TENSORS, ADD, ADD.parse(None, 1, (), dtype), (y, as_channels, None))
 
 
 class TessreduceBias(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, y: Tensor, bias: Tensor) -> Tensor:
-        ctx.shape, ctx.dtype = _bias_shape(y), bias.dtype
+    def forward(ctx: Any, passes: _BiasPasses, y: Tensor, bias: Tensor) -> Tensor:
+        ctx.passes = passes
         ctx.mark_dirty(y)
         # Each element is read and then written by one thread, so `y` can be `out` too.
-        operands = y, bias.view(ctx.shape)
-        TENSORS.entry(ADD, ADD.parse(None, 1, (), y.dtype), (*operands, None)).run(*operands, y)
+        passes.add.run(y, bias.view(passes.shape), y)
         return y
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor | None]:
-        if not ctx.needs_input_grad[1]:
-            return grad, None
-        return grad, _api.backward(grad, ctx.shape, dtype=ctx.dtype).view(-1)
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor, Tensor | None]:
+        if not ctx.needs_input_grad[2]:
+            return None, grad, None
+        return None, grad, _api.backward(grad, ctx.passes.shape, dtype=ctx.passes.dtype).view(-1)
 
 
 _record_bias = compat.direct_apply(TessreduceBias)
