@@ -5,7 +5,7 @@ the same. So a patch that starts or ends between them must not count.
 """
 
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,34 +15,34 @@ from . import state
 
 _, _ATTRIBUTE = compat.RECOMPUTATION
 
+Hold = Callable[[], AbstractContextManager[None]]
+
 
 @dataclass(frozen=True)
 class Recomputation:
     """This descriptor stands in the place of the function that a checkpoint's frame recomputes."""
 
-    acquire: Callable[[], None]
-    release: Callable[[], None]
+    hold: Hold
+    """It keeps the patch's functions in place."""
 
     def __set__(self, frame: Any, recompute: Callable[..., Any]) -> None:
         """The frame keeps the result after the patch, and with it this descriptor, has gone."""
-        vars(frame)[_ATTRIBUTE] = _Repeat(recompute, state.names_taken(), self)
+        vars(frame)[_ATTRIBUTE] = _Repeat(recompute, state.names_taken(), self.hold)
 
     def __get__(self, frame: Any, owner: type) -> Any:
         if frame is None:
             return self
         recompute = vars(frame)[_ATTRIBUTE]
         is_from_before = type(recompute) is not _Repeat
-        return _Repeat(recompute, frozenset(), self) if is_from_before else recompute
+        return _Repeat(recompute, frozenset(), self.hold) if is_from_before else recompute
 
 
 @dataclass(frozen=True)
 class _Repeat:
     recompute: Callable[..., Any]
     names: frozenset[str]
-    hold: Recomputation
+    hold: Hold
 
     def __call__(self, *arguments: Any) -> Any:
-        with state.taking_in_this_thread(self.names), ExitStack() as held:
-            self.hold.acquire()
-            held.callback(self.hold.release)
+        with state.taking_in_this_thread(self.names), self.hold():
             return self.recompute(*arguments)

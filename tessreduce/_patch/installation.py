@@ -3,9 +3,9 @@
 import threading
 import warnings
 from collections import Counter
-from collections.abc import Callable
-from contextlib import ExitStack
-from functools import cache, partial
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
 from typing import Any
 
 import torch
@@ -23,7 +23,7 @@ _installed = ExitStack()
 
 
 def acquire(excluded: frozenset[str] | None) -> None:
-    """What any patch excludes stays stock. None holds the functions in place, and takes nothing."""
+    """What any patch excludes stays stock. None stands for a hold that is no patch."""
     with _LOCK:
         if not _holds.total():
             _installed.push(_install())
@@ -37,6 +37,16 @@ def release(excluded: frozenset[str] | None) -> None:
             _installed.close()
 
 
+@contextmanager
+def _held_in_place() -> Iterator[None]:
+    """Keep the functions replaced, though no thread takes anything that it did not before."""
+    acquire(None)
+    try:
+        yield
+    finally:
+        release(None)
+
+
 def _count(excluded: frozenset[str] | None, change: int) -> None:
     _holds[excluded] += change
     patches = [each for each in +_holds if each is not None]
@@ -48,8 +58,7 @@ def _count(excluded: frozenset[str] | None, change: int) -> None:
 def _install() -> ExitStack:
     """Closing the result puts everything back."""
     with ExitStack() as installed:
-        recomputation = Recomputation(partial(acquire, None), partial(release, None))
-        installed.callback(_replace(*compat.RECOMPUTATION, recomputation))
+        installed.callback(_replace(*compat.RECOMPUTATION, Recomputation(_held_in_place)))
         if missing := [row.attribute for row in ROWS if not hasattr(row.owner, row.attribute)]:
             warnings.warn(
                 f"tessreduce can't patch {', '.join(missing)}, "

@@ -71,9 +71,10 @@ SMALL_CALLS: dict[str, list[Tally]] = {name: [] for name in NAMES}
 """These are the open ledgers' tallies of small calls, which have no time to look one up."""
 
 
-def count(key: Key, x: Any) -> None:
-    """Count a call on the tensor `x` in every open ledger."""
+def count(name: str, outcome: str, x: Any, is_by_input: bool = True) -> None:
+    """Count a call on the tensor `x` in every open ledger. One tally for all inputs is quicker."""
     for ledger in _OPEN:
+        key = name, outcome, (x.shape, x.dtype) if is_by_input else None
         tally = ledger.tallies.get(key) or ledger.tally(key)
         if (elements := x.numel()) > tally.size:
             tally.keep(x, elements)

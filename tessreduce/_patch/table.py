@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from tessreduce._frameworks.torch import compat
 
 from .choice import intercept
-from .disguises import as_builtin, as_method
+from .disguises import as_function, as_method
 from .rules import convolutions
 from .rules.pads import IndexedPad, Pad
 from .rules.pooling import Pool
@@ -33,21 +33,16 @@ class Row:
 
 
 def _function(owner: Any, attribute: str, rule: Rule) -> Row:
-    is_method = owner is Tensor
-    return Row(
-        owner,
-        attribute,
-        lambda stock: as_builtin(intercept(rule, stock, is_method), stock, is_method),
-    )
+    return Row(owner, attribute, lambda f: as_function(intercept(rule, f, owner is Tensor), f))
 
 
 def _resize(attribute: str, mode: str, rank: int, **facts: bool) -> Row:
     return _function(compat.NN_FUNCTIONS, attribute, Resize(attribute, mode, rank, **facts))
 
 
-def _convolution(owner: type, attribute: str, around: Callable[[Any, Any], Any]) -> Row:
+def _convolution(owner: type, attribute: str, rule: type[convolutions.Bias]) -> Row:
     def replacement(stock: Any) -> Any:
-        return as_method(around(stock, intercept(convolutions.Bias(stock), stock)), stock)
+        return as_method(rule.method(stock, intercept(rule(stock), stock)), stock)
 
     return Row(owner, attribute, replacement)
 
@@ -81,10 +76,10 @@ ROWS = [
     _function(Tensor, "repeat_interleave", RepeatInterleave()),
     _function(torch, "repeat_interleave", RepeatInterleave()),
     # FX and Inductor know `F.conv2d` by its identity, so the modules are patched and not that.
-    _convolution(nn.Conv1d, "_conv_forward", convolutions.forward),
-    _convolution(nn.Conv2d, "_conv_forward", convolutions.forward),
-    _convolution(nn.Conv3d, "_conv_forward", convolutions.forward),
-    _convolution(nn.ConvTranspose1d, "forward", convolutions.transposed_forward),
-    _convolution(nn.ConvTranspose2d, "forward", convolutions.transposed_forward),
-    _convolution(nn.ConvTranspose3d, "forward", convolutions.transposed_forward),
+    _convolution(nn.Conv1d, "_conv_forward", convolutions.Convolution),
+    _convolution(nn.Conv2d, "_conv_forward", convolutions.Convolution),
+    _convolution(nn.Conv3d, "_conv_forward", convolutions.Convolution),
+    _convolution(nn.ConvTranspose1d, "forward", convolutions.Transposed),
+    _convolution(nn.ConvTranspose2d, "forward", convolutions.Transposed),
+    _convolution(nn.ConvTranspose3d, "forward", convolutions.Transposed),
 ]

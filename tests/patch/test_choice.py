@@ -54,11 +54,16 @@ def through(kind, **options):
 SIZES = {
     "reflect": (lambda: CALLS["reflect"][1], TUNING.least_padded, PLANE),
     "circular": (lambda: CALLS["circular"][1], TUNING.least_wrapped, PLANE),
-    "nearest": (partial(resize, "nearest"), TUNING.least_nearest, 5 * PLANE),
+    "nearest": (partial(resize, "nearest"), TUNING.least_nearest, 4 * PLANE),
     "linear": (
         partial(resize, "bilinear"),
         TUNING.least_interpolated,
-        5 * PLANE + TUNING.plane_elements,
+        4 * PLANE + TUNING.plane_elements,
+    ),
+    "antialias": (
+        lambda: partial(F.interpolate, size=(64, 32), mode="bilinear", antialias=True),
+        TUNING.least_interpolated,
+        3 * PLANE // 2,
     ),
     "pool": (lambda: CALLS["pool"][1], TUNING.least_pooled, PLANE),
     "repeat": (lambda: CALLS["repeat"][1], TUNING.least_repeated, 6 * PLANE),

@@ -155,6 +155,57 @@ def test_calls_that_stay_stock(kind, device):
         assert not ours(same(partial(conv, x), may_raise=True))
 
 
+@both_kinds
+@pytest.mark.parametrize("name", ["weight", "bias"])
+def test_a_parameters_subclass_sees_the_whole_call(kind, name, device):
+    class Thresholding(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            with torch._C.DisableTorchFunctionSubclass():
+                result = function(*args, **(kwargs or {}))
+            return result.clamp(min=0) if "conv" in function.__name__ else result
+
+    conv = convolution(kind, 3, device)
+    tensors = {name: getattr(conv, name).as_subclass(Thresholding)}
+    assert not ours(same(partial(torch.func.functional_call, conv, tensors, image(device))))
+
+
+@both_kinds
+def test_an_undefined_gradient_stays_undefined(kind, device):
+    class Stop(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x.clone())
+        backward = staticmethod(lambda ctx, grad: None)
+
+    conv, x = convolution(kind, 3, device), image(device)
+    with tessreduce.patch_torch() as patch:
+        Stop.apply(conv(x)).sum().backward()
+    assert ours(patch)
+    assert x.grad is conv.weight.grad is conv.bias.grad is None
+
+
+@both_kinds
+def test_a_parametrised_bias_is_computed_once(kind, device):
+    def step():
+        torch.manual_seed(0)
+        return conv(image(device)), torch.rand(3, device=device)
+
+    conv = convolution(kind, 3, device, groups=3)
+    parametrize.register_parametrization(conv, "bias", nn.Dropout())
+    same(step)
+
+
+@both_kinds
+@pytest.mark.filterwarnings("ignore:Using a non-full backward hook")
+def test_an_old_backward_hook_gets_the_convolutions_gradients(kind, device):
+    def step():
+        conv, seen = convolution(kind, 3, device), []
+        conv.register_backward_hook(lambda module, gradients, _: seen.extend(gradients))
+        conv(image(device)).sum().backward()
+        return seen
+
+    same(step)
+
+
 def test_a_channels_last_depthwise_convolution_is_taken(device):
     conv = convolution(nn.Conv2d, 8, device, groups=8)
     assert ours(same(partial(with_gradient, conv, channels_last(inputs_for(conv)))))

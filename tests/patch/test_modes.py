@@ -75,6 +75,20 @@ def test_a_patch_may_start_or_end_before_a_recomputation(
 
 
 @every_call
+@pytest.mark.parametrize("forward_is_seen", [False, True])
+def test_a_mode_may_see_only_one_run_of_a_checkpoint(name, call, forward_is_seen, device):
+    def step():
+        x, counting = image(device), FlopCounterMode(display=False)
+        with counting if forward_is_seen else nullcontext():
+            y = checkpoint(lambda x: call(x).square(), x, use_reentrant=False)
+        with nullcontext() if forward_is_seen else counting:
+            y.sum().backward()
+        return x.grad
+
+    assert counts(assert_same(step)) == {name: (1, 1)}
+
+
+@every_call
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 def test_without_autograd(name, call, mode, device):
     with mode():

@@ -60,8 +60,13 @@ def strides_are_as_on_a_gpu(kind, x):
 
 
 @pytest.mark.needs("expecttest")
-@pytest.mark.xdist_group("op-infos")  # They take seconds to import.
-@pytest.mark.parametrize(("name", "variant"), OP_INFOS)
+@pytest.mark.parametrize(
+    ("name", "variant"),
+    [  # They take seconds to import, so only a few workers do that.
+        pytest.param(*each, marks=pytest.mark.xdist_group(f"op-infos-{index % 6}"))
+        for index, each in enumerate(OP_INFOS)
+    ],
+)
 def test_pytorchs_own_samples(name, variant, device):
     op, taken = op_info(name, variant), 0
     is_weighted = variant in WEIGHTED or "pool" in name

@@ -260,12 +260,12 @@ def test_small_calls_in_other_threads_survive_large_ones_and_patching(device):
             while not done.is_set():
                 step(1, 2, 8, 8)
 
-        choice.DEVICE_TYPE, done, sums = {device!r}, threading.Event(), set()
+        choice.is_on_gpu, done, sums = lambda x: True, threading.Event(), set()
         threads = [threading.Thread(target=small_steps) for _ in range(4)]
         [each.start() for each in threads]
         for _ in range(3):
             with tessreduce.patch_torch() as patch:
-                step(1, 64, 254, 254)
+                step(1, 72, 254, 254)
         done.set()
         [each.join() for each in threads]
         print(sums, patch.counts["pad"][0], patch.counts["interpolate"][0])

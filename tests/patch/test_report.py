@@ -57,7 +57,7 @@ def test_it_shows_what_was_called_and_why_any_stayed_stock(device):
 def test_meta_tensors_show_what_a_gpu_would_take():
     conv = nn.Conv2d(64, 64, 3, device="meta")
     with tessreduce.patch_torch() as patch:
-        for batch in 1, 2, 500, 500:
+        for batch in 1, 2, 512, 512:
             conv(meta(batch, 64, 32, 32))
         F.interpolate(meta(8, 150, 128, 128, dtype=torch.bfloat16), 512, mode="bilinear")
         F.interpolate(meta(8, 150, 128, 128, dtype=torch.uint8), 512)
@@ -78,7 +78,7 @@ def test_meta_tensors_show_what_a_gpu_would_take():
             "78.64",
             "stock: global pooling is a mean, which is fast and repeatable",
         ],
-        ["conv_bias", "2", "(500, 64, 32, 32) float32", "131.07", WOULD_TAKE],
+        ["conv_bias", "2", "(512, 64, 32, 32) float32", "134.22", WOULD_TAKE],
         ["conv_bias", "2", "such as (2, 64, 32, 32) float32", "0.52", "stock: too small to gain"],
     ]
 

@@ -22,6 +22,7 @@ from tests.support.patching import (
     image,
     ours,
     set_least_sizes,
+    take_cpu_tensors,
     whole_numbers,
     with_gradient,
 )
@@ -89,7 +90,62 @@ def test_new_shapes_and_new_patches_compile_no_more_than_stock(device, monkeypat
                 compiled(whole_numbers(shape, device).requires_grad_())
         return counter.frame_count
 
-    assert frames(tessreduce.patch_torch) == frames(torch.enable_grad)
+    assert frames(tessreduce.patch_torch) <= frames(torch.enable_grad) < 4
+
+
+@pytest.mark.parametrize(
+    ("call", "lengths"),
+    [
+        *[
+            (lambda x, mode=mode: F.pad(x, (0, -x.shape[-1] % 8), mode), (17, 18, 19, 24))
+            for mode in ("reflect", "replicate")
+        ],
+        (lambda x: x.transpose(1, 2).repeat(1, 2, 1), (4, 6, 8, 20)),
+        (lambda x: F.interpolate(x[..., :8], x.shape[-1], mode="linear"), (10, 12, 14)),
+        (lambda x: F.interpolate(x.new_ones(2, 3, 8) * x.sum(), x.shape[-1]), (10, 12, 8)),
+    ],
+)
+def test_planning_adds_no_guards(call, lengths, device):
+    def frames():
+        torch.compiler.reset()
+        counter = CompileCounterWithBackend("aot_eager")
+        compiled = torch.compile(call, backend=counter, fullgraph=True)
+        for length in lengths:
+            x = whole_numbers((2, 3, length), device).requires_grad_()
+            torch.testing.assert_close(compiled(x), call(x))
+        return counter.frame_count
+
+    stock = frames()
+    with tessreduce.patch_torch():
+        assert frames() <= stock
+
+
+def test_repeats_stay_in_one_graph_under_a_default_device_and_for_a_subclass(device):
+    class Tagged(torch.Tensor):
+        pass
+
+    def repeats(x):
+        return x.sin().repeat(2, 1, 1, 1).repeat_interleave(2).tile(2)
+
+    def step(x):
+        torch.compiler.reset()
+        return torch.compile(repeats, backend="aot_eager", fullgraph=True)(x)
+
+    assert_same(partial(step, image(device).detach().as_subclass(Tagged)))
+    with torch.device(device):
+        assert_same(partial(step, image(device)))
+
+
+@pytest.mark.parametrize("kind", [nn.Conv2d, nn.ConvTranspose2d])
+def test_dynamo_does_not_compile_our_methods_where_it_skips_stocks(kind, device):
+    def frames():
+        torch.compiler.reset()
+        model = nn.Sequential(*[kind(3 + i, 4 + i, 1) for i in range(3)]).to(device)
+        model.compile(backend=(counter := CompileCounterWithBackend("eager")))
+        model(image(device))
+        return torch.tensor(counter.frame_count)
+
+    assert_same(frames)
 
 
 def test_inductor(device):
@@ -248,7 +304,7 @@ def test_symbolic_trace_gets_the_same_graph(device):
 
 @pytest.mark.needs("onnxscript")
 def test_onnx_gets_the_same_operators(monkeypatch, device="cpu"):
-    monkeypatch.setattr("tessreduce._patch.choice.DEVICE_TYPE", device)
+    take_cpu_tensors(monkeypatch)
     set_least_sizes(monkeypatch, 1)
 
     def operators():

@@ -327,14 +327,13 @@ def test_converted_models_have_the_gradients_of_stock_ones(name, torch):
     ],
 )
 def test_patched_models_reach_our_kernels(mode, reached, torch, monkeypatch):
-    from tests.support.patching import ours, set_least_sizes
+    from tests.support.patching import ours, set_least_sizes, take_cpu_tensors
 
     from bench.models.generator import Generator
     from bench.models.operations import PATCHED
     from bench.models.video import VideoDecoder
-    from tessreduce._patch import choice
 
-    monkeypatch.setattr(choice, "DEVICE_TYPE", "cpu")
+    take_cpu_tensors(monkeypatch)
     set_least_sizes(monkeypatch, 1)
     is_video = mode == "video"
     model = VideoDecoder((2, 2, 2), (32, 32)) if is_video else Generator(mode, (8, 8), width=2)

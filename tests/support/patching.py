@@ -61,6 +61,10 @@ class Everything(nn.Module):
 ALL_NAMES = {*NAMES_CALLED, "conv_bias"}
 
 
+def take_cpu_tensors(monkeypatch):
+    monkeypatch.setattr(choice, "is_on_gpu", lambda x: x.is_cpu)
+
+
 def set_least_sizes(monkeypatch, size):
     fields = {name: size for name in vars(tuning.TUNING) if name.startswith("least_")}
     monkeypatch.setattr(tuning, "TUNING", replace(tuning.TUNING, **fields))
@@ -69,7 +73,8 @@ def set_least_sizes(monkeypatch, size):
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device_as_shipped(request, monkeypatch):
     """The one whose tensors the patch takes, from the usual sizes."""
-    monkeypatch.setattr(choice, "DEVICE_TYPE", request.param)
+    if request.param == "cpu":
+        take_cpu_tensors(monkeypatch)
     return request.param
 
 

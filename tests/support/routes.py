@@ -258,10 +258,11 @@ class Patched(Eager):
 
     @contextmanager
     def _patched(self):
-        from tessreduce._patch import choice
+        from .patching import take_cpu_tensors
 
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(choice, "DEVICE_TYPE", self.target.device)
+            if not self.target.on_gpu:
+                take_cpu_tensors(patch)
             with tessreduce.patch_torch() as handle:
                 yield handle
 

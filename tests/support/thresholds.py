@@ -134,7 +134,7 @@ NOT_THRESHOLDS = {
     "sizes of dtypes, and ranks": {
         "_core/layout": "order_to_keep:3",
         "_patch/rules/formats": "_CHANNELS_LAST",
-        "_patch/rules/pads": "Pad.in_graph:4 Pad.plan:4 Pad.plan:6",
+        "_patch/rules/pads": "_OPERATORS _check:4 _check:6",
         "_patch/rules/pooling": "_pool:4",
         "_runtime/cuda/vectors": "Operand.access:4 Operand.access:8",
         "blocked/__init__": "_as_bits:4",
@@ -186,7 +186,7 @@ NOT_THRESHOLDS = {
     },
     "thresholds that the tests of the patch cross, each from both sides": {
         "_patch/ledger": "_MOST_TALLIES",
-        "_patch/rules/pads": "_fits_stock:2**31-1",
+        "_patch/rules/pads": "_stock_serves:2**31-1",
         "_patch/rules/resizes": "_LEAST_CHANNELS",
         "_patch/tuning": """least_interpolated least_pooled plane_elements least_repeated
             least_biased transformed_cost scattered_bytes""",

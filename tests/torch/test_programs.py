@@ -10,6 +10,7 @@ pytest.importorskip("torch")
 
 import torch
 from tests.support.operations import cases
+from tests.support.patching import take_cpu_tensors
 from tests.support.processes import run_code
 from tests.support.tensors import (
     ON_GPU,
@@ -59,7 +60,7 @@ class TestForwardModeInACompiledFunction:
 
 
 def test_a_patched_pad_keeps_its_tangent_in_a_graph_that_runs_eagerly(monkeypatch):
-    monkeypatch.setattr("tessreduce._patch.choice.DEVICE_TYPE", "cpu")
+    take_cpu_tensors(monkeypatch)
     tangent = in_forward_mode(lambda x: torch.nn.functional.pad(x, (1, 1), "circular"))
     expected = tangent(x := random((32, 64, 64)))
     with tessreduce.patch_torch():

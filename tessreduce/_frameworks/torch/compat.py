@@ -141,6 +141,10 @@ def decompositions() -> Any:
     return importlib.import_module("torch._decomp.decompositions")
 
 
+def has_saved_tensors_hooks() -> bool:
+    return _C._autograd._top_saved_tensors_default_hooks(False) is not None
+
+
 def is_batched(tensor: torch.Tensor) -> bool:
     return is_legacy_batched(tensor) or _C._functorch.is_batchedtensor(tensor)
 
@@ -188,6 +192,16 @@ def is_intercepted(tensor: torch.Tensor) -> bool:
 def is_autocast(operator: str, device_type: str) -> bool:
     key = f"Autocast{device_type.upper()}"
     return bool(_C._dispatch_has_kernel_for_dispatch_key(f"aten::{operator}", key))
+
+
+def own_tensor(module: torch.nn.Module, name: str) -> Any:
+    """Return a module's parameter or attribute, or None if reading it would compute it."""
+    return module._parameters.get(name) if name in module._parameters else vars(module).get(name)
+
+
+def has_old_backward_hooks(module: torch.nn.Module) -> bool:
+    """Those of `register_backward_hook` are given the gradients of a module's last operation."""
+    return bool(module._backward_hooks) and not module._is_full_backward_hook
 
 
 def is_overridden(operator: str) -> bool:

@@ -5,47 +5,108 @@ at 3 to 4 times the memory floor. We run the stock method as if the module had n
 """
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
 
-from tessreduce import _api
 from tessreduce._core.errors import Declined
-from tessreduce._frameworks.base import Signature, check_call
 from tessreduce._frameworks.torch import compat
-from tessreduce._frameworks.torch.tensors import TENSORS, eager_signatures, has_tangent
-from tessreduce._ops.tessellate.functions import ADD
-from tessreduce._runtime.cache import cached
 
 from .. import tuning
+from .bias import add_bias
 from .formats import suggested_format
-from .pads import KeepingFormat
-from .rule import FLOATS, Call, Rule, check_dtype, require
+from .pads import KeepingOrder, least_elements
+from .rule import FLOATS, PLAIN, Plan, Rule, check_dtype, require
 
 Method = Callable[..., Tensor]
 
 
-def forward(stock: Method, with_bias: Method) -> Method:
-    """Return the replacement for `_conv_forward`."""
-    with_own_padding = _with_own_padding
+@dataclass(frozen=True)
+class Bias(Rule, ABC):
+    stock: Method
 
-    def _conv_forward(self: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        if self.padding_mode != "zeros":
-            self = with_own_padding(self, input, weight)
-        return (stock if bias is None else with_bias)(self, input, weight, bias)
+    name, position = "conv_bias", 1
 
-    return _conv_forward
+    @staticmethod
+    @abstractmethod
+    def method(stock: Method, with_bias: Method) -> Method:
+        """Return the module's new method. `with_bias` is `stock`, intercepted by this rule."""
 
 
-def transposed_forward(stock: Method, with_bias: Method) -> Method:
-    def forward(self: Any, input: Tensor, output_size: Any = None) -> Tensor:
-        return with_bias(self, input, output_size)
+class Convolution(Bias):
+    @staticmethod
+    def method(stock: Method, with_bias: Method) -> Method:
+        with_own_padding = _with_own_padding
 
-    return forward
+        def _conv_forward(self: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+            if self.padding_mode != "zeros":
+                self = with_own_padding(self, input, weight)
+            return (stock if bias is None else with_bias)(self, input, weight, bias)
+
+        return _conv_forward
+
+    def worth(self, conv: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Any:
+        least = conv.in_channels * math.prod(conv.stride) * tuning.TUNING.least_biased
+        return x.numel() * conv.out_channels / least
+
+    def plan(self, conv: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Plan:
+        _check(conv, x, weight, bias)
+        return lambda: add_bias(self.stock(conv, x, weight, None), bias), "convolution"
+
+
+class Transposed(Bias):
+    @staticmethod
+    def method(stock: Method, with_bias: Method) -> Method:
+        def forward(self: Any, input: Tensor, output_size: Any = None) -> Tensor:
+            return with_bias(self, input, output_size)
+
+        return forward
+
+    def worth(self, conv: Any, x: Tensor, output_size: Any) -> Any:
+        least = conv.in_channels * tuning.TUNING.least_biased
+        return x.numel() * conv.out_channels * math.prod(conv.stride) / least
+
+    def plan(self, conv: Any, x: Tensor, output_size: Any) -> Plan:
+        """A parametrised tensor is computed when it is read, so only the stock method reads it."""
+        if (bias := compat.own_tensor(conv, "bias")) is None:
+            raise Declined("it has no bias, or a parametrised one")
+        weight = compat.own_tensor(conv, "weight")
+        _check(conv, x, bias if weight is None else weight, bias)
+        unbiased = _Altered(conv, bias=None)
+        return lambda: add_bias(self.stock(unbiased, x, output_size), bias), "convolution"
+
+
+def _check(conv: Any, x: Tensor, weight: Tensor, bias: Tensor) -> None:
+    if type(weight) not in PLAIN or type(bias) not in PLAIN:
+        raise Declined("a tensor subclass or a mode handles the call")
+    check_dtype(x)
+    require(x.ndim == len(conv.stride) + 2 and (bias.dtype == x.dtype or _are_autocast(x, bias)))
+    is_depthwise = conv.groups == conv.in_channels > 1
+    is_native = is_depthwise and suggested_format(x) != torch.channels_last
+    if is_native or not compat.is_cudnn_enabled():
+        raise Declined("PyTorch's own convolution adds it with no extra pass")
+    if compat.is_functorch_active() or compat.has_old_backward_hooks(conv):
+        raise Declined("a transform or a hook expects the stock backward pass")
+
+
+def _are_autocast(x: Tensor, bias: Tensor) -> bool:
+    narrow = FLOATS[:-1]
+    return x.dtype in narrow and bias.dtype in narrow and torch.is_autocast_enabled(x.device.type)
+
+
+def _with_own_padding(conv: Any, x: Tensor, weight: Tensor) -> Any:
+    """A channels-last convolution would turn its padded input back from C order."""
+    if compat.is_traced() or type(x) not in PLAIN or x.numel() < least_elements(conv.padding_mode):
+        return conv
+    if type(weight) not in PLAIN or compat.is_intercepted(x) or x.ndim != weight.ndim:
+        return conv
+    if suggested_format(weight) == torch.contiguous_format:
+        return conv
+    return _Altered(conv, padding_mode=KeepingOrder(conv.padding_mode))
 
 
 class _Altered:
@@ -56,89 +117,3 @@ class _Altered:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._module, name)
-
-
-def _with_own_padding(conv: Any, x: Tensor, weight: Tensor) -> Any:
-    """A channels-last convolution would turn its padded input back from C order."""
-    if is_dynamo_compiling() or type(x) is not Tensor or compat.is_traced():
-        return conv
-    if x.numel() < tuning.TUNING.least_wrapped or x.ndim != weight.ndim:
-        return conv
-    if suggested_format(weight) == torch.contiguous_format:
-        return conv
-    return _Altered(conv, padding_mode=KeepingFormat(conv.padding_mode))
-
-
-@dataclass(frozen=True)
-class Bias(Rule):
-    """A call has the module and the input. A plain convolution's ends with the weight and bias."""
-
-    stock: Method
-
-    name, position = "conv_bias", 1
-
-    def worth(self, conv: Any, x: Tensor, *rest: Any) -> Any:
-        elements = x.numel() * conv.out_channels / conv.in_channels / tuning.TUNING.least_biased
-        steps = math.prod(conv.stride)
-        return elements * steps if conv.transposed else elements / steps
-
-    def plan(self, conv: Any, x: Tensor, *rest: Any) -> Call:
-        if (bias := conv.bias if conv.transposed else rest[-1]) is None:
-            raise Declined("it has no bias")
-        check_dtype(x)
-        require(x.ndim == len(conv.stride) + 2 and bias.ndim == 1 and bias.device == x.device)
-        require(bias.dtype == x.dtype or _are_autocast(x, bias))
-        is_depthwise = conv.groups == conv.in_channels > 1
-        is_native = is_depthwise and suggested_format(x) != torch.channels_last
-        if is_native or not compat.is_cudnn_enabled():
-            raise Declined("PyTorch's own convolution adds it with no extra pass")
-        if compat.is_functorch_active():
-            raise Declined("it is under a torch.func transform")
-        if conv.transposed:
-            conv = _Altered(conv, bias=None)
-        else:
-            rest = *rest[:-1], None
-        return Call(lambda: _add_bias(self.stock(conv, x, *rest), bias), "convolution")
-
-
-def _are_autocast(x: Tensor, bias: Tensor) -> bool:
-    narrow = FLOATS[:-1]
-    return x.dtype in narrow and bias.dtype in narrow and torch.is_autocast_enabled(x.device.type)
-
-
-def _add_bias(y: Tensor, bias: Tensor) -> Tensor:
-    """Like PyTorch we add in place, so the result takes no more memory."""
-    signatures, _ = eager_signatures((y, bias))
-    if signatures and not (compat.is_forward_mode_active() and has_tangent(y, bias)):
-        return _record_bias(cached(_BiasPasses, *signatures), y, bias)
-    return y + bias.to(y.dtype).view(-1, *[1] * (y.ndim - 2))
-
-
-class _BiasPasses:
-    """It holds what both passes need for a result and a bias of these signatures."""
-
-    def __init__(self, y: Signature, bias: Signature) -> None:
-        (shape, _, dtype, *_), (channels, (stride,), self.dtype, *place) = y, bias
-        require(channels == shape[1:2])
-        self.shape = *channels, *[1] * (len(shape) - 2)
-        as_channels = self.shape, (stride,) * len(self.shape), self.dtype, *place
-        self.add = check_call(TENSORS, ADD, ADD.parse(None, 1, (), dtype), (y, as_channels, None))
-
-
-class TessreduceBias(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, passes: _BiasPasses, y: Tensor, bias: Tensor) -> Tensor:
-        ctx.passes = passes
-        ctx.mark_dirty(y)
-        # Each element is read and then written by one thread, so `y` can be `out` too.
-        passes.add.run(y, bias.view(passes.shape), y)
-        return y
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor, Tensor | None]:
-        if not ctx.needs_input_grad[2]:
-            return None, grad, None
-        return None, grad, _api.backward(grad, ctx.passes.shape, dtype=ctx.passes.dtype).view(-1)
-
-
-_record_bias = compat.direct_apply(TessreduceBias)

@@ -2,91 +2,96 @@
 
 import inspect
 import math
-from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from tessreduce import _api
+from tessreduce._core.arguments import as_integers
 from tessreduce._core.errors import Declined
-from tessreduce._core.layout import reach
-from tessreduce._frameworks.torch import compat
+from tessreduce._core.layout import Layout, Shape, order_to_keep, reach
+from tessreduce._core.op import Function
+from tessreduce._frameworks.torch import FRAMEWORK, compat
 from tessreduce._frameworks.torch.tensors import is_recorded
+from tessreduce._ops.tessellate.axis import Mode
+from tessreduce._ops.tessellate.functions import copy_problem
+from tessreduce._ops.tessellate.line_up import map_for_operator
+from tessreduce._ops.tessellate.options import Formula
+from tessreduce._ops.tessellate.problems import Expand
 
 from .. import tuning
 from .formats import in_format, suggested_format
-from .repeats import check_not_scattered
-from .rule import COMPLEX, FLOATS, Call, Rule, autocast, check_dtype, require
+from .repeats import SCATTERED, is_scattered
+from .rule import COMPLEX, FLOATS, Plan, Rule, autocast, check_dtype, require, saving_input
 
-_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
-_OPERATORS = {"reflect": "reflection_pad{}d", "replicate": "replication_pad{}d"}
+_MODES: dict[str, Mode] = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+_OPERATORS = {
+    (mode, 2 * count): operator.format(count)
+    for mode, operator in zip(_MODES, ("reflection_pad{}d", "replication_pad{}d", "_pad_circular"))
+    for count in (1, 2, 3)
+}
+"""They are listed by the mode and the number of widths."""
+_DTYPES = FLOATS + COMPLEX
 
-_SLOW_IN_INDUCTOR = "replicate", "circular"
-"""It keeps the atomic adds of the first one's gradient, and copies the second one's many times."""
+
+class KeepingOrder(str):
+    """This is the mode of a pad whose result nobody sees, and so may keep its memory order."""
 
 
-class KeepingFormat(str):
-    """This is the mode of a pad whose result nobody sees, and so may keep its input's format."""
+def least_elements(mode: str) -> int:
+    return tuning.TUNING.least_wrapped if mode == "circular" else tuning.TUNING.least_padded
 
 
 class Pad(Rule):
+    """`widths` has those before and after the last axis first. Negative ones crop."""
+
     name, is_unrepeatable = "pad", True
 
     def worth(self, x: Tensor, widths: Any, mode: str, value: Any) -> float | str:
         if mode == "constant":
             return "constant padding has no gradient to sum"
-        limits = tuning.TUNING
-        return x.numel() / (limits.least_wrapped if mode == "circular" else limits.least_padded)
+        return x.numel() / least_elements(mode)
 
-    def plan(self, x: Tensor, widths: Sequence[int], mode: str, value: Any) -> Call:
-        """`widths` has those before and after the last axis first. Negative ones crop."""
-        require(mode in _MODES and (value is None or value == 0) and _are_integers(widths))
-        count = len(widths) // 2
-        require(len(widths) in (2, 4, 6) and x.ndim - count in (1, 2))
-        require(0 not in x.shape[-count - 1 :])
-        check_dtype(x, FLOATS + COMPLEX)
-        axes = [*zip(x.shape[-count:], widths[-2::-2], widths[::-2])]
-        if not all(_can_pad(mode, *axis) for axis in axes):
-            raise Declined("its margins reach beyond what its crops leave")
-        operator = _OPERATORS.get(mode, "_pad_circular").format(count)
-        if type(mode) is KeepingFormat:
-            pairs = [(0, 0)] * (x.ndim - count) + [axis[1:] for axis in axes]
-            pad: Any = partial(_api.pad, pad_width=pairs, mode=_MODES[mode])
-        else:
-            dims = *x.shape[:-count], *map(sum, axes)
-            may_stay = not (compat.is_deterministic() or compat.is_traced())
-            if mode == "replicate" and may_stay and _fits_stock(x, dims):
-                check_not_scattered(x)
-            offset, modes = tuple([-before for _, before, _ in axes]), (_MODES[mode],) * count
-            pad = partial(_api.forward, dims=dims, offset=offset, mode=modes)
-        beats_inductor = mode in _SLOW_IN_INDUCTOR and is_recorded(x)
-        return Call(lambda: pad(autocast(x, operator)), operator, beats_inductor)
+    def beats_inductor(self, x: Tensor, widths: Any, mode: str, value: Any) -> bool:
+        """It keeps the atomic adds of replicate's gradient, and copies circular's many times."""
+        return mode != "reflect" and is_recorded(x)
 
-    def in_graph(self, stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        """Dynamo looks inside `F.pad`, and its graph would go on to call `stock` directly."""
-        if len(args) == 4 and args[2] in _SLOW_IN_INDUCTOR:
-            from .pad_node import pad
+    def plan(self, x: Tensor, widths: Any, mode: str, value: Any) -> Plan:
+        operator = _OPERATORS.get((mode, len(widths)), "")
+        require(operator and isinstance(widths, (tuple, list)) and (value is None or value == 0))
+        check_dtype(x, _DTYPES)
+        keeps_order = type(mode) is KeepingOrder
+        if mode == "replicate" and not keeps_order and is_scattered(x) and _stock_serves(x, widths):
+            raise Declined(SCATTERED)
 
-            return pad(*args)
-        return stock(*args, **kwargs)
+        def run() -> Tensor:
+            source = autocast(x, operator)
+            return _pad(source if mode == "circular" else saving_input(source), widths, mode)
+
+        return run, operator
 
 
-class IndexedPad(Pad):
+class IndexedPad(Rule):
     """In deterministic mode, PyTorch replicates by indexing."""
 
-    def worth(self, x: Tensor, widths: Any) -> float | str:  # type: ignore[override]
-        return super().worth(x, widths, "replicate", None)
+    name, is_unrepeatable = "pad", True
 
-    def plan(self, x: Tensor, widths: Sequence[int]) -> Call:  # type: ignore[override]
-        call = super().plan(x, widths, "replicate", None)
-        if compat.is_traced() or not _indexing_keeps_channels_last(x.device):
-            return call
-        return call._replace(run=lambda: in_format(call.run(), suggested_format(x)))
+    def worth(self, x: Tensor, widths: Any) -> float:
+        return x.numel() / least_elements("replicate")
 
-    def in_graph(self, stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        return super().in_graph(lambda *_: stock(*args, **kwargs), *args, "replicate", None)
+    def beats_inductor(self, x: Tensor, widths: Any) -> bool:
+        return is_recorded(x)
+
+    def plan(self, x: Tensor, widths: Any) -> Plan:
+        check_dtype(x, _DTYPES)
+
+        def run() -> Tensor:
+            result = _pad(x, widths, "replicate")
+            keeps_format = not compat.is_traced() and _indexing_keeps_channels_last(x.device)
+            return in_format(result, suggested_format(x)) if keeps_format else result
+
+        return run, ""
 
 
 @cache
@@ -97,18 +102,49 @@ def _indexing_keeps_channels_last(device: torch.device) -> bool:
     return not by_indexing(image, (1, 1, 1, 1)).is_contiguous()
 
 
-def _fits_stock(x: Tensor, dims: Sequence[int]) -> bool:
+def _stock_serves(x: Tensor, widths: Any) -> bool:
     """The stock replicate kernels raise for a tensor that needs 64-bit offsets."""
-    return max(reach(x.shape, x.stride())[1] + 1, math.prod(dims)) < 2**31 - 1
+    largest = max(reach(x.shape, x.stride())[1] + 1, math.prod(_padded(x.shape, widths)))
+    return largest < 2**31 - 1 and not compat.is_deterministic()
 
 
-def _are_integers(widths: Any) -> bool:
-    return isinstance(widths, tuple | list) and not any(type(each) is bool for each in widths)
+def _pad(x: Tensor, widths: Any, mode: str) -> Tensor:
+    options = widths, _MODES[mode], type(mode) is KeepingOrder
+    return FRAMEWORK.call(_PAD, (None, x, None), options)  # type: ignore[no-any-return]
 
 
-def _can_pad(mode: str, extent: int, before: int, after: int) -> bool:
+def _parse(widths: Any, mode: Mode, keeps_order: bool) -> tuple[Any, ...]:
+    return as_integers("pad", tuple(widths)), mode, keeps_order
+
+
+def _check(
+    promotion: Any, _: None, x: Layout, out: None, widths: Shape, mode: Mode, keeps_order: bool
+) -> Expand:
+    """It is the check of a public function, so that its result is cached as those are."""
+    count = len(widths) // 2
+    require(len(widths) in (2, 4, 6) and len(x.shape) - count in (1, 2))
+    require(all(extent >= 1 for extent in x.shape[-count - 1 :]))
+    befores, afters = widths[-2::-2], widths[::-2]
+    if not all(_can_pad(mode, *axis) for axis in zip(x.shape[-count:], befores, afters)):
+        raise Declined("its margins reach beyond what its crops leave")
+    dims = _padded(x.shape, widths)
+    formula = Formula(tuple([-before for before in befores]), (mode,) * count)
+    order = order_to_keep(x, dims) if keeps_order else ()
+    return copy_problem(map_for_operator(dims, x.shape, formula), x, order)
+
+
+def _padded(shape: Shape, widths: Shape) -> Shape:
+    count = len(widths) // 2
+    return *shape[:-count], *map(sum, zip(shape[-count:], widths[-2::-2], widths[::-2]))
+
+
+def _can_pad(mode: Mode, extent: int, *widths: int) -> bool:
     """The margins must copy only what a crop leaves, and no more than stock kernels allow."""
-    left = extent + min(before, 0) + min(after, 0)
-    if mode == "circular":
-        return left == extent >= max(before, after)
-    return left > 0 and (mode == "replicate" or left > max(before, after))
+    crops = [width for width in widths if not width >= 0]
+    left = extent + sum(crops)
+    if mode == "wrap":
+        return not crops and all(width <= extent for width in widths)
+    return left >= 1 and (mode == "edge" or all(width <= left - 1 for width in widths))
+
+
+_PAD = Function("pad", ("", "x", "out"), ("x",), _parse, _check)

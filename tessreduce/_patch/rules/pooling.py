@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from tessreduce import _api
+from tessreduce._frameworks.torch import compat
 from tessreduce._frameworks.torch.tensors import is_recorded
 
 from .. import tuning
 from .formats import in_format, set_gradient_format, suggested_format
-from .rule import Call, Rule, autocast, check_dtype, require
+from .rule import Plan, Rule, autocast, check_dtype, require, saving_input
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,10 @@ class Pool(Rule):
             return "global pooling is a mean, which is fast and repeatable"
         return input.numel() / tuning.TUNING.least_pooled
 
-    def plan(self, input: Tensor, output_size: Any) -> Call:
+    def beats_inductor(self, input: Tensor, output_size: Any) -> bool:
+        return is_recorded(input)
+
+    def plan(self, input: Tensor, output_size: Any) -> Plan:
         require(input.ndim - self.rank in (1, 2) and 0 not in input.shape[-self.rank - 1 :])
         check_dtype(input)
         operator, axes = f"adaptive_avg_pool{max(self.rank, 2)}d", (*range(-self.rank, 0),)
@@ -40,12 +44,16 @@ class Pool(Rule):
                 return _pool(x, output_size, axes)
             return _pool(x.unsqueeze(-2), output_size, axes).squeeze(-2)  # So does PyTorch.
 
-        return Call(run, f"_{operator}", beats_inductor=is_recorded(input))
+        return run, f"_{operator}"
 
 
 def _pool(x: Tensor, size: Any, axes: tuple[int, ...]) -> Tensor:
     """Only a batch of images stays channels-last, and its gradient follows it."""
     is_of_images = x.ndim == 4 and len(axes) <= 2
     format = suggested_format(x) if is_of_images else torch.contiguous_format
-    result = _api.interpolate(x.contiguous(memory_format=format), size, mode="area", axes=axes)
-    return in_format(set_gradient_format(result, lambda grad: format), format)
+    source = saving_input(x).contiguous(memory_format=format)
+    result = _api.interpolate(source, size, mode="area", axes=axes)
+    # On a GPU, a gradient that is in both formats has the strides of C order.
+    is_in_both = x.is_cuda and compat.is_eager() and source.is_contiguous()
+    gradient_format = torch.contiguous_format if is_in_both else format
+    return in_format(set_gradient_format(result, lambda grad: gradient_format), format)

@@ -11,9 +11,11 @@ from tessreduce._core.errors import Declined
 from tessreduce._frameworks.torch.tensors import is_recorded
 
 from .. import tuning
-from .rule import COMPLEX, FLOATS, Call, Rule, check_dtype, require
+from .rule import COMPLEX, FLOATS, Plan, Rule, check_dtype, require
 
 _INTEGERS = torch.bool, torch.int8, torch.uint8, torch.int16, torch.int32, torch.int64
+
+SCATTERED = "it transposes, and needs no gradient"
 
 
 class Tile(Rule):
@@ -24,10 +26,10 @@ class Tile(Rule):
     def worth(self, input: Tensor, dims: Any) -> Any:
         return input.numel() * math.prod(dims) / tuning.TUNING.least_repeated
 
-    def plan(self, input: Tensor, dims: Any) -> Call:
+    def plan(self, input: Tensor, dims: Any) -> Plan:
         require(isinstance(dims, tuple | list))
         _check(input, dims)
-        return Call(lambda: _api.tile(input, dims), "repeat")
+        return lambda: _api.tile(input, dims), "repeat"
 
 
 class TileMethod(Rule):
@@ -38,7 +40,7 @@ class TileMethod(Rule):
     def worth(self, x: Tensor, *counts: Any, **named: Any) -> Any:
         return x.numel() * math.prod(self.together(counts, named)) / tuning.TUNING.least_repeated
 
-    def plan(self, x: Tensor, *counts: Any, **named: Any) -> Call:
+    def plan(self, x: Tensor, *counts: Any, **named: Any) -> Plan:
         require(len(named) == (not counts))
         return Tile().plan(x, self.together(counts, named))
 
@@ -51,7 +53,7 @@ class TileMethod(Rule):
 class Repeat(TileMethod):
     name, keyword = "repeat", "repeats"
 
-    def plan(self, x: Tensor, *counts: Any, **named: Any) -> Call:
+    def plan(self, x: Tensor, *counts: Any, **named: Any) -> Plan:
         require(len(self.together(counts, named)) >= x.ndim)
         return super().plan(x, *counts, **named)
 
@@ -68,7 +70,7 @@ class RepeatInterleave(Rule):
 
     def plan(
         self, input: Tensor, repeats: Any, dim: Any = None, *, output_size: Any = None
-    ) -> Call:
+    ) -> Plan:
         """With no `dim` it repeats along the last axis, and flattens."""
         _check(input, [repeats])
         axis = -1 if dim is None else dim
@@ -82,7 +84,7 @@ class RepeatInterleave(Rule):
             result = _api.forward(input, dims, stretch=stretch)
             return result.view(-1) if dim is None else result
 
-        return Call(run, "repeat_interleave.self_int")
+        return run, "repeat_interleave.self_int"
 
 
 def _check(x: Tensor, counts: Any) -> None:
@@ -90,12 +92,12 @@ def _check(x: Tensor, counts: Any) -> None:
     if math.prod(counts) == 1:
         raise Declined("it only copies")
     check_dtype(x, FLOATS + COMPLEX + _INTEGERS)
-    check_not_scattered(x)
+    if is_scattered(x):
+        raise Declined(SCATTERED)
 
 
-def check_not_scattered(x: Tensor) -> None:
+def is_scattered(x: Tensor) -> bool:
     """A copy that transposes is worth taking only for the sake of its gradient."""
     if is_recorded(x) or not (x.ndim and x.size(-1) > 1):
-        return
-    if x.stride(-1) * x.element_size() >= tuning.TUNING.scattered_bytes:
-        raise Declined("it transposes, and needs no gradient")
+        return False
+    return x.stride(-1) * x.element_size() >= tuning.TUNING.scattered_bytes

@@ -14,7 +14,9 @@ from tessreduce._frameworks.torch.tensors import is_recorded
 
 from .. import tuning
 from .formats import in_format, set_gradient_format, suggested_format
-from .rule import Call, Rule, autocast, check_dtype, require
+from .rule import PLAIN, Plan, Rule, autocast, check_dtype, require
+
+_NEAREST = "nearest", "nearest-exact"
 
 _LEAST_CHANNELS = 16
 """With fewer, PyTorch's linear resize by indexing gives C order on a GPU."""
@@ -35,22 +37,33 @@ class Resize(Rule):
     name, is_unrepeatable = "interpolate", True
 
     def worth(self, x: Tensor, size: Any, *rest: Any) -> Any:
-        shape, elements, limits = x.shape, x.numel(), tuning.TUNING
+        shape, limits = x.shape, tuning.TUNING
         planes = shape[0] * shape[1]
-        elements += planes * math.prod(size) if size else elements * math.prod(rest[-1])
-        if len(rest) == 1:
+        elements = planes * math.prod(size) if size else x.numel() * math.prod(rest[-1])
+        if self.mode in _NEAREST:
             return elements / limits.least_nearest
-        return (elements + planes * limits.plane_elements) / limits.least_interpolated
+        if self.antialias:  # It reads all of its input.
+            elements += x.numel()
+        elif self.mode == "cubic" or (type(x) in PLAIN and x.is_contiguous()):
+            elements += planes * limits.plane_elements
+        return elements / limits.least_interpolated
 
-    def plan(self, x: Tensor, size: Any, *rest: Any) -> Call:
-        is_nearest = self.mode.startswith("nearest")
-        align_corners, factors = (False, *rest) if is_nearest else rest
+    def beats_inductor(self, x: Tensor, *rest: Any) -> bool:
+        """Inductor fuses a forward pass with its neighbours, unless it antialiases."""
+        return self.antialias or is_recorded(x)
+
+    def plan(self, x: Tensor, size: Any, *rest: Any) -> Plan:
+        factors, align_corners = rest[-1], False if self.mode in _NEAREST else rest[0]
+        require(len(rest) == (1 if self.mode in _NEAREST else 2))
         require(type(align_corners) is bool and isinstance(size or factors, tuple | list))
         require(self.rank in (None, x.ndim - 2) and 0 not in x.shape[1:])
         check_dtype(x)
-        factors = factors and self._factors(x, factors)
-        keeps_extents = all(map(compat.is_known, self._kept_axes(x, size, factors)))
-        if keeps_extents and not (self.antialias or compat.is_deterministic()):
+        are_kept = _kept_axes(x, size, factors)
+        if factors and self.mode in _NEAREST and self.rank == 2:  # These kernels copy such an axis.
+            factors = [1.0 if is_kept else each for is_kept, each in zip(are_kept, factors)]
+        if all(are_kept) and any(factor != 1 for factor in factors or ()):
+            raise Declined("stock kernels differ on a scale_factor that changes no extent")
+        if all(are_kept) and not (self.antialias or compat.is_deterministic()):
             raise Declined("it only copies")
         options: Any = {"mode": self.mode, "align_corners": align_corners}
         options |= {"scale_factor": factors, "antialias": self.antialias}
@@ -61,25 +74,7 @@ class Resize(Rule):
             result = _api.interpolate(source, size, **options)
             return in_format(set_gradient_format(result, self._gradient_format), format)
 
-        # Inductor fuses a forward pass with its neighbours, unless it antialiases.
-        return Call(run, self.operator, beats_inductor=self.antialias or is_recorded(x))
-
-    def _factors(self, x: Tensor, factors: Any) -> Any:
-        """Stock kernels differ on a factor that is too near 1 to change its axis's extent."""
-        kept = self._kept_axes(x, None, factors)
-        are_idle = [factor != 1 and compat.is_known(each) for factor, each in zip(factors, kept)]
-        if any(are_idle) and self.mode.startswith("nearest") and self.rank == 2:
-            return [1.0 if is_idle else factor for is_idle, factor in zip(are_idle, factors)]
-        if any(are_idle) and all(map(compat.is_known, kept)):
-            raise Declined("its scale_factor changes no extent")
-        return factors
-
-    @staticmethod
-    def _kept_axes(x: Tensor, size: Any, factors: Any) -> list[Any]:
-        """Return whether each resized axis keeps its extent. The answers may be symbolic."""
-        if size:
-            return [bool(a == b) if type(a) is int else a == b for a, b in zip(x.shape[2:], size)]
-        return [f == 1 or (1 < f < 2 and n * f < n + 1) for n, f in zip(x.shape[2:], factors)]
+        return run, self.operator
 
     def _source(self, x: Tensor) -> Tensor:
         return autocast(x, self.operator)
@@ -100,3 +95,12 @@ class IndexedResize(Resize):
     def _format(self, x: Tensor) -> torch.memory_format:
         is_narrow = self.mode == "linear" and x.is_cuda and x.shape[1] < _LEAST_CHANNELS
         return torch.contiguous_format if is_narrow else suggested_format(x)
+
+
+def _kept_axes(x: Tensor, size: Any, factors: Any) -> list[bool]:
+    """Return whether each resized axis is known to keep its extent, with no guard."""
+    if size:
+        are_equal = [extent == new for extent, new in zip(x.shape[2:], size)]
+    else:
+        are_equal = [f == 1 or (1 < f < 2 and n * f < n + 1) for n, f in zip(x.shape[2:], factors)]
+    return [compat.is_known(a if isinstance(a, torch.SymBool) else bool(a)) for a in are_equal]

@@ -1,7 +1,7 @@
 """What the patch must know about an operation. A rule's methods take the stock call's arguments."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -9,17 +9,12 @@ from torch import Tensor
 from tessreduce._core.errors import Declined
 from tessreduce._frameworks.torch import compat
 
+PLAIN = Tensor, torch.nn.Parameter
 FLOATS = torch.float16, torch.bfloat16, torch.float32, torch.float64
 COMPLEX = torch.complex64, torch.complex128
 
-
-class Call(NamedTuple):
-    """It is our form of a stock call, which has not run yet."""
-
-    run: Callable[[], Tensor]
-    operator: str
-    """The ATen operator that the stock call would run. It is empty if there are several."""
-    beats_inductor: bool = False
+Plan = tuple[Callable[[], Tensor], str]
+"""It holds our form of a call, and the ATen operator that the stock one would run, if just one."""
 
 
 class Rule:
@@ -29,21 +24,22 @@ class Rule:
     is_unrepeatable: ClassVar[bool] = False
     """Whether stock's gradient uses atomic adds, so that deterministic mode needs ours."""
 
-    worth: Callable[..., Any]
+    worth: Callable[..., float | str]
     """It gives the call's size over the least that gains, or the reason why no size would.
 
-    Every call pays for this, so it checks nothing. It may raise for arguments that are wrong.
+    Every call pays for this, so it checks nothing, and may raise for arguments that are wrong.
+    Under a tracer the ratio is symbolic, and nothing may guard on it.
     """
 
-    plan: Callable[..., Call]
-    """It raises `Declined`, or for any call that stock refuses, `TypeError` or `ValueError`.
+    plan: Callable[..., Plan]
+    """It raises `Declined`, or for a call that stock refuses, `TypeError` or `ValueError`.
 
-    The call's `run` may raise those two as well. The stock function then gives its own error.
+    So may our form of the call. The stock function then runs, and gives its own error.
     """
 
-    def in_graph(self, stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        """Dynamo traces this in the place of the call."""
-        return stock(*args, **kwargs)
+    def beats_inductor(self, *args: Any, **kwargs: Any) -> bool:
+        """Return whether a compiled graph is faster with our operator, given a large call."""
+        return False
 
 
 def check_dtype(x: Tensor, dtypes: tuple[torch.dtype, ...] = FLOATS) -> None:
@@ -59,6 +55,22 @@ def require(condition: Any) -> None:
 
 def autocast(x: Tensor, operator: str) -> Tensor:
     """Return `x` as autocast would give it to the operator. It only ever widens for these."""
-    if x.dtype.itemsize == 2 and torch.is_autocast_enabled(device := x.device.type):
-        return x.float() if compat.is_autocast(operator, device) else x
+    widens = x.dtype.itemsize == 2 and compat.is_autocast(operator, device := x.device.type)
+    return x.float() if widens and torch.is_autocast_enabled(device) else x
+
+
+def saving_input(x: Tensor) -> Tensor:
+    """Save `x` where a stock call would, if hooks are watching, and return it.
+
+    A checkpoint matches its two runs' tensors by their order, and a mode may leave one run stock.
+    """
+    if compat.has_saved_tensors_hooks() and compat.is_eager():
+        _Save.apply(x)  # type: ignore[no-untyped-call]
     return x
+
+
+class _Save(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        ctx.save_for_backward(x)
+        return x.new_empty(0)
