@@ -5,7 +5,7 @@ from contextlib import suppress
 from operator import attrgetter
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, strided
 from torch.compiler import is_dynamo_compiling
 from torch.overrides import has_torch_function_unary
 
@@ -66,11 +66,15 @@ def intercept(rule: Rule, stock: Callable[..., Any], is_method: bool = False) ->
 
 def _take(rule: Rule, x: Tensor, arguments: Arguments) -> Tensor | None:
     """Count a call on a plain tensor that is worth taking, and return its result if it is ours."""
-    if not compat.is_eager() or x.is_nested or (not rule.position and compat.is_dual(x)):
+    if not (compat.is_eager() and _is_dense(x)) or (not rule.position and compat.is_dual(x)):
         return _take_with_care(rule, x, arguments)
     result, outcome = _attempt(rule, x, arguments)
     count(rule.name, outcome, x)
     return result
+
+
+def _is_dense(x: Tensor) -> bool:
+    return x.layout is strided and not x.is_nested
 
 
 def _attempt(rule: Rule, x: Tensor, arguments: Arguments) -> Outcome:
@@ -110,7 +114,7 @@ def _take_with_care(rule: Rule, x: Any, arguments: Arguments) -> Tensor | None:
         return None
     with compat.without_torch_function():
         in_graph = compat.is_in_graph(x)
-        if x.is_nested or (in_graph and not compiling.may_compile(x)):
+        if not _is_dense(x) or (in_graph and not compiling.may_compile(x)):
             return None
     result, outcome = None, None
     with suppress(Exception):  # These arguments are for the stock function to judge.

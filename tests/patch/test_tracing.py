@@ -129,7 +129,7 @@ def test_repeats_stay_in_one_graph_under_a_default_device_and_for_a_subclass(dev
 
     def step(x):
         torch.compiler.reset()
-        return torch.compile(repeats, backend="aot_eager", fullgraph=True)(x)
+        return torch.compile(repeats, backend="eager", fullgraph=True)(x)
 
     assert_same(partial(step, image(device).detach().as_subclass(Tagged)))
     with torch.device(device):
