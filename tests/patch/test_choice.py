@@ -81,7 +81,9 @@ def test_both_sides_of_each_least_size(kind, device):
     make, least, per_image = SIZES[kind]
     call, images = make(), -(-least // per_image)
     for count, expected in (images - 1, (0, 1)), (images, (1, 0)):
-        patch = assert_same(partial(with_gradient, call, whole_numbers((count, 1, 64, 64), device)))
+        program = partial(with_gradient, call, whole_numbers((count, 1, 64, 64), device))
+        # The weights at an antialiased border are sevenths, which no float holds.
+        patch = assert_same(program, tolerance=1e-6 * (kind == "antialias"))
         assert [*counts(patch).values()] == [expected]
 
 
