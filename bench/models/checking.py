@@ -5,8 +5,8 @@ network's gradients by 1e-3, where those of a smooth one move by 1e-6. So the ch
 how far stock's own gradients move when every parameter is disturbed by a few roundings.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 
 import torch
@@ -29,14 +29,9 @@ def in_float32(model: Model) -> Model:
     return replace(model, dtype=torch.float32, autocasts=False, batch=max(model.batch // 2, 1))
 
 
-@contextmanager
-def without_tf32() -> Iterator[None]:
+def without_tf32() -> AbstractContextManager:
     """Matrix products do not use it by default, but convolutions do."""
-    before, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
-    try:
-        yield
-    finally:
-        torch.backends.cudnn.allow_tf32 = before
+    return torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
 
 
 class Reference:
