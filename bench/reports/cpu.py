@@ -1,7 +1,7 @@
 """The array-api backend against NumPy."""
 
-from bench.reports.figures import column, mean, measured, ratio, summary
-from bench.reports.layout import Table, by_workload, number
+from bench.reports.figures import column, measured, ratio, summary
+from bench.reports.layout import Table, by_workload
 from bench.results import AUTO, Row
 
 
@@ -10,10 +10,9 @@ def tables(rows: list[Row]) -> list[Table]:
     columns = {
         f"{AUTO}, ms": column(ours, unit=1000),
         "numpy, ms": column(numpy, unit=1000),
-        "speed-up": column(ratio(numpy, ours)),
+        "over numpy": column(ratio(ours, numpy)),
     }
     return [
         by_workload("Wall time against NumPy's pad, reshape and sum", rows, columns),
         summary({"time over NumPy's": (rows, ratio(ours, numpy))}),
-        Table("Speed-up", ["geometric mean"], [[number(mean(rows, ratio(numpy, ours)))]]),
     ]
