@@ -237,6 +237,26 @@ def test_a_gpu_sums_columns_before_short_odd_runs(shape, src_dims, first_sum, mo
     np.testing.assert_array_equal(tessreduce.backward(grad, src_dims), expected)
 
 
+def for_a_gpu(function, *shapes):
+    arguments = [jax.ShapeDtypeStruct(shape, "float32") for shape in shapes]
+    return jax.jit(function).trace(*arguments).lower(lowering_platforms=("cuda",)).as_text()
+
+
+@pytest.mark.parametrize(("batch", "barriers"), [(64, 1), (8, 0)])
+def test_a_deep_sum_is_not_fused_with_the_ragged_tiles_after_it(batch, barriers):
+    big, small = (batch, 128, 100, 100), (1, 128, 24, 24)
+    forward = partial(tessreduce.forward, dims=big)
+    transposed = jax.linear_transpose(forward, jax.ShapeDtypeStruct(small, "float32"))
+    for function in partial(tessreduce.backward, src_dims=small), transposed:
+        assert for_a_gpu(function, big).count("optimization_barrier") == barriers
+
+
+@pytest.mark.parametrize("offset", [0, 5])
+def test_partial_blocks_are_cropped_and_not_concatenated(offset):
+    scaled = partial(tessreduce.multiply, stretch=(1, 16), offset=(0, offset))
+    assert "concatenate" not in for_a_gpu(scaled, (32, 121), (32, 8))
+
+
 def test_sharding():
     """The number of devices is fixed when JAX starts, so this takes a process of its own."""
     run_python(__file__, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="2")

@@ -378,6 +378,7 @@ _DIFFERENTIABLE = {"functions": FUNCTIONS}
 _SUMS = {"functions": ("backward", "backward", "accumulate"), "dtypes": ("float32", "float64")}
 _PRODUCTS = {"functions": ("multiply", "weighted", "affine"), "sizes": (2000, 50_000)}
 _IMAGES = {"functions": ("resize",), "dtypes": ("float32",)}
+_UNBROADCAST = "unbroadcast", "unbroadcast on a GPU"
 
 ROUTES = (
     Eager("numpy", NUMPY, ("blocked",), 200, _EVERYTHING),
@@ -386,9 +387,9 @@ ROUTES = (
     Compiled("compiled", TORCH_CPU, ("compiled",), 16, _DIFFERENTIABLE),
     Patched("patched", TORCH_CPU, ("patch",), 24, _IMAGES),
     Jax("jax", NUMPY, ("xla",), 16, _DIFFERENTIABLE),
-    Eager("kernel", KERNEL[1], ("kernel", "add", "unbroadcast"), 30, _EVERYTHING),
+    Eager("kernel", KERNEL[1], ("kernel", "add", *_UNBROADCAST), 30, _EVERYTHING),
     Eager("cutensor", CUTENSOR[1], ("cutensor",), 300, _SUMS),
-    Eager("array-api", GPU_ARRAY_API[1], ("blocked on a GPU", "unbroadcast"), 200, _EVERYTHING),
+    Eager("array-api", GPU_ARRAY_API[1], ("blocked on a GPU", *_UNBROADCAST), 200, _EVERYTHING),
     Compiled("compiled-cuda", KERNEL[1], ("compiled on a GPU",), 8, _DIFFERENTIABLE),
     Patched("patched-cuda", KERNEL[1], ("patch",), 12, _IMAGES),
     Resizes("resize-numpy", NUMPY, ("resizes",), 200, {}),

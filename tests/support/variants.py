@@ -67,6 +67,7 @@ def kind_of(launch):
         return launch.variant.kernel, *traits, *map(constants.get, ("SRC_ACCESS", "BIAS_ACCESS"))
     irregular = constants.get("IRREGULAR", 0)
     traits = *map(constants.get, _TRAITS), irregular & 1, bool(constants.get("MARGIN_ELEMENTS"))
+    traits += (constants.get("STORED", 1) > 1,)
     if launch.variant.kernel == "rows" and not constants["COLLAPSES"]:  # Is a last vector partial?
         traits += (launch.params["reduce"]["out"][0]["period"] % constants["WIDTH"] > 0,)
     if (

@@ -99,7 +99,7 @@ def are_regular(axes: Axes) -> bool:
     return all(axis.is_regular for axis in axes)
 
 
-def memory_order(axes: Axes, array: int) -> list[int]:
+def innermost_first(axes: Axes, array: int) -> list[int]:
     """Return the indices of the axes, from a big array's innermost."""
     return sorted(range(len(axes)), key=lambda index: axes[index].strides[array])
 

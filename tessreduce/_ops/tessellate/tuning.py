@@ -159,6 +159,8 @@ class Tuning:
     staged_step_terms: int = 8  # Longer stretches are summed in a loop, this many at a time.
 
     # CUDA: the transpose kernel.
+    transpose_max_copies: int = 8  # The expand kernel reuses what it gathers. 32: up to +22%.
+    transpose_max_half_copies: int = 32  # It gathers 2-byte elements slowly. 8: up to +97%.
     transpose_min_bytes: int = 2**17  # A smaller source is gathered as fast from the caches.
     transpose_box_bytes: int = 16384  # 32768 is no faster.
     transpose_lanes: int = 2  # So many read a whole sector. 4: +1%.
@@ -240,6 +242,10 @@ class Tuning:
     # That second pass needs an input of this many elements, which the first shrinks this much.
     xla_gpu_two_pass_min_size: int = 2**20
     xla_gpu_two_pass_min_shrink: int = 8
+    # A sum of whole tiles takes up to 10 times as long if XLA fuses it with ragged axes after it.
+    # It gets a launch of its own if it has this many elements, and shrinks them this much.
+    xla_apart_min_size: int = 2**23
+    xla_apart_min_shrink: int = 16
 
     # PyTorch's own kernels and compiler.
     stock_add_max_bytes: int = 2**22  # Up to here, our sum saves less than recording it costs.
@@ -263,6 +269,7 @@ class Tuning:
     # The gradient of a broadcast operand tiles its weight, for wide loads beside `grad`.
     unbroadcast_run: int = 256  # A warp's 16-byte loads hold this many halves.
     unbroadcast_min_shrink: int = 16  # The tiled weight must be this much smaller than `grad`.
+    unbroadcast_min_gpu_bytes: int = 3_000_000  # Less does not repay a launch. 0: up to +20%.
 
 
 TUNING = Tuning()

@@ -16,6 +16,21 @@ template <> struct WordOf<4> { using Type = unsigned; };
 template <> struct WordOf<2> { using Type = unsigned short; };
 template <> struct WordOf<1> { using Type = unsigned char; };
 
+template <class Word>
+INLINE void store_global(Word* address, Word word) { *address = word; }
+
+// The compiler splits a plain store of a vector into its members, and may fail to join them again.
+INLINE void store_global(uint2* address, uint2 word) {
+  asm volatile("st.global.v2.b32 [%0], {%1, %2};"
+               ::"l"(__cvta_generic_to_global(address)), "r"(word.x), "r"(word.y));
+}
+
+INLINE void store_global(uint4* address, uint4 word) {
+  asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};"
+               ::"l"(__cvta_generic_to_global(address)), "r"(word.x), "r"(word.y), "r"(word.z),
+                 "r"(word.w));
+}
+
 // Holds the bits of a T in as few words as possible.
 template <class T>
 struct Words {
@@ -32,6 +47,10 @@ struct Words {
 
   INLINE void write(void* address) const {
     UNROLLED for (int i = 0; i < COUNT; ++i) ((Word*)address)[i] = at[i];
+  }
+
+  INLINE void write_global(void* address) const {
+    UNROLLED for (int i = 0; i < COUNT; ++i) store_global((Word*)address + i, at[i]);
   }
 };
 

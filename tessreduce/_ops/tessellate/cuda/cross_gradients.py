@@ -10,6 +10,7 @@ from tessreduce._core.dtypes import DType
 from tessreduce._core.layout import Layout, ceil_div, next_power_of_two, power_of_two, round_up
 from tessreduce._core.program import Gpu
 from tessreduce._core.variables import lcm
+from tessreduce._runtime.cuda.hardware import SHARED_BYTES, WARP
 from tessreduce._runtime.cuda.vectors import Access
 
 from ..axes import Axes, are_regular, big_size, small_size, two_passes
@@ -17,7 +18,6 @@ from ..problems import Reduce, Source
 from ..tuning import Tuning
 from .kernels import cross
 from .kernels.cross import GRAD_X, SECOND, Groups, Target
-from .kernels.reduce import SHARED_BYTES, WARP
 from .kernels.sum_problem import KernelProblem, Stages
 
 

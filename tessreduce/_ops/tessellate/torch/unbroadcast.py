@@ -116,6 +116,8 @@ def _widen(grad: Layout, periods: Shape) -> Shape:
 
     They can if it runs alongside `grad` for long, or stays constant for long.
     """
+    if grad.on_cuda and grad.nbytes < tuning.TUNING.unbroadcast_min_gpu_bytes:
+        return periods
     inner_first = [a for a in memory_order(grad.shape, grad.strides)[::-1] if grad.shape[a] > 1]
     constant = itertools.takewhile(lambda axis: periods[axis] == 1, inner_first)
     if math.prod(grad.shape[axis] for axis in constant) >= tuning.TUNING.unbroadcast_run:

@@ -24,8 +24,10 @@ from ..problems import Expand, Reduce
 from ..regions import Region, regions_in_order
 from ..tuning import Tuning
 from . import symbolic_axes
-from .stages import Stage, split_for_cpu, split_for_gpu, stages_of
+from .stages import Stage, split_for_cpu, split_for_gpu, stages_of, stands_apart
 from .symbolic_axes import padded_slice
+
+_barrier: Callable[[Array], Array] = lax.optimization_barrier
 
 
 def runner(problem: Reduce | Expand) -> Runner:
@@ -125,7 +127,7 @@ def _by_platform(
 
     def in_parts(parts: list[Stage], array: Array) -> Array:
         for part in parts[:-1]:
-            array = lax.optimization_barrier(apply(array, part))  # type: ignore[no-untyped-call]
+            array = _barrier(apply(array, part))
         return apply(array, parts[-1])
 
     branches = {name: partial(in_parts, parts) for name, parts in splits.items() if len(parts) > 1}
@@ -162,14 +164,16 @@ def _tessellate(array: Array, index_map: IndexMap, tuning: Tuning) -> Array:
             array = _crop_to(_roll(array, index, -axis.shift), _with_axis(array, index, axis.span))
         else:
             array = _join_regions(array, index, axis, tuning)
-    for stage in reversed(stages_of(index_map)):
+    for stage in reversed(stages := stages_of(index_map)):
+        array = _barrier(array) if stands_apart(stage, stages, tuning) else array
         array = _expand_stage(array, stage, tuning)
     return array
 
 
 def _untessellate(terms: Array, index_map: IndexMap, tuning: Tuning) -> Array:
-    for stage in stages_of(index_map):
+    for stage in (stages := stages_of(index_map)):
         terms = _reduce_stage(terms, stage, tuning)
+        terms = _barrier(terms) if stands_apart(stage, stages, tuning) else terms
     for index, axis in reversed(_by_growth(index_map)):
         if axis.is_regular:
             terms = _roll(padded_slice(terms, 0, axis.period, index), index, axis.shift)
@@ -180,12 +184,23 @@ def _untessellate(terms: Array, index_map: IndexMap, tuning: Tuning) -> Array:
 
 def _by_growth(index_map: IndexMap) -> list[tuple[int, Axis]]:
     """Put the axes that shrink first, so that no step is larger than both input and result."""
-    return sorted(enumerate(index_map.axes()), key=lambda each: each[1].span / each[1].period)
+    return sorted(enumerate(index_map.axes()), key=lambda each: each[1].span >= each[1].period)
+
+
+def _regions(axis: Axis) -> list[Region]:
+    """Cover one span, and the rest of the blocks at its ends unless that would be most of the work.
+
+    XLA fuses a crop or a pad with its neighbours, but gives a concatenation a pass of its own.
+    """
+    start = -(axis.shift % axis.stretch)
+    stop = start + round_up(axis.span - start, axis.stretch)
+    ends = (start, stop) if stop - start <= 2 * axis.span else (0, axis.span)
+    return [*regions_in_order(axis, *ends)]
 
 
 def _join_regions(array: Array, index: int, axis: Axis, tuning: Tuning) -> Array:
     """Expand an irregular axis from the source's extent to one span."""
-    found, slices = list(regions_in_order(axis, 0, axis.span)), []
+    found, slices = _regions(axis), []
     if not found:
         return jnp.zeros_like(array, shape=_with_axis(array, index, axis.span))
     for region in found:
@@ -200,8 +215,8 @@ def _join_regions(array: Array, index: int, axis: Axis, tuning: Tuning) -> Array
 def _add_regions(terms: Array, index: int, axis: Axis, tuning: Tuning) -> Array:
     """The adjoint of `_join_regions`."""
     slices = []
-    for region in regions_in_order(axis, 0, axis.span):
-        own = lax.slice_in_dim(terms, region.start, region.stop, axis=index)
+    for region in _regions(axis):
+        own = padded_slice(terms, region.start, region.stop - region.start, index)
         stage = _stage_of_repeats(own, index, region)
         own = _reduce_stage(own.reshape(stage.big), stage, tuning).squeeze(index + 1)
         own = jnp.flip(own, index) if region.mirrored else own

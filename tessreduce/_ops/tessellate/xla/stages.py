@@ -56,6 +56,17 @@ def stages_of(index_map: IndexMap) -> list[Stage]:
     return [Stage(big, small) for big, small in pairwise(shapes) if big != small]
 
 
+def stands_apart(stage: Stage, stages: list[Stage], tuning: Tuning) -> bool:
+    """Return whether a deep sum of whole tiles needs a barrier before the ragged stages.
+
+    XLA would otherwise fuse it into them, where each thread adds up all its terms in sequence.
+    """
+    size = math.prod(stage.big)
+    is_deep = size >= tuning.xla_apart_min_shrink * math.prod(stage.small)
+    is_followed = stage.ragged_axis is None and len(stages) > 1
+    return is_followed and is_deep and size >= tuning.xla_apart_min_size
+
+
 def split_for_cpu(stage: Stage, tuning: Tuning) -> list[Stage]:
     """Split a stage of whole tiles into several that are accurate on a CPU, innermost first."""
     shape, shapes, chain = list(stage.big), [stage.big], 1

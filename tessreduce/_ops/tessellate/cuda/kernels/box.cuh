@@ -5,6 +5,7 @@
 #pragma once
 
 #include "index_map.cuh"
+#include "shared.cuh"
 #include "vectors.cuh"
 
 struct BoxAxis {
@@ -53,23 +54,6 @@ struct Box {
     }
   }
 };
-
-extern __shared__ uint4 shared_vectors[];
-
-template <class T>
-INLINE T* in_shared(int bytes) {
-  return (T*)((char*)shared_vectors + bytes);
-}
-
-// `finish_loads` waits for the vector.
-INLINE void start_copy(const void* global, void* shared) {
-#if __CUDA_ARCH__ >= 800
-  const unsigned target = __cvta_generic_to_shared(shared);
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(target), "l"(global));
-#else
-  Words<uint4>::read(global).write(shared);
-#endif
-}
 
 // `A` is the array's index in `Offsets`. The mask `ACROSS` has the axes that lead from run to run.
 template <class T, int A, unsigned ACROSS>
@@ -150,11 +134,3 @@ struct Staged {
     }
   }
 };
-
-// The whole block must call it.
-INLINE void finish_loads() {
-#if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.wait_all;" ::: "memory");
-#endif
-  __syncthreads();
-}

@@ -9,7 +9,7 @@ from tessreduce._core.layout import VECTOR_BYTES, ceil_div
 from tessreduce._runtime.cuda.params import Struct
 from tessreduce._runtime.cuda.vectors import Operand
 
-from ...axes import Axes, memory_order
+from ...axes import Axes, innermost_first
 from . import indices
 
 MAX_RANK = 8  # The staged kernel counts its terms in one byte for each axis.
@@ -81,7 +81,7 @@ class Boxes:
 
     def _place(self, array: int, operand: Operand, spread: Collection[int]) -> _Place:
         size, strides = operand.dtype.size, [axis.strides[array] for axis in self.axes]
-        order = [index for index in memory_order(self.axes, array) if self.lengths[index] > 1]
+        order = [index for index in innermost_first(self.axes, array) if self.lengths[index] > 1]
         vector, pitches = VECTOR_BYTES // size, [0] * len(strides)
 
         # A run goes on while the box is contiguous, unless a warp would meet too few banks.
@@ -108,7 +108,7 @@ class Boxes:
         head, runs = 0 if is_aligned else vector - 1, math.prod([self.lengths[i] for i in across])
         return _Place(
             pitches=[pitch * size for pitch in pitches],
-            across=sum([1 << index for index in across]),
+            across=indices.mask([index in across for index in range(len(strides))]),
             runs=runs,
             per_run=ceil_div(head + run, vector),
             ends=2 * vector * runs * bool(head or run % vector or last_run % vector),

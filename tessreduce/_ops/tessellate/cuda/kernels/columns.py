@@ -1,10 +1,11 @@
 """Describes a launch of `columns.cu`."""
 
 from tessreduce._core.layout import ceil_div, round_up
+from tessreduce._runtime.cuda.hardware import WARP
 from tessreduce._runtime.cuda.launch import Launch
 from tessreduce._runtime.cuda.params import Struct
 
-from .reduce import WARP, Grid, Split, out_struct, reduction_launch
+from .reduce import Grid, Split, out_struct, reduction_launch
 from .window import TileLoop
 
 

@@ -99,19 +99,22 @@ INLINE void store_in_place(const Arrays& arrays, const Params& p, const Items& i
 }
 
 // If `out` is contiguous along the unrolled axis, the warp transposes its sums to coalesce stores.
+// They are aligned vectors of STORED elements.
 INLINE void store_transposed(const Arrays& arrays, const Params& p, const Items& items) {
   __shared__ Sum staged[THREADS][UNROLL + 1];
   UNROLLED for (int s = 0; s < UNROLL; ++s) staged[threadIdx.x][s] = items.sums[s].of[0];
   __syncwarp();
   const Index base = out_base(p, items);
-  const int lane = threadIdx.x % WARP, s = lane % UNROLL;
-  UNROLLED for (int round = 0; round < UNROLL; ++round) {
-    const int owner = round * (WARP / UNROLL) + lane / UNROLL;
+  constexpr int VECTORS = UNROLL / STORED;
+  const int lane = threadIdx.x % WARP, s = lane % VECTORS * STORED;
+  UNROLLED for (int round = 0; round < VECTORS; ++round) {
+    const int owner = round * (WARP / VECTORS) + lane / VECTORS;
     const Index row = __shfl_sync(~0u, base, owner);
     const Index position = __shfl_sync(~0u, items.start, owner) + s;
     if (s < __shfl_sync(~0u, items.reach, owner)) {
-      const Sum sum = staged[threadIdx.x - lane + owner][s];
-      Target(arrays, row + p.unrolled.offset(position)).store_one(sum);
+      Array<Sum, STORED> sums;
+      UNROLLED for (int e = 0; e < STORED; ++e) sums[e] = staged[threadIdx.x - lane + owner][s + e];
+      Target(arrays, row + p.unrolled.offset(position)).store_all<Access::aligned>(1, STORED, sums);
     }
   }
 }

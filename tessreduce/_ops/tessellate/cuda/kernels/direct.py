@@ -2,7 +2,8 @@
 
 import math
 
-from tessreduce._core.layout import ceil_div, next_power_of_two
+from tessreduce._core.layout import VECTOR_BYTES, ceil_div, next_power_of_two
+from tessreduce._core.variables import gcd
 from tessreduce._runtime.cuda.launch import Launch
 from tessreduce._runtime.cuda.params import Struct
 
@@ -52,11 +53,22 @@ def launch(
         BLOCKS=resident,
         TERMS_AT_ONCE=loads // items,
         TRANSPOSES=transposes,
+        STORED=_stored_width(loader, axis, items) if transposes else 1,
         OUT_ACCESS=out_access(loader),
         IRREGULAR=irregular_mask(axes),
         IRREGULAR_AXES=len(maps),
         **padding.constants(width),
     )
+
+
+def _stored_width(loader: Loader, index: int, items: int) -> int:
+    """Return the widest aligned vector of `out` along an axis that holds no more than `items`."""
+    axis, out = loader.axes[index], loader.problem.out
+    others = [each.small_stride for at, each in enumerate(loader.axes) if at != index]
+    width = gcd(items, VECTOR_BYTES // out.dtype.size, axis.period, axis.shift)
+    while width > 1 and not (axis.small_stride == 1 and out.is_aligned(width, *others)):
+        width //= 2
+    return width
 
 
 def with_unit_axis(problem: KernelProblem) -> KernelProblem:

@@ -50,7 +50,7 @@ def launch(problem: Expand, gpu: Gpu, tuning: Tuning) -> Launch:
     padded = [(*own[:-1], *[unit] * (rank - len(own)), own[-1]) for own in each_axes]
     readings = [_reading(*each, width) for each in zip(padded, accesses, layers, streams)]
 
-    constants = operation.constants(problem, padded) | {
+    constants: dict[str, Any] = operation.constants(problem, padded) | {
         "BIG_ARRAYS": len(layouts),
         "WIDTH": width,
         "WHOLE_VECTORS": size % width == 0,
@@ -68,8 +68,9 @@ def launch(problem: Expand, gpu: Gpu, tuning: Tuning) -> Launch:
         size,
     )
     constants["BLOCKS"] = _resident_blocks(constants, bits, widest)
+    maps = [indices.index_map_struct(own, constants["MAPS"]) for own in padded]
     params = Struct(
-        sources=[*map(_source_struct, operation.index_maps(padded), padded, layers)],
+        sources=[*map(_source_struct, maps, padded, layers)],
         strides=[axis.strides for axis in padded[0]],
         x_stride=axes[0].strides[-1],
         x_end=indices.end_of(axes, -1),

@@ -26,11 +26,6 @@ def constants(problem: Expand, each_axes: list[Axes]) -> dict[str, Any]:
     }
 
 
-def index_maps(each_axes: list[Axes]) -> list[Struct]:
-    maps = indices.index_map_constants(*each_axes)["MAPS"]
-    return [indices.index_map_struct(axes, maps) for axes in each_axes]
-
-
 def launch(
     problem: Expand, kernel: str, bits: int, constants: dict[str, Any], blocks: int, params: Struct
 ) -> Launch:

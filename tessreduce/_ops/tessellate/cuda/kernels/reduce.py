@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 from tessreduce._core.program import Summary
+from tessreduce._runtime.cuda.hardware import CACHE_LINE_BYTES
 from tessreduce._runtime.cuda.launch import Launch, Variant
 from tessreduce._runtime.cuda.params import Struct
 from tessreduce._runtime.cuda.vectors import Access
@@ -14,10 +15,6 @@ from ...axis import Axis
 from . import PACKAGE, indices
 from .sum_problem import KernelProblem
 from .terms import Loader, Unroll
-
-WARP, MAX_THREADS, MAX_BLOCKS = 32, 1024, 2**31 - 1
-SHARED_BYTES = 48 * 1024
-_CACHE_LINE = 128
 
 
 class ReductionLaunch(Launch):
@@ -164,7 +161,7 @@ def _prefetched_lines(problem: KernelProblem) -> int:
         return 0
     length = indices.end_of(problem.axes, 0) * problem.term_bytes
     is_sparse = problem.stored_bytes(0) < problem.tuning.min_prefetch_density * length
-    return 0 if is_sparse else min(length, problem.tuning.prefetch_bytes) // _CACHE_LINE
+    return 0 if is_sparse else min(length, problem.tuning.prefetch_bytes) // CACHE_LINE_BYTES
 
 
 def _next_may_start_early(problem: KernelProblem, split_blocks: int) -> bool:

@@ -1,11 +1,12 @@
 """Describes a launch of `rows.cu`."""
 
 from tessreduce._core.layout import ceil_div
+from tessreduce._runtime.cuda.hardware import WARP
 from tessreduce._runtime.cuda.launch import Launch
 from tessreduce._runtime.cuda.params import Struct
 from tessreduce._runtime.cuda.vectors import Access
 
-from .reduce import WARP, Grid, Split, out_access, reduction_launch
+from .reduce import Grid, Split, out_access, reduction_launch
 from .window import Kind, TileLoop
 
 

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from itertools import zip_longest
 
 from tessreduce._core.layout import ceil_div, power_of_two
+from tessreduce._runtime.cuda.hardware import WARP
 from tessreduce._runtime.cuda.launch import Launch
 from tessreduce._runtime.cuda.params import Struct
 
-from ...axes import memory_order, simplify, split_whole_blocks
+from ...axes import innermost_first, simplify, split_whole_blocks
 from .box import Boxes
 from .indices import mask, pad_to_compiled_rank
-from .reduce import WARP, Grid, reduction_launch
+from .reduce import Grid, reduction_launch
 from .sum_problem import KernelProblem
 from .terms import Loader, Unroll, fullest
 
@@ -34,7 +35,7 @@ def launch(problem: KernelProblem, lengths: Sequence[int], threads: int) -> Laun
     unroll = power_of_two(min(most, math.prod(outputs) // threads, max(outputs)))
     items, unrolled = [*outputs], fullest(outputs[: len(axes)], unroll)
     items[unrolled] = ceil_div(items[unrolled], unroll)
-    inner = [memory_order(axes, array)[0] for array in range(len(staged))]
+    inner = [innermost_first(axes, array)[0] for array in range(len(staged))]
     return reduction_launch(
         "staged",
         Loader(problem, axes, 1),
@@ -63,6 +64,7 @@ def launch(problem: KernelProblem, lengths: Sequence[int], threads: int) -> Laun
 
 def _src_is_like_out(problem: KernelProblem) -> bool:
     """Return whether each output has the same offset as its source, which spares a search."""
+    if not problem.src or problem.out.start:
+        return False
     in_grad_x = [axis._replace(strides=axis.strides[-1:]).canonical() for axis in problem.axes]
-    axes = pad_to_compiled_rank(simplify(split_whole_blocks(in_grad_x)))
-    return bool(problem.src) and problem.out.start == 0 and axes == problem.src_axes
+    return pad_to_compiled_rank(simplify(split_whole_blocks(in_grad_x))) == problem.src_axes

@@ -1,17 +1,7 @@
 // Keeps the GPU busy while a launch starts up, which is most of a small problem's time.
 #pragma once
 
-// Prefetches the start of an array while threads compute their addresses. The first blocks take up
-// to LINES cache lines each. An even spread over all blocks is 1% slower.
-INLINE void prefetch(const void* first, Index lines, unsigned block) {
-  constexpr unsigned LINE = 128, LINES = 128;
-  if (threadIdx.x >= LINES) return;
-  // This loop runs once. With an `if`, the compiler would move it down to the first load.
-  _Pragma("unroll 1")
-  for (unsigned line = block * LINES + threadIdx.x; line < unsigned(lines); line += 1 << 30) {
-    asm volatile("prefetch.global.L2 [%0];" ::"l"((const char*)first + line * LINE));
-  }
-}
+#include "prefetch.cuh"
 
 // A thread prepares its stores while its first loads are in flight, unless wide indices or sums
 // leave it too few registers.

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from tessreduce._core.layout import VECTOR_BYTES, ceil_div, power_of_two, reach, round_up
 from tessreduce._core.variables import gcd
@@ -31,7 +32,7 @@ def launch(
 
     padded = [*map(indices.pad_to_compiled_rank, each_axes)]
     accesses = [_access(*each, width, length) for each in zip(problem.sources, each_axes)]
-    constants = operation.constants(problem, padded) | {
+    constants: dict[str, Any] = operation.constants(problem, padded) | {
         "BIG_ARRAYS": 1,
         "STAGED_ARRAYS": 1,
         "RANK": len(boxes.axes),
@@ -44,9 +45,10 @@ def launch(
         "SRC_ACCESS": accesses[0],
         "BIAS_ACCESS": accesses[-1],
     }
+    maps = [indices.index_map_struct(own, constants["MAPS"]) for own in padded]
     sources = [
         Struct(index_map=index_map, end=reach(layout.shape, layout.strides)[1] + 1)
-        for index_map, (_, layout) in zip(operation.index_maps(padded), problem.sources)
+        for index_map, (_, layout) in zip(maps, problem.sources)
     ]
     struct = boxes.struct([items, *boxes.lengths[1:]])
     params = Struct(boxes=struct, lanes=lanes, step=items * width, sources=sources)

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from tessreduce._core.layout import ceil_div, round_up
 from tessreduce._core.variables import gcd
+from tessreduce._runtime.cuda.hardware import MAX_THREADS
 
 from ...axes import Axes, unit_axis
 from ...axis import Axis
 from ...tuning import Tuning
-from .reduce import MAX_THREADS
 from .sum_problem import KernelProblem
 from .terms import Loader, Unroll, fullest
 

@@ -1,6 +1,7 @@
 """Decides which problems the direct kernel takes, and how it is launched."""
 
 from tessreduce._core.program import Gpu
+from tessreduce._runtime.cuda.hardware import SECTOR_BYTES
 from tessreduce._runtime.cuda.launch import Launch
 
 from ...axes import are_regular, big_size, is_scattered, most_terms, out_inner_axis, small_size
@@ -8,8 +9,6 @@ from ..kernels import direct
 from ..kernels.margins import NO_PADDING, Padding, padding_of
 from ..kernels.sum_problem import KernelProblem
 from ..kernels.terms import Loader
-
-SECTOR_BYTES = 32  # Memory reads and writes whole sectors.
 
 
 def suits_direct(problem: KernelProblem, gpu: Gpu) -> bool:
@@ -48,7 +47,8 @@ def launch(problem: KernelProblem, gpu: Gpu) -> Launch:
         return _over_outputs(problem.region(0, padding.middle), loaded, None, padding)
     if scatters and transposed is None:
         problem = _along_irregular_axis(problem, contiguous)
-    if not are_regular(axes) or (mean_terms < tuning.sparse_terms and loaded == width):
+    stores_vectors = loaded == width or transposed is not None
+    if not are_regular(axes) or (mean_terms < tuning.sparse_terms and stores_vectors):
         return _over_outputs(problem, loaded, transposed, NO_PADDING)
     loader = Loader(problem, axes, loaded)
     if loaded == width > 1:

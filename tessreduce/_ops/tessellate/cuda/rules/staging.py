@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from tessreduce._core.layout import ceil_div, power_of_two
 from tessreduce._core.program import Gpu
 from tessreduce._core.variables import gcd
+from tessreduce._runtime.cuda.hardware import SHARED_BYTES, WARP
 from tessreduce._runtime.cuda.launch import Launch
 
-from ...axes import Axes, is_scattered, memory_order, out_inner_axis, split_whole_tiles
+from ...axes import Axes, innermost_first, is_scattered, out_inner_axis, split_whole_tiles
 from ...axis import Axis
 from ..kernels import direct, staged
 from ..kernels.box import MAX_RANK, can_stage
-from ..kernels.reduce import SHARED_BYTES, WARP
 from ..kernels.sum_problem import KernelProblem
 from . import boxes
 
@@ -97,7 +97,7 @@ def _box(problem: KernelProblem, gpu: Gpu, nbytes: int) -> list[int]:
     axes, tuning = problem.axes, problem.tuning
     sizes = [each.dtype.size for each in problem.big[:2]]
     elements = boxes.capacity(axes, nbytes // sum(sizes), gpu, tuning)
-    orders = [memory_order(axes, array) for array in range(len(sizes))]
+    orders = [innermost_first(axes, array) for array in range(len(sizes))]
     run_bytes, least = tuning.run_bytes // len(sizes), [1] * len(axes)
     runs = [(order, run_bytes // size) for order, size in zip(orders, sizes)]
     if problem.terms <= tuning.boxed_terms:

@@ -6,10 +6,11 @@ from typing import NamedTuple
 from tessreduce._core.layout import ceil_div, next_power_of_two, power_of_two, round_up
 from tessreduce._core.program import Gpu
 from tessreduce._core.variables import greatest, least
+from tessreduce._runtime.cuda.hardware import MAX_BLOCKS, MAX_THREADS, WARP
 from tessreduce._runtime.cuda.launch import Launch
 
 from ..kernels import columns, rows
-from ..kernels.reduce import MAX_BLOCKS, MAX_THREADS, WARP, Split
+from ..kernels.reduce import Split
 from ..kernels.window import Kind, TileLoop, evenly, spread_over
 from .window_choice import has_short_period
 

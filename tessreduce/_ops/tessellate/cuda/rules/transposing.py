@@ -1,18 +1,17 @@
 """Decides which problems the transpose kernel takes from the expand kernel."""
 
 from tessreduce._core.program import Gpu
+from tessreduce._runtime.cuda.hardware import SECTOR_BYTES, SHARED_BYTES
 from tessreduce._runtime.cuda.launch import Launch
 from tessreduce._runtime.cuda.vectors import Operand
 
-from ...axes import Axes, axes_of, memory_order, simplify, split_whole_tiles
+from ...axes import Axes, axes_of, innermost_first, simplify, split_whole_tiles
 from ...axis import Axis
 from ...problems import Expand
 from ...tuning import Tuning
 from ..kernels import transpose
 from ..kernels.box import MAX_RANK, can_stage
-from ..kernels.reduce import SHARED_BYTES
 from . import boxes
-from .few_terms import SECTOR_BYTES
 
 
 def launch(problem: Expand, gpu: Gpu, tuning: Tuning) -> Launch | None:
@@ -20,8 +19,9 @@ def launch(problem: Expand, gpu: Gpu, tuning: Tuning) -> Launch | None:
     out, sources = problem.out, problem.sources
     main = max(range(len(sources)), key=lambda index: sources[index].layout.size)
     source = sources[main].layout
-    is_reused = source.size * tuning.expand_gather_steps <= out.size  # It would stay in registers.
-    if is_reused or source.nbytes < tuning.transpose_min_bytes:
+    is_half = source.dtype.size < tuning.min_scalar_bytes
+    most_copies = tuning.transpose_max_half_copies if is_half else tuning.transpose_max_copies
+    if source.size * most_copies <= out.size or source.nbytes < tuning.transpose_min_bytes:
         return None
     if problem.x and problem.x != out.broadcast_to(out.shape):
         return None  # `out` could not take the place of `x`.
@@ -41,7 +41,7 @@ def launch(problem: Expand, gpu: Gpu, tuning: Tuning) -> Launch | None:
     if inner.small_stride != 1 or not inner.is_regular or inner.shift + inner.extent > inner.period:
         return None
     elements = boxes.capacity(axes, tuning.transpose_box_bytes // size, gpu, tuning)
-    in_source, in_out = range(len(axes)), memory_order(axes, 0)
+    in_source, in_out = range(len(axes)), innermost_first(axes, 0)
     runs = (in_source, tuning.run_bytes // 2 // size), (in_out, elements), (in_source, elements)
     lengths = boxes.grown(axes, [1] * len(axes), runs, elements)
     found = transpose.launch(problem, each_axes, lengths, tuning)

@@ -3,9 +3,9 @@
 from tessreduce._core.layout import round_up
 from tessreduce._core.program import Gpu
 from tessreduce._core.variables import gcd
+from tessreduce._runtime.cuda.hardware import MAX_BLOCKS
 
 from ...axes import most_terms, out_inner_axis, small_size
-from ..kernels.reduce import MAX_BLOCKS
 from ..kernels.sum_problem import KernelProblem
 from ..kernels.window import Kind, Window, window_of
 from .few_terms import fills_gpu, keeps_vectors
