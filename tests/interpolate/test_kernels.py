@@ -1,9 +1,10 @@
-"""Every kind of launch of the two kernels. `tests/sanitize.py` runs these too."""
+"""Every kind of launch of the resize kernels. `tests/sanitize.py` runs these too."""
 
 from dataclasses import replace
 from functools import cache
 
 import pytest
+from tests.support.host import Layout
 from tests.support.resize_cases import Resize, draw_resize
 from tests.support.targets import KERNEL
 from tests.support.thresholds import Number, set_to
@@ -16,6 +17,14 @@ PARTS = 4
 TRAITS = "SLIDE", "HAS_PLANES", "RESIZES_ROWS", "HAS_DENSE_ROWS", "REALIGNS", "IS_FLOAT", "TEAM"
 COUNTS = "GROUP", "WIDTH", "RUN", "SHARERS", "LINES"
 LONG = Resize((2, 5, 3001), (1, 2), (7, 2), {"mode": "cubic", "antialias": True})
+MANY_MAPS = [
+    Resize((1301, 3, 5), (1, 2), (7, 9), {"mode": "linear"}, "bfloat16"),
+    Resize((1100, 7, 5, 3), (1, 2), (3, 4), {"mode": "cubic", "antialias": True}),
+    Resize((2203, 1, 2), (1, 2), (3, 5), {"mode": "nearest"}, "int8"),
+    Resize((601, 9, 2), (1, 2), (2, 7), {"mode": "area"}, "complex128"),
+    Resize((300, 2, 2), (1, 2), (3, 3), {"mode": "cubic"}, "float16"),
+]
+"""Each has several lines in a box, and most end within a box."""
 
 
 def launches(case):
@@ -37,7 +46,7 @@ def specimens():
             if pairs - seen:
                 seen |= pairs
                 cases[index] = case
-    return [*cases.values()]
+    return [*cases.values(), *MANY_MAPS]
 
 
 def test_the_specimens_reach_every_trait():
@@ -57,6 +66,30 @@ def test_every_kind_of_resize(part):
                 case.assert_right(
                     CUPY.get(case.call(CUPY.put(values), is_adjoint)), values, is_adjoint
                 )
+
+
+def test_many_small_maps_share_boxes():
+    found = [launch.variant for case in MANY_MAPS for launch in launches(case)]
+    assert {variant.kernel for variant in found} == {"resize_maps"}
+    assert {dict(variant.constants)["LINES"] for variant in found} == {2, 4, 8}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("misalignment", [1, 3])
+@pytest.mark.parametrize("case", MANY_MAPS, ids=lambda case: case.dtype)
+def test_boxes_of_maps_may_start_anywhere(case, misalignment):
+    replace(case, layout=Layout(misalignment=misalignment)).check(CUPY)
+
+
+@pytest.mark.needs("cupy")
+@pytest.mark.parametrize("shape", [(64, 64, 64), (4, 64, 64, 64), (4096, 8, 8)], ids=str)
+def test_float32_results_are_stored_in_whole_vectors(shape):
+    """Left to itself, the compiler stores their four elements one by one."""
+    from tessreduce._runtime.cuda.compiler import compile_source
+
+    case = Resize(shape, (1, 2), (2 * shape[1], 2 * shape[2]), {"mode": "linear"})
+    variant = launches(case)[0].variant
+    assert b"st.global.v4" in compile_source(variant.source(), "compute_90", variant.package)
 
 
 @pytest.mark.needs("cupy")

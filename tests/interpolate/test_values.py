@@ -1,6 +1,7 @@
 """Resizes give their dense matrices' values, and their adjoints the transposes'."""
 
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -129,8 +130,13 @@ def named_inputs(n, m, filter):
 @every_filter
 @pytest.mark.parametrize("size", [(27, 48), (4, 5)], ids=str)
 @pytest.mark.parametrize("layout", [Layout(), CHANNELS_LAST], ids=["contiguous", "channels-last"])
+@pytest.mark.parametrize("gap", [0, 1], ids=["dense", "with-gaps"])
 @pytest.mark.parametrize("is_adjoint", [False, True])
-def test_a_nan_reaches_only_outputs_that_have_it_as_a_tap(target, filter, size, layout, is_adjoint):
+def test_a_nan_reaches_only_outputs_that_have_it_as_a_tap(
+    target, filter, size, layout, gap, is_adjoint
+):
+    """On a GPU, small maps go to another kernel unless they have gaps."""
+    layout = replace(layout, padding=(0, 0, gap, 0))
     case = Resize((2, 4, 9, 16), (2, 3), size, filter, layout=layout)
     values = case.values(is_adjoint)
     clean = target.get(case.call(target.put(values), is_adjoint))

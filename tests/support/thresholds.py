@@ -34,6 +34,9 @@ THRESHOLDS = {
         "tuning": "unbroadcast_run=32 unbroadcast_min_shrink",
         "torch/unbroadcast": "_copies:4",
     },
+    "unbroadcast on a GPU": {
+        "tuning": "unbroadcast_min_gpu_bytes=1024",
+    },
     "stock": {
         "tuning": """stock_max_upsampled_axis=32 stock_max_terms stock_min_channels
             stock_small_upsampling=8 stock_min_summed_run stock_max_temporary=512""",
@@ -49,7 +52,8 @@ THRESHOLDS = {
     },
     "xla": {
         "tuning": """xla_cpu_terms_per_axis xla_cpu_max_sequential_terms=64 xla_gpu_max_odd_run=7
-            xla_gpu_min_columns=16 xla_gpu_two_pass_min_size=1024 xla_gpu_two_pass_min_shrink""",
+            xla_gpu_min_columns=16 xla_gpu_two_pass_min_size=1024 xla_gpu_two_pass_min_shrink
+            xla_apart_min_size=1024 xla_apart_min_shrink""",
     },
     "cutensor": {
         "cutensor/reductions": "Reduction._too_long:2**30=1024 Reduction._too_long:2**31=20000",
@@ -84,7 +88,7 @@ THRESHOLDS = {
             min_windows_per_sm gather_occupancy run_bytes min_boxes_per_sm max_box_shrink
             staged_min_us min_scalar_bytes boxed_terms staged_thread_bytes staged_thread_terms
             staged_thread_outputs staged_step_terms transpose_min_bytes=512
-            transpose_box_bytes=2048""",
+            transpose_box_bytes=2048 transpose_max_copies transpose_max_half_copies""",
     },
     "resizes": {
         "interpolate/tuning": """min_pooled_terms=4 max_table_rows=256 max_taps=16 tile_inputs
@@ -102,7 +106,8 @@ THRESHOLDS = {
     "resize kernels": {
         "interpolate/tuning": """max_taps=64 int32_extent_limit=512 int32_offset_limit=32768
             max_grouped_ratio min_realigned_row min_vector_ratio load_cost
-            max_loads max_weights load_registers line_bytes max_unrolled_planes""",
+            max_loads max_weights load_registers line_bytes max_unrolled_planes prefetch_bytes=4096
+            max_map_elements box_bytes=8192 box_lines""",
     },
 }
 
@@ -111,12 +116,12 @@ NOT_THRESHOLDS = {
         "_core/layout": "VECTOR_BYTES",
         "_core/program": "H200",
         "_runtime/cuda/__init__": "why_no_kernels:12",
+        "_runtime/cuda/hardware": """CACHE_LINE_BYTES MAX_BLOCKS MAX_THREADS SECTOR_BYTES
+            SHARED_BYTES WARP""",
         "cuda/kernels/box": "MAX_RANK",
-        "cuda/kernels/reduce": "MAX_BLOCKS MAX_THREADS SHARED_BYTES WARP _CACHE_LINE",
-        "cuda/rules/few_terms": "SECTOR_BYTES",
         "cuda/rules/thread_groups": "PORTABLE_CLUSTER WIDE_CLUSTER",
-        "interpolate/cuda/resize_rows": "_MOST_AXES _MOST_SHARED_BYTES _RANGE_BYTES",
-        "interpolate/cuda/thread_shape": """WARP _REALIGNED_GROUP _WORD_BYTES _REGISTERS_PER_SM
+        "interpolate/cuda/resize_rows": "_MOST_AXES _RANGE_BYTES",
+        "interpolate/cuda/thread_shape": """_REALIGNED_GROUP _WORD_BYTES _REGISTERS_PER_SM
             _REGISTER_UNIT""",
     },
     "launch settings, and candidates for them": {
@@ -137,7 +142,8 @@ NOT_THRESHOLDS = {
         "interpolate/tuning": """block_size growing_group shrinking_group growing_width
             shared_depth spare_registers summing_lines max_lines max_unrolled_rows growing_planes
             shrinking_planes prefetched_rows candidate_steps setup_cost weight_cost normalising_cost
-            row_cost line_cost realigning_cost cost_per_byte ordered_bytes disorder""",
+            row_cost line_cost realigning_cost cost_per_byte ordered_bytes disorder
+            saturating_divisor box_block_size box_blocks_per_sm""",
     },
     "sizes of dtypes, and ranks": {
         "_core/layout": "order_to_keep:3",
@@ -160,6 +166,7 @@ NOT_THRESHOLDS = {
         "torch/stock": "lower:3",
         "interpolate/array_api/eager": "_parts:8",
         "interpolate/cuda/gather": "ABSENT Gather.launch:32 Gather.launch:64 _element:4",
+        "interpolate/cuda/resize_maps": "_START_BYTES",
         "interpolate/functions": "_axes:3",
         "interpolate/options": "MODES",
         "interpolate/torch/stock": "_OPERATORS",

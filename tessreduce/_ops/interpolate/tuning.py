@@ -43,10 +43,12 @@ class Tuning:
     load_registers: int = 24  # Loads in flight may take so many. 12: +4%. 40: +1%.
     spare_registers: int = 32  # These hold addresses and counts. 12: +7%.
     prefetched_rows: int = 1  # 0: +5%. 2: +1%.
+    prefetch_bytes: int = 2**21  # So much of `x` is prefetched at the start. 0: up to +24%.
 
     # CUDA: the model that chooses a thread's length. Its costs are fitted, in rough instructions.
     # The best length for each launch is some 4% faster than the model's.
-    candidate_steps: tuple[int, ...] = (4, 8, 12, 16, 24, 32, 48, 64, 128)
+    candidate_steps: tuple[int, ...] = (1, 2, 4, 8, 12, 16, 24, 32, 48, 64, 128)
+    saturating_divisor: int = 4  # A GPU's threads over this hide their latencies. 8: +1%.
     setup_cost: int = 290
     weight_cost: int = 27
     normalising_cost: int = 1800  # Antialiasing adds this for each sample.
@@ -56,6 +58,13 @@ class Tuning:
     cost_per_byte: float = 5.5
     ordered_bytes: int = 47  # Writes slow down by a thread's bytes over this,
     disorder: float = 0.325  # to this power.
+
+    # CUDA: boxes of small maps. Notes are means over 107 launches for random layers.
+    max_map_elements: int = 2048  # A box has room for too few larger maps. 4096: up to +94%.
+    box_bytes: int = 44 * 1024  # Five boxes then fit an SM. 32 kB: +2%. 16 kB: +17%.
+    box_lines: int = 8  # 4: +2%.
+    box_block_size: int = 256  # 128: +3%.
+    box_blocks_per_sm: int = 5
 
     # The array API. Notes are for `python -m bench cpu_resize`.
     tile_inputs: int = 32  # A dense tile covers at least so many inputs,

@@ -1,10 +1,10 @@
-"""A resize as both kernels see it: real numbers or bits, on as few axes as the strides allow."""
+"""A resize as the kernels see it: real numbers or bits, on as few axes as the strides allow."""
 
 import struct
 from typing import Any, NamedTuple, Self
 
 from tessreduce._core.dtypes import DTYPES, DType, accumulator, unsigned
-from tessreduce._core.layout import VECTOR_BYTES, ceil_div
+from tessreduce._core.layout import VECTOR_BYTES, ceil_div, dense_strides
 from tessreduce._core.variables import greatest, one_step
 from tessreduce._runtime.cuda.launch import Launch, Variant
 from tessreduce._runtime.cuda.params import Struct
@@ -53,6 +53,16 @@ class Gather(NamedTuple):
     def value(self) -> DType:
         """The arithmetic is in this dtype."""
         return self.input if self.problem.only_copies else accumulator(self.input)
+
+    @property
+    def is_dense(self) -> bool:
+        """Return whether `x` has no gaps, and the memory order of `out`."""
+        strides = dense_strides([axis.inputs for axis in self.axes])
+        return all(a.x_stride == stride or a.inputs == 1 for a, stride in zip(self.axes, strides))
+
+    @property
+    def longest_window(self) -> int:
+        return greatest(1, *[self.window(axis) for axis in self.axes])
 
     def window(self, axis: Axis, group: int = 1, run: int = 1) -> int:
         """Return the most inputs of a group of outputs, from a multiple of `run` on."""

@@ -3,6 +3,7 @@
 // A thread owns a few columns. It resizes them along each input row, adds up the rows of a few
 // planes if there is a third axis, and slides down a segment of the rows, resizing that axis as it
 // goes. All threads of a block have the same segment and planes, whose weights they share.
+#include "prefetch.cuh"
 #include "row.cuh"
 #include "segment.cuh"
 
@@ -19,6 +20,7 @@ struct Params {
   FastDivmod blocks;  // So many blocks hold all the threads of one segment.
   BlockAxis rows, planes;
   Index plane_table;  // This is its offset in shared memory.
+  Index prefetched;   // This many cache lines of `x` arrive while threads compute their weights.
 };
 
 constexpr int ROWS = HAS_PLANES ? 1 : UNROLL;  // So many input rows are loaded together.
@@ -178,6 +180,7 @@ INLINE bool run_all(const Params& params, const Segment& segment, const RowGathe
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     resize_rows(const Arrays arrays, const __grid_constant__ Params params) {
+  prefetch(arrays.x, params.prefetched, blockIdx.x, blockDim.x);
   Index block = blockIdx.x, thread = params.blocks.take_digit(block) * blockDim.x + threadIdx.x;
   Segment segment;
   if (SLIDE != Slide::none) {

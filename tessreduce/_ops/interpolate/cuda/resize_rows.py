@@ -2,30 +2,29 @@
 
 from tessreduce._core.layout import VECTOR_BYTES, ceil_div, round_up
 from tessreduce._core.program import Gpu
-from tessreduce._core.variables import greatest
+from tessreduce._core.variables import greatest, least
+from tessreduce._runtime.cuda.hardware import CACHE_LINE_BYTES, SHARED_BYTES, WARP
 from tessreduce._runtime.cuda.launch import Launch
 from tessreduce._runtime.cuda.params import Struct
 
 from ..tuning import Tuning
 from . import schedule, thread_shape
 from .gather import Axis, Gather, resampling_params
-from .thread_shape import WARP, Roles, ThreadShape
+from .thread_shape import Roles, ThreadShape
 
 _MOST_AXES = 3
-_MOST_SHARED_BYTES = 48 * 1024
 _RANGE_BYTES = 16
 """A `Step` of `segment.cuh` holds a range of no more than this, and then its weights."""
 
 
 def launch(gather: Gather, gpu: Gpu, tuning: Tuning) -> Launch | None:
-    resized = [axis for axis in gather.axes if axis.resampling]
-    if len(resized) > _MOST_AXES or max(map(gather.window, resized)) > tuning.max_taps:
+    if len(gather.problem.resamplings) > _MOST_AXES or gather.longest_window > tuning.max_taps:
         return None
     roles = Roles.of(gather.axes)
     shape = thread_shape.choose(gather, roles, tuning)
     plan = schedule.choose(gather, roles, shape, gpu, tuning)
     step_bytes, plane_bytes = _table_bytes(gather, roles, shape, plan.segment)
-    if shape.columns.sharers > WARP or step_bytes + plane_bytes > _MOST_SHARED_BYTES:
+    if shape.columns.sharers > WARP or step_bytes + plane_bytes > SHARED_BYTES:
         return None
 
     def strides(axis: Axis) -> Struct:
@@ -40,6 +39,7 @@ def launch(gather: Gather, gpu: Gpu, tuning: Tuning) -> Launch | None:
             strides=strides(axis),
         )
 
+    prefetched = least(gather.problem.x.nbytes, tuning.prefetch_bytes) if gather.is_dense else 0
     thread_axes = zip(plan.threads, roles.thread_axes)
     params = Struct(
         axes=[Struct(threads=count, strides=strides(axis)) for count, axis in thread_axes],
@@ -50,6 +50,7 @@ def launch(gather: Gather, gpu: Gpu, tuning: Tuning) -> Launch | None:
         rows=block_axis(roles.rows, plan.segment),
         planes=block_axis(roles.planes, shape.lines),
         plane_table=step_bytes,
+        prefetched=prefetched // CACHE_LINE_BYTES,
     )
     steps = [abs(each) for axis in gather.axes for each in strides(axis).values()]
     return gather.launch(

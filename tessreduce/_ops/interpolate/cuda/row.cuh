@@ -92,7 +92,7 @@ class RowStore {
     const unsigned duty = has_line ? duties >> late / sizeof(Output) * 8 : 0;
     Array<unsigned, WORDS> vector;
     UNROLLED for (int i = 0; i < WORDS; ++i) vector[i] = words[WORDS + i];
-    if (duty >> GROUP & 1) reinterpret<Words<Values>>(vector).write((char*)first - late);
+    if (duty >> GROUP & 1) reinterpret<Words<Values>>(vector).write_global((char*)first - late);
     UNROLLED for (int g = 0; g < GROUP; ++g) {
       if (duty >> g & 1) first[g] = rounded[g];
     }
@@ -123,7 +123,7 @@ class RowStore {
     using Stored = Words<Array<Output, STORED>>;
     const auto vectors = reinterpret<Array<Stored, GROUP * WIDTH / STORED>>(rounded);
     UNROLLED for (int i = 0; i < GROUP * WIDTH; i += STORED) {
-      if (has_line && (i == 0 || i / WIDTH < count)) vectors[i / STORED].write(first + i);
+      if (has_line && (i == 0 || i / WIDTH < count)) vectors[i / STORED].write_global(first + i);
     }
   }
 };

@@ -10,10 +10,11 @@ from typing import NamedTuple
 from tessreduce._core.layout import ceil_div, round_up
 from tessreduce._core.program import Gpu
 from tessreduce._core.variables import greatest, least, one_step
+from tessreduce._runtime.cuda.hardware import WARP
 
 from ..tuning import Tuning
 from .gather import Gather, evenly
-from .thread_shape import WARP, Roles, ThreadShape
+from .thread_shape import Roles, ThreadShape
 
 
 class Schedule(NamedTuple):
@@ -47,6 +48,7 @@ def choose(gather: Gather, roles: Roles, shape: ThreadShape, gpu: Gpu, tuning: T
 
     setup, per_input, per_output = _costs(gather, roles, shape, tuning)
     resident = gpu.multiprocessors * shape.blocks_per_sm * tuning.block_size
+    saturating = gpu.threads // tuning.saturating_divisor
     stored_bytes = shape.lines * columns.group * columns.width * gather.output.size
     x_bytes, out_bytes = problem.x.nbytes, problem.out.nbytes
 
@@ -61,7 +63,8 @@ def choose(gather: Gather, roles: Roles, shape: ThreadShape, gpu: Gpu, tuning: T
         written = turns * each.segment * stored_bytes
         disorder: float = (written / tuning.ordered_bytes) ** tuning.disorder
         total = work / tuning.cost_per_byte + x_bytes * rereads + out_bytes * disorder
-        return total * round_up(count, resident) / count
+        wave = least(resident, greatest(2 * count, saturating))
+        return total * round_up(count, wave) / count
 
     times = [time(with_steps(steps)) for steps in tuning.candidate_steps]
     return with_steps(_quickest(tuning.candidate_steps, *times))

@@ -9,6 +9,7 @@ from tessreduce._core.layout import (
     power_of_two,
     round_up,
 )
+from tessreduce._runtime.cuda.hardware import WARP
 from tessreduce._runtime.cuda.vectors import Operand
 
 from ..tuning import Tuning
@@ -16,7 +17,6 @@ from .gather import ABSENT, Axis, Gather, evenly
 
 Slide: TypeAlias = Literal["none", "inputs", "sums"]
 
-WARP = 32
 _WORD_BYTES = 4
 _REGISTERS_PER_SM, _REGISTER_UNIT = 65536, 8
 _REALIGNED_GROUP = 4

@@ -11,3 +11,9 @@ enum class Slide {
   inputs,  // It keeps the last few input rows, since an output has only a few.
   sums,    // It keeps a few unfinished output rows, since an input reaches only a few.
 };
+
+// Holds what a pass of `resize_maps.cu` is compiled for.
+struct PassShape {
+  int taps;           // No output has more inputs than this.
+  bool is_innermost;  // The resized axis is the innermost.
+};
