@@ -1,4 +1,4 @@
-"""Runs every kernel variant under compute-sanitizer, then the guard-band tests.
+"""Runs the guard-band tests, then every kernel variant under compute-sanitizer.
 
 python -m tests.sanitize
 """
@@ -28,6 +28,7 @@ def passes(title, command):
 
 
 def is_clean(tool, role):
+    """The role "resize" also selects the tests of `interpolate`'s kernels."""
     sanitizer = [
         "compute-sanitizer",
         f"--tool={tool}",
@@ -51,7 +52,7 @@ def main():
     ]
     results = [passes("guard bands", [*PYTEST, "-n", "auto", *guarded])]
     with ThreadPoolExecutor() as pool:
-        results += pool.map(is_clean, *zip(*product(TOOLS, [*ROLES, "resize"])))
+        results += pool.map(is_clean, *zip(*product(TOOLS, ROLES)))
     sys.exit(0 if all(results) else 1)
 
 

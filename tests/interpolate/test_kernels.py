@@ -68,6 +68,14 @@ def test_every_kind_of_resize(part):
                 )
 
 
+@pytest.mark.gpu
+@pytest.mark.stress
+@pytest.mark.parametrize("first", range(10_000, 10_400, 25))
+def test_many_random_cases(first):
+    for seed in range(first, first + 25):
+        draw_resize(seed, most_elements=400_000).check(CUPY)
+
+
 def test_many_small_maps_share_boxes():
     found = [launch.variant for case in MANY_MAPS for launch in launches(case)]
     assert {variant.kernel for variant in found} == {"resize_maps"}
@@ -77,7 +85,7 @@ def test_many_small_maps_share_boxes():
 @pytest.mark.gpu
 @pytest.mark.parametrize("misalignment", [1, 3])
 @pytest.mark.parametrize("case", MANY_MAPS, ids=lambda case: case.dtype)
-def test_boxes_of_maps_may_start_anywhere(case, misalignment):
+def test_a_resize_of_small_maps_may_start_anywhere(case, misalignment):
     replace(case, layout=Layout(misalignment=misalignment)).check(CUPY)
 
 

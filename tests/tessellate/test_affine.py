@@ -154,7 +154,7 @@ class TestDtype:
         result = on_host(target, LAYERS[name], x, src, tiled_axes=1, dtype=target.dtype(dtype))
         assert_equal(result, rounded(expected, dtype))
 
-    @pytest.mark.parametrize(("dtype", "digits"), zip(HALVES, (11, 8)))
+    @pytest.mark.parametrize(("dtype", "digits"), [*zip(HALVES, (11, 8))])
     def test_float64_is_rounded_to_half_once(self, target, name, dtype, digits):
         x, src = np.full(8, 1 + 2.0**-digits + 2.0**-40), np.full(1, float(name != "add"))
         result = on_host(target, LAYERS[name], x, src, dtype=dtype)

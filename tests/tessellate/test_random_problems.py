@@ -7,9 +7,11 @@ import random
 from functools import partial
 
 import pytest
+from tests.support.caches import forget_calls
 from tests.support.checks import check_backward, check_forward, check_layer
 from tests.support.problems import LARGE, MODES, draw_problem
-from tests.support.targets import CPU, CUTENSOR, GPU_ARRAY_API, KERNEL
+from tests.support.targets import CPU, CUTENSOR, GPU_ARRAY_API, KERNEL, on
+from tests.support.thresholds import Number, set_to
 
 FOR_CUTENSOR_TOO = {
     "plain": (check_backward, {}),
@@ -44,8 +46,22 @@ CHUNKS = [
     [pytest.param(*each, id="-".join(map(str, each)), marks=each[0].marks) for each in CHUNKS],
 )
 def test_no_mismatch(target, recipe, chunk):
+    check_many(target, *RECIPES[recipe], random.Random(f"{target}-{recipe}-{chunk}"))
+
+
+@pytest.mark.stress
+@on(KERNEL[:1])
+@pytest.mark.parametrize("recipe", ["bfloat16", "weight", "forward", "multiply", "backward-modes"])
+def test_no_mismatch_in_boxes(target, recipe):
+    """The staged and transpose kernels would leave most problems of these sizes to the others."""
     check, options = RECIPES[recipe]
-    rng = random.Random(f"{target}-{recipe}-{chunk}")
+    least_sizes = [Number("tuning", name) for name in ("staged_min_us", "transpose_min_bytes")]
+    with set_to(dict.fromkeys(least_sizes, 0)):
+        check_many(target, check, options | {"strided": True}, random.Random(recipe))
+    forget_calls()
+
+
+def check_many(target, check, options, rng):
     for index in range(PROBLEMS_IN_A_CHUNK):
         sizes = LARGE if index % 50 == 0 else (8, 100_000)
         problem = draw_problem(rng, sizes=sizes, ranks=(1, 3 + (index % 10 == 1)), **options)
