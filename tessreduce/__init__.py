@@ -18,7 +18,7 @@ from ._core.spec import ArraySpec
 from ._ops.tessellate.plan import Plan
 from ._patch.handle import Patch, patch_torch
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "ArraySpec",

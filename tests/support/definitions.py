@@ -1,6 +1,7 @@
 """Each public function as a gather or a scatter-add by the oracle's indices.
 
 They take NumPy, PyTorch and JAX arrays, so the last two can differentiate and batch them.
+They check no shapes, so `tiled_axes` matters only where it decides the result's.
 """
 
 import math
@@ -11,12 +12,12 @@ import numpy as np
 from .oracle import layer_shape, source_index
 
 
-def forward(src, dims, *, batch_dims=0, **formula):
+def forward(src, dims, *, batch_dims=0, tiled_axes=(), **formula):
     shape = (*src.shape[:batch_dims], *dims)
     return _gather(src, source_index(shape, src.shape, batch_dims, **formula)).reshape(shape)
 
 
-def backward(grad, src_dims, *, batch_dims=0, weight=None, dtype=None, **formula):
+def backward(grad, src_dims, *, batch_dims=0, weight=None, dtype=None, tiled_axes=(), **formula):
     shape = (*grad.shape[:batch_dims], *([src_dims] if isinstance(src_dims, int) else src_dims))
     terms = (grad if weight is None else grad * weight).flatten()
     index = source_index(grad.shape, shape, batch_dims, **formula)

@@ -1,4 +1,4 @@
-"""Programs and graphs that earlier releases saved load, run and differentiate.
+"""Programs and graphs that releases saved load, run and differentiate.
 
 The files in `data/` were written by the release that they are named after. Never write them again.
 """
@@ -29,10 +29,23 @@ LOAD = """
         program = torch.export.load(file).module() if is_export else pickle.load(file)
 """
 
-LAYERS_OF_0_2 = """
+HARNESS = """
     from tests.support.operations import Definition as D
     from tests.support.tensors import random
 
+    def with_gradients(function, length):
+        inputs = [random(shape).requires_grad_() for shape in ((4, length), (4, 3), (2,))]
+        results = function(*inputs)
+        loss = sum(each.sin().sum() for each in results)
+        return tuple(results), torch.autograd.grad(loss, inputs)
+
+    def check(program, *lengths):
+        for length in lengths:
+            actual, expected = (with_gradients(each, length) for each in (program, defined))
+            torch.testing.assert_close(actual, expected)
+"""
+
+LAYERS_OF_0_2 = """
     def defined(x, src, shift):
         return (
             D.add(x, src, offset=1, tiled_axes=(0, 1)),
@@ -46,17 +59,23 @@ LAYERS_OF_0_2 = """
             src.repeat_interleave(2, 1),
             src.tile((2, 1)),
         )
+"""
 
-    def with_gradients(function, length):
-        inputs = [random(shape).requires_grad_() for shape in ((4, length), (4, 3), (2,))]
-        results = function(*inputs)
-        loss = sum(each.sin().sum() for each in results)
-        return tuple(results), torch.autograd.grad(loss, inputs)
-
-    def check(program, *lengths):
-        for length in lengths:
-            actual, expected = (with_gradients(each, length) for each in (program, defined))
-            torch.testing.assert_close(actual, expected)
+LAYERS_OF_0_3 = """
+    def defined(x, src, shift):
+        return (
+            D.interpolate(x, (6, 5), mode="bicubic", antialias=True, axes=(0, 1)),
+            D.interpolate(src, scale_factor=2.5, mode="nearest", axes=(1,)),
+            D.interpolate_backward(x, (3,), mode="linear", align_corners=True, axes=(1,)),
+            D.add(x, src, offset=(0, 1), tiled_axes=1),
+            D.multiply(x, src, stretch=(1, 2), tiled_axes=1),
+            D.affine(x, src, shift, stretch=(1, 2), tiled_axes=1),
+            D.backward(x, (4, 3), weight=x, tiled_axes=1),
+            D.forward(src, (4, 5), offset=(0, -1), mode="reflect", tiled_axes=1),
+            D.pad(x, ((1, 0), (2, 3)), "edge"),
+            D.repeat(src, 2, 1),
+            D.tile(src, (2, 1)),
+        )
 """
 
 CHECKS = {
@@ -90,9 +109,10 @@ CHECKS = {
         torch.testing.assert_close(with_gradients(program), with_gradients(defined))
     """
     ],
-    "0.2.0-layers.pt2": [LAYERS_OF_0_2, "check(program, 7, 12)"],
-    "0.2.0-make-fx.pickle": [LAYERS_OF_0_2, "check(program, 7)"],
+    "0.2.0-layers.pt2": [HARNESS, LAYERS_OF_0_2, "check(program, 7, 12)"],
+    "0.2.0-make-fx.pickle": [HARNESS, LAYERS_OF_0_2, "check(program, 7)"],
     "0.2.0-symbolic-trace.pickle": [
+        HARNESS,
         LAYERS_OF_0_2,
         """
         check(program, 7, 2, 12)
@@ -117,6 +137,8 @@ CHECKS = {
         )
     """
     ],
+    "0.3.0-layers.pt2": [HARNESS, LAYERS_OF_0_3, "check(program, 7, 12)"],
+    "0.3.0-symbolic-trace.pickle": [HARNESS, LAYERS_OF_0_3, "check(program, 7, 12)"],
 }
 
 
