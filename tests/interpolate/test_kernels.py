@@ -82,6 +82,12 @@ def test_many_small_maps_share_boxes():
     assert {dict(variant.constants)["LINES"] for variant in found} == {2, 4, 8}
 
 
+@pytest.mark.parametrize(("shape", "size"), [((8, 64), (32, 8)), ((64, 8), (8, 32))])
+def test_of_two_axes_of_a_small_map_the_one_that_shrinks_goes_first(shape, size):
+    launch = launches(Resize((1, *shape), (1, 2), size, {"mode": "area"}))[0]
+    assert [each["items"] for each in launch.params["passes"]] == [8 * 8, 8 * 32]
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("misalignment", [1, 3])
 @pytest.mark.parametrize("case", MANY_MAPS, ids=lambda case: case.dtype)

@@ -53,7 +53,7 @@ THRESHOLDS = {
     "xla": {
         "tuning": """xla_cpu_terms_per_axis xla_cpu_max_sequential_terms=64 xla_gpu_max_odd_run=7
             xla_gpu_min_columns=16 xla_gpu_two_pass_min_size=1024 xla_gpu_two_pass_min_shrink
-            xla_apart_min_size=1024 xla_apart_min_shrink""",
+            xla_apart_min_size=1024 xla_apart_min_shrink xla_max_padding_factor""",
     },
     "cutensor": {
         "cutensor/reductions": "Reduction._too_long:2**30=1024 Reduction._too_long:2**31=20000",
@@ -88,7 +88,7 @@ THRESHOLDS = {
             min_windows_per_sm gather_occupancy run_bytes min_boxes_per_sm max_box_shrink
             staged_min_us min_scalar_bytes boxed_terms staged_thread_bytes staged_thread_terms
             staged_thread_outputs staged_step_terms transpose_min_bytes=512
-            transpose_box_bytes=2048 transpose_max_copies transpose_max_half_copies""",
+            transpose_box_bytes=2048 expand_min_copies expand_min_half_copies""",
     },
     "resizes": {
         "interpolate/tuning": """min_pooled_terms=4 max_table_rows=256 max_taps=16 tile_inputs

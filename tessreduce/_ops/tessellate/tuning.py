@@ -159,8 +159,8 @@ class Tuning:
     staged_step_terms: int = 8  # Longer stretches are summed in a loop, this many at a time.
 
     # CUDA: the transpose kernel.
-    transpose_max_copies: int = 8  # The expand kernel reuses what it gathers. 32: up to +22%.
-    transpose_max_half_copies: int = 32  # It gathers 2-byte elements slowly. 8: up to +97%.
+    expand_min_copies: int = 8  # The expand kernel keeps a source with so many. 32: up to +22%.
+    expand_min_half_copies: int = 32  # It gathers 2-byte elements slowly. 8: up to +97%.
     transpose_min_bytes: int = 2**17  # A smaller source is gathered as fast from the caches.
     transpose_box_bytes: int = 16384  # 32768 is no faster.
     transpose_lanes: int = 2  # So many read a whole sector. 4: +1%.
@@ -246,6 +246,9 @@ class Tuning:
     # It gets a launch of its own if it has this many elements, and shrinks them this much.
     xla_apart_min_size: int = 2**23
     xla_apart_min_shrink: int = 16
+    # Partial blocks are completed if that grows an axis no more than this. At twice the length, the
+    # gradient of a product can take twice as long on a CPU.
+    xla_max_padding_factor: float = 1.25
 
     # PyTorch's own kernels and compiler.
     stock_add_max_bytes: int = 2**22  # Up to here, our sum saves less than recording it costs.

@@ -49,6 +49,7 @@ struct Words {
     UNROLLED for (int i = 0; i < COUNT; ++i) ((Word*)address)[i] = at[i];
   }
 
+  // The compiler does not see this store, so the kernel must not read the same memory afterwards.
   INLINE void write_global(void* address) const {
     UNROLLED for (int i = 0; i < COUNT; ++i) store_global((Word*)address + i, at[i]);
   }

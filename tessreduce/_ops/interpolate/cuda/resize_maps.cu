@@ -30,12 +30,12 @@ struct Params {
 using Lines = Array<Value, LINES>;
 
 // Is the block's box of `x`, or of `out`, which takes the same place at the start of shared memory.
-// An element lies alike in its 16-byte vector in both memories.
+// An element has the same address modulo 16 in global and in shared memory.
 template <class T>
 class Box {
   static constexpr int VECTOR = sizeof(uint4) / sizeof(T);
   T* global;      // The box's first vector starts here.
-  int head, end;  // Its own elements lie between these.
+  int head, end;  // Counted from there, its own elements start and end at these offsets.
   int line;
 
   INLINE T& at(int l, int item) const { return in_shared<T>(0)[head + l * line + item]; }
@@ -46,8 +46,9 @@ class Box {
     const int first = head ? VECTOR : 0, stop = max(end & -VECTOR, first), thread = threadIdx.x;
     _Pragma("unroll 2")
     for (int e = first + thread * VECTOR; e < stop; e += THREADS * VECTOR) move(from + e, to + e);
-    const int e = thread < first ? thread : stop + thread - first;
-    if (e >= head && e < end) to[e] = from[e];
+    // The first threads take any partial vector at the start, and the next ones that at the end.
+    const int single = thread < first ? thread : stop + thread - first;
+    if (single >= head && single < end) to[single] = from[single];
   }
 
  public:

@@ -99,7 +99,8 @@ def launch(gather: Gather, gpu: Gpu, tuning: Tuning) -> Launch | None:
 def _passes(gather: Gather) -> list[_Pass]:
     """Return none unless `x` is a dense array of a batch, rows, columns and perhaps channels.
 
-    Threads meet no bank conflicts as they resize the rows, so that pass gets the larger side.
+    Threads meet no bank conflicts as they resize the rows, so that pass gets the larger side,
+    unless the other order leaves far less between the passes.
     """
     resized = [index for index, axis in enumerate(gather.axes) if axis.resampling]
     is_aligned = gather.problem.x.misalignment % gather.input.size == 0
@@ -109,6 +110,8 @@ def _passes(gather: Gather) -> list[_Pass]:
     if rows.ratio >= 2 * gather.window(rows):
         return []  # Half of the rows would be loaded for nothing.
     channels = math.prod([axis.inputs for axis in inner])
-    if rows.ratio * columns.ratio > 1:
-        return [_Pass(1, rows, columns.inputs * channels), _Pass(rows.outputs, columns, channels)]
-    return [_Pass(rows.inputs, columns, channels), _Pass(1, rows, columns.outputs * channels)]
+    rows_first = [_Pass(1, rows, columns.inputs * channels), _Pass(rows.outputs, columns, channels)]
+    rows_last = [_Pass(rows.inputs, columns, channels), _Pass(1, rows, columns.outputs * channels)]
+    shrinks = rows.ratio * columns.ratio > 1
+    usual, other = (rows_first, rows_last) if shrinks else (rows_last, rows_first)
+    return usual if usual[0].outputs <= 2 * other[0].outputs else other

@@ -63,6 +63,7 @@ def choose(gather: Gather, roles: Roles, shape: ThreadShape, gpu: Gpu, tuning: T
         written = turns * each.segment * stored_bytes
         disorder: float = (written / tuning.ordered_bytes) ** tuning.disorder
         total = work / tuning.cost_per_byte + x_bytes * rereads + out_bytes * disorder
+        # Under half a wave, time still falls with the threads, until too few hide the latencies.
         wave = least(resident, greatest(2 * count, saturating))
         return total * round_up(count, wave) / count
 

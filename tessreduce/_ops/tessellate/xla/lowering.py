@@ -187,20 +187,20 @@ def _by_growth(index_map: IndexMap) -> list[tuple[int, Axis]]:
     return sorted(enumerate(index_map.axes()), key=lambda each: each[1].span >= each[1].period)
 
 
-def _regions(axis: Axis) -> list[Region]:
-    """Cover one span, and the rest of the blocks at its ends unless that would be most of the work.
+def _whole_blocks(axis: Axis, tuning: Tuning) -> tuple[int, int]:
+    """Return the ends of one span, moved out to those of its blocks if that adds little work.
 
-    XLA fuses a crop or a pad with its neighbours, but gives a concatenation a pass of its own.
+    XLA fuses a crop with its neighbours, but gives a concatenation a pass of its own.
     """
     start = -(axis.shift % axis.stretch)
-    stop = start + round_up(axis.span - start, axis.stretch)
-    ends = (start, stop) if stop - start <= 2 * axis.span else (0, axis.span)
-    return [*regions_in_order(axis, *ends)]
+    length = round_up(axis.span - start, axis.stretch)
+    adds_little = length <= tuning.xla_max_padding_factor * axis.span
+    return (start, start + length) if adds_little else (0, axis.span)
 
 
 def _join_regions(array: Array, index: int, axis: Axis, tuning: Tuning) -> Array:
     """Expand an irregular axis from the source's extent to one span."""
-    found, slices = _regions(axis), []
+    found, slices = list(regions_in_order(axis, *_whole_blocks(axis, tuning))), []
     if not found:
         return jnp.zeros_like(array, shape=_with_axis(array, index, axis.span))
     for region in found:
@@ -215,8 +215,8 @@ def _join_regions(array: Array, index: int, axis: Axis, tuning: Tuning) -> Array
 def _add_regions(terms: Array, index: int, axis: Axis, tuning: Tuning) -> Array:
     """The adjoint of `_join_regions`."""
     slices = []
-    for region in _regions(axis):
-        own = padded_slice(terms, region.start, region.stop - region.start, index)
+    for region in regions_in_order(axis, 0, axis.span):
+        own = lax.slice_in_dim(terms, region.start, region.stop, axis=index)
         stage = _stage_of_repeats(own, index, region)
         own = _reduce_stage(own.reshape(stage.big), stage, tuning).squeeze(index + 1)
         own = jnp.flip(own, index) if region.mirrored else own

@@ -99,7 +99,7 @@ INLINE void store_in_place(const Arrays& arrays, const Params& p, const Items& i
 }
 
 // If `out` is contiguous along the unrolled axis, the warp transposes its sums to coalesce stores.
-// They are aligned vectors of STORED elements.
+// Each store is an aligned vector of STORED elements.
 INLINE void store_transposed(const Arrays& arrays, const Params& p, const Items& items) {
   __shared__ Sum staged[THREADS][UNROLL + 1];
   UNROLLED for (int s = 0; s < UNROLL; ++s) staged[threadIdx.x][s] = items.sums[s].of[0];

@@ -47,8 +47,8 @@ def launch(problem: KernelProblem, gpu: Gpu) -> Launch:
         return _over_outputs(problem.region(0, padding.middle), loaded, None, padding)
     if scatters and transposed is None:
         problem = _along_irregular_axis(problem, contiguous)
-    stores_vectors = loaded == width or transposed is not None
-    if not are_regular(axes) or (mean_terms < tuning.sparse_terms and stores_vectors):
+    stores_coalesce = loaded == width or transposed is not None
+    if not are_regular(axes) or (mean_terms < tuning.sparse_terms and stores_coalesce):
         return _over_outputs(problem, loaded, transposed, NO_PADDING)
     loader = Loader(problem, axes, loaded)
     if loaded == width > 1:

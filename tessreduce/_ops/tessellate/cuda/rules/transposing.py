@@ -20,8 +20,8 @@ def launch(problem: Expand, gpu: Gpu, tuning: Tuning) -> Launch | None:
     main = max(range(len(sources)), key=lambda index: sources[index].layout.size)
     source = sources[main].layout
     is_half = source.dtype.size < tuning.min_scalar_bytes
-    most_copies = tuning.transpose_max_half_copies if is_half else tuning.transpose_max_copies
-    if source.size * most_copies <= out.size or source.nbytes < tuning.transpose_min_bytes:
+    copies = tuning.expand_min_half_copies if is_half else tuning.expand_min_copies
+    if source.size * copies <= out.size or source.nbytes < tuning.transpose_min_bytes:
         return None
     if problem.x and problem.x != out.broadcast_to(out.shape):
         return None  # `out` could not take the place of `x`.
