@@ -42,6 +42,8 @@ def launch(
     axis = regular[fullest([counts[index] for index in regular], items)]
     axis = axis if transposed is None else transposed
     counts[axis] = ceil_div(counts[axis], items)  # This counts each thread's first item.
+    # Beside the loads of several terms, wider stores would save too little to repay more variants.
+    stored = _stored_width(loader, axis, items) if transposes and terms_at_once == 1 else 1
     total, maps = math.prod(counts), axis_map_structs(axes)
     return reduction_launch(
         "direct",
@@ -53,7 +55,7 @@ def launch(
         BLOCKS=resident,
         TERMS_AT_ONCE=loads // items,
         TRANSPOSES=transposes,
-        STORED=_stored_width(loader, axis, items) if transposes else 1,
+        STORED=stored,
         OUT_ACCESS=out_access(loader),
         IRREGULAR=irregular_mask(axes),
         IRREGULAR_AXES=len(maps),
