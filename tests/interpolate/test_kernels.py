@@ -92,7 +92,8 @@ def test_of_two_axes_of_a_small_map_the_one_that_shrinks_goes_first(shape, size)
 @pytest.mark.parametrize("misalignment", [1, 3])
 @pytest.mark.parametrize("case", MANY_MAPS, ids=lambda case: case.dtype)
 def test_a_resize_of_small_maps_may_start_anywhere(case, misalignment):
-    replace(case, layout=Layout(misalignment=misalignment)).check(CUPY)
+    with CUPY.xp.cuda.using_allocator(None):
+        replace(case, layout=Layout(misalignment=misalignment)).check(CUPY)
 
 
 @pytest.mark.needs("cupy")

@@ -107,6 +107,7 @@ CALLS = COMMON | {
     "misfits": lambda n, m: layer("add", array(5, n % 4, m), array(m % 4, 1)),
     "sizes": lambda n, m: resize(images(64, 48), (n, m), "bilinear"),
     "antialias": lambda n, m: resize(images(n, m, **LAST), (96, 96), "cubic", antialias=True),
+    "small-maps": lambda n, m: resize(array(n, m, 7, 9), (n % 5 + 12, m % 7 + 12), "bilinear"),
     "nearest": lambda n, m: resize(array(4, 80, n * 3), m * 7 + 1, "nearest"),
 }
 

@@ -38,11 +38,12 @@ class _Pass(NamedTuple):
 
 
 def launch(gather: Gather, gpu: Gpu, tuning: Tuning) -> Launch | None:
-    if not (passes := _passes(gather)):
+    problem, batch = gather.problem, gather.axes[0].outputs
+    is_small = greatest(problem.x.size, problem.out.size) <= batch * tuning.max_map_elements
+    if not (is_small and (passes := _passes(gather))):
         return None
-    batch, (first, second) = gather.axes[0].outputs, passes
-    largest = greatest(first.inputs, first.outputs, second.outputs)
-    if largest > tuning.max_map_elements or gather.longest_window > tuning.max_taps:
+    first, second = passes
+    if first.outputs > tuning.max_map_elements or gather.longest_window > tuning.max_taps:
         return None
 
     # Shared memory holds the box, the results of the first pass, and two tables for each pass.
@@ -52,7 +53,7 @@ def launch(gather: Gather, gpu: Gpu, tuning: Tuning) -> Launch | None:
     table_sizes = [
         each.axis.outputs * size
         for each, shape in zip(passes, shapes)
-        for size in (shape.taps * gather.problem.weight.size, _START_BYTES)
+        for size in (shape.taps * problem.weight.size, _START_BYTES)
     ]
     room = (tuning.box_bytes - sum(table_sizes)) // (in_box + in_middle)
     if room < 1:
@@ -86,7 +87,7 @@ def launch(gather: Gather, gpu: Gpu, tuning: Tuning) -> Launch | None:
     }
     return gather.launch(
         "resize_maps",
-        batch * largest,
+        batch * greatest(first.inputs, second.outputs),
         tuning,
         constants,
         grid=(ceil_div(batch, lines * per_line), 1),
