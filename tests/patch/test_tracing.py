@@ -96,7 +96,8 @@ def test_new_shapes_and_new_patches_compile_no_more_than_stock(device, monkeypat
                 compiled(whole_numbers(shape, device).requires_grad_())
         return counter.frame_count
 
-    assert frames(tessreduce.patch_torch) == frames(torch.enable_grad) < 4
+    # One graph has the first shape and one is dynamic. On a GPU, stock's own guards add a third.
+    assert frames(tessreduce.patch_torch) == 2 <= frames(torch.enable_grad) < 4
 
 
 @pytest.mark.parametrize(
