@@ -215,6 +215,11 @@ def test_transformations_of_a_sum_that_depends_on_the_platform(transform):
     jax.tree.map(partial(np.testing.assert_allclose, rtol=1e-5), actual, expected)
 
 
+def for_a_gpu(function, *shapes):
+    arguments = [jax.ShapeDtypeStruct(shape, "float32") for shape in shapes]
+    return jax.jit(function).trace(*arguments).lower(lowering_platforms=("cuda",)).as_text()
+
+
 @pytest.mark.parametrize(
     ("shape", "src_dims", "first_sum"),
     [
@@ -226,8 +231,7 @@ def test_transformations_of_a_sum_that_depends_on_the_platform(transform):
 )
 def test_a_gpu_sums_columns_before_short_odd_runs(shape, src_dims, first_sum, monkeypatch):
     grad = values(shape, "float32")
-    traced = jax.jit(lambda grad: tessreduce.backward(grad, src_dims)).trace(grad)
-    program = traced.lower(lowering_platforms=("cuda",)).as_text()
+    program = for_a_gpu(partial(tessreduce.backward, src_dims=src_dims), shape)
     barriers = re.findall(r"optimization_barrier .*<(?:1x)*(.*)xf32>", program)
     assert barriers == ([first_sum] if first_sum else [])
 
@@ -235,11 +239,6 @@ def test_a_gpu_sums_columns_before_short_odd_runs(shape, src_dims, first_sum, mo
     monkeypatch.setattr(lowering, "tessreduce", lowering.tessreduce.__wrapped__)
     expected = oracle.backward(np.asarray(grad), src_dims)
     np.testing.assert_array_equal(tessreduce.backward(grad, src_dims), expected)
-
-
-def for_a_gpu(function, *shapes):
-    arguments = [jax.ShapeDtypeStruct(shape, "float32") for shape in shapes]
-    return jax.jit(function).trace(*arguments).lower(lowering_platforms=("cuda",)).as_text()
 
 
 @pytest.mark.parametrize(("batch", "barriers"), [(64, 1), (8, 0)])

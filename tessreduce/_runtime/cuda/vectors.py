@@ -40,6 +40,13 @@ class Operand(NamedTuple):
         common = gcd(self.misalignment + self.start * size, gcd(*steps) * size)
         return common % min(width * size, VECTOR_BYTES) == 0
 
+    def widest_vector(self, *steps: int) -> int:
+        """Return the widest vector that stays aligned after any multiples of `steps`."""
+        width = VECTOR_BYTES // self.dtype.size
+        while width > 1 and not self.is_aligned(width, *steps):
+            width //= 2
+        return width
+
     def access(self, width: int, stride: int, *steps: int) -> Access:
         """Return the best load for elements `stride` apart, after any multiples of `steps`."""
         if width > 1 and stride != 1:

@@ -126,8 +126,8 @@ def _columns(gather: Gather, roles: Roles, tuning: Tuning) -> Columns:
     row, inner = roles.row, gather.axes[-1]
     x_steps = [axis.x_stride for axis in gather.axes[:-1] if axis.inputs > 1]
     x = Operand(gather.input, gather.problem.x.misalignment)
-    loads = _widest_vector(x, inner.inputs, *x_steps) if inner.x_stride == 1 else 1
-    stores = _widest_vector(Operand(gather.output), inner.outputs)
+    loads = x.widest_vector(inner.inputs, *x_steps) if inner.x_stride == 1 else 1
+    stores = Operand(gather.output).widest_vector(inner.outputs)
     if inner.resampling:
         columns = _dense_columns(gather, row, loads, min(stores, tuning.growing_group), tuning)
     else:
@@ -163,10 +163,3 @@ def _dense_columns(gather: Gather, row: Axis, loads: int, stores: int, tuning: T
     reads_all = row.ratio >= tuning.min_vector_ratio and gather.window(row) >= row.ratio
     runs = [1 << bit for bit in range(loads.bit_length() if reads_all else 1)]
     return Columns(group, run=min(runs, key=cost), stored=min(group, stores), realigns=realigns)
-
-
-def _widest_vector(array: Operand, *steps: int) -> int:
-    width = VECTOR_BYTES // array.dtype.size
-    while not array.is_aligned(width, *steps):
-        width //= 2
-    return width

@@ -2,8 +2,7 @@
 
 import math
 
-from tessreduce._core.layout import VECTOR_BYTES, ceil_div, next_power_of_two
-from tessreduce._core.variables import gcd
+from tessreduce._core.layout import ceil_div, next_power_of_two
 from tessreduce._runtime.cuda.launch import Launch
 from tessreduce._runtime.cuda.params import Struct
 
@@ -67,10 +66,8 @@ def _stored_width(loader: Loader, index: int, items: int) -> int:
     """Return the widest aligned vector of `out` along an axis that holds no more than `items`."""
     axis, out = loader.axes[index], loader.problem.out
     others = [each.small_stride for at, each in enumerate(loader.axes) if at != index]
-    width = gcd(items, VECTOR_BYTES // out.dtype.size, axis.period, axis.shift)
-    while width > 1 and not (axis.small_stride == 1 and out.is_aligned(width, *others)):
-        width //= 2
-    return width
+    steps = items, axis.period, axis.shift, *others
+    return out.widest_vector(*steps) if axis.small_stride == 1 else 1
 
 
 def with_unit_axis(problem: KernelProblem) -> KernelProblem:
