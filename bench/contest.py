@@ -60,7 +60,7 @@ class Contest:
         return replace(self, entrants={name: self.entrants[name] for name in kept})
 
 
-def first_calls(contests: Iterable[Contest]) -> FirstCalls:
+def first_calls_of_contests(contests: Iterable[Contest]) -> FirstCalls:
     """Lists those that compile: Inductor's, then XLA's, then ours, which are the quickest."""
     pairs = [(c, name) for c in contests for name in c.entrants if name not in _EAGER_PEERS]
     pairs.sort(key=lambda pair: ("compile" not in pair[1], "jax" not in pair[1]))

@@ -32,7 +32,7 @@ def first_calls_of_suite(options: Namespace) -> FirstCalls:
     suite = import_module(f"bench.suites.{options.command}")
     if hasattr(suite, "first_calls"):
         return suite.first_calls(options)
-    return import_module("bench.contest").first_calls(suite.contests(options))
+    return import_module("bench.contest").first_calls_of_contests(suite.contests(options))
 
 
 def warm(

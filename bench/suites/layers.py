@@ -18,17 +18,22 @@ from bench.contenders.interfaces import differentiated
 from bench.contenders.layers import Layer
 from bench.contenders.peers import xla
 from bench.contenders.peers.pytorch import compile_static
-from bench.contest import Contest, Entrant, hold, precompile
+from bench.contest import Contest, Entrant, first_calls_of_contests, hold, precompile
 from bench.inputs import fresh, fresh_grad
 from bench.reference import Expected
 from bench.results import AUTO, Row, new_row
+from bench.warming import FirstCalls
 
 
 def run(options: Namespace) -> Iterator[Row]:
     field = [contest.without(options.skipped) for contest in contests(options)]
-    precompile([each for each in field if each.row["part"] != "jax"], [AUTO])
+    precompile(_without_xla(field), [AUTO])
     yield from hold([each for each in field if each.row["part"] == "layer"], memory=True)
     yield from hold([each for each in field if each.row["part"] != "layer"])
+
+
+def first_calls(options: Namespace) -> FirstCalls:
+    return first_calls_of_contests(_without_xla(contests(options)))
 
 
 def contests(options: Namespace) -> list[Contest]:
@@ -40,6 +45,11 @@ def contests(options: Namespace) -> list[Contest]:
         entrants = {AUTO: _ours_jitted, "jax": xla.padded}
         found += [gradient_contest(c, entrants, part="jax") for c in cases if not c.strides]
     return found
+
+
+def _without_xla(field: list[Contest]) -> list[Contest]:
+    """XLA times its candidates as it compiles, so its two forms must each have the GPU alone."""
+    return [contest for contest in field if contest.row["part"] != "jax"]
 
 
 def _layer(layer: Layer, dtype: str, peers: list[str]) -> Contest:
