@@ -22,6 +22,15 @@ class Contender:
 
     def error(self, answer: Any, expected: Sequence[Expected]) -> float:
         """Returns the largest error in any output of a call."""
-        outputs = self.restore(answer if isinstance(answer, tuple) else (answer,))
+        outputs = self._outputs(answer)
         errors = [each.error(output) for each, output in zip(expected, outputs, strict=True)]
         return torch.tensor(errors).max().item()  # Unlike the built-in, this keeps a NaN.
+
+    def repeats_its_bits(self, inputs: Sequence[Tensor], calls: int = 4) -> bool:
+        arguments = self.adopt(inputs)
+        first = self._outputs(self.call(*arguments))
+        repeats = (self._outputs(self.call(*arguments)) for _ in range(calls))
+        return all(all(map(torch.equal, first, each)) for each in repeats)
+
+    def _outputs(self, answer: Any) -> Sequence[Tensor]:
+        return self.restore(answer if isinstance(answer, tuple) else (answer,))

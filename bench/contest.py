@@ -120,7 +120,7 @@ def hold(
                     if memory:
                         result |= timing.memory_use(jobs[index, name])
                     if repeats:
-                        result["same_bits"] = _repeats_its_bits(jobs[index, name])
+                        result["same_bits"] = contender.repeats_its_bits(contest.inputs())
             yield contest.row
         progress(f"timed {first + len(batch)} of {len(contests)}")
 
@@ -155,10 +155,3 @@ def _wall_time(contender: Contender, inputs: Sequence[torch.Tensor]) -> float:
     first = wall_times(call, 1)[""]
     is_in_doubt = _LONGEST_TO_REPEAT < first < _LONGEST_TO_TIME_TWICE
     return min(first, wall_times(call, 1)[""]) if is_in_doubt else first
-
-
-def _repeats_its_bits(job: Job, calls: int = 4) -> bool:
-    """For a call that gives a tuple of tensors."""
-    inputs = job.inputs()
-    first = job.call(*inputs)
-    return all(all(map(torch.equal, first, job.call(*inputs))) for _ in range(calls))

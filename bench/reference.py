@@ -20,8 +20,13 @@ class Expected(NamedTuple):
         """
         if result.shape != self.values.shape:
             raise ValueError(f"shape {tuple(result.shape)} should be {tuple(self.values.shape)}")
-        scale = max(self.values.abs().max().item(), DEVIATION * math.sqrt(self.terms))
-        return (result.detach() - self.values).abs().max().item() / scale
+        scale = max(_largest(self.values), DEVIATION * math.sqrt(self.terms))
+        return _largest(result.detach() - self.values) / scale
+
+
+def _largest(x: torch.Tensor) -> float:
+    """Returns the largest magnitude. Unlike `abs`, a norm makes no copy of `x`."""
+    return torch.linalg.vector_norm(x, math.inf).item()
 
 
 def widen(x: torch.Tensor) -> torch.Tensor:

@@ -95,11 +95,14 @@ def recording(row: Row, contender: str) -> Iterator[Result]:
     result = row["results"].setdefault(contender, {})
     try:
         yield result
-    except Declined as reason:
-        result["declined"] = str(reason)
     except Exception as error:
-        result["failed"] = f"{type(error).__name__}: {error}"
-        progress(f"{entry(row, contender)}: {result['failed'][:200]}")
+        # In Python 3.12 the traceback closes a cycle, which would keep the caller's tensors alive.
+        error.__traceback__ = None
+        if isinstance(error, Declined):
+            result["declined"] = str(error)
+        else:
+            result["failed"] = f"{type(error).__name__}: {error}"
+            progress(f"{entry(row, contender)}: {result['failed'][:200]}")
 
 
 def is_ours(contender: str) -> bool:

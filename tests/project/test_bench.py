@@ -4,9 +4,11 @@ import json
 import math
 import operator
 import time
+import weakref
 from collections import Counter
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -181,6 +183,27 @@ def test_an_exception_is_recorded_in_its_row(contender, error, fails):
         raise error
     assert str(error) in json.dumps(row)
     assert is_failure(row) == fails
+
+
+@pytest.mark.parametrize("kind", [Declined, RuntimeError])
+def test_a_recorded_exception_keeps_no_array_alive(kind):
+    def check():
+        answer = np.ones(1)
+        with recording(timed_row("a"), "jax"):
+            raise kind
+        return weakref.ref(answer)
+
+    assert check()() is None
+
+
+@pytest.mark.needs("torch", "jax")
+def test_varying_bits_are_found_in_any_frameworks_arrays(torch):
+    from bench.contenders.peers import xla
+
+    steady, calls = xla.jitted(lambda x: (x, x + 1)), count()
+    drifting = replace(steady, call=lambda x: (x, x + next(calls)))
+    assert steady.repeats_its_bits([torch.ones(3)])
+    assert not drifting.repeats_its_bits([torch.ones(3)])
 
 
 @pytest.mark.parametrize(
