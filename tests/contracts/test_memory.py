@@ -3,12 +3,14 @@
 import gc
 import os
 import sys
+import weakref
 from pathlib import Path
 
 import numpy as np
 import pytest
+from tests.support.caches import forget_calls
 from tests.support.host import assert_equal, small_integers
-from tests.support.operations import every_operation
+from tests.support.operations import every_case, every_operation
 from tests.support.targets import (
     ALL,
     CUTENSOR,
@@ -47,6 +49,19 @@ def test_a_result_is_not_reused_by_the_next_call(target):
     first = target.backward(target.put(np.ones((64, 8), "float32")), (8,))
     target.backward(target.put(np.zeros((64, 8), "float32")), (8,))
     assert target.get(first).tolist() == [64] * 8
+
+
+@on(FRAMEWORKS)
+@every_case
+def test_a_call_keeps_no_array_alive(target, case):
+    def call():
+        arrays = [*map(target.put, case.arrays())]
+        return [*map(weakref.ref, (*arrays, case.ours(*arrays)))]
+
+    call()  # This loads modules and kernels.
+    forget_calls()
+    for _ in "planned", "cached":
+        assert all(reference() is None for reference in call())
 
 
 class TestCallersAllocator:
