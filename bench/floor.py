@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from bench import kernels
-from bench.inputs import DEVICE, fresh
+from bench.inputs import DEVICE
 
 
 @dataclass(frozen=True)
@@ -36,11 +36,6 @@ READS = (
     Read(threads=512, loads=4, blocks_per_sm=4),
     Read(threads=512, loads=8, blocks_per_sm=2),
 )
-
-
-def fresh_bytes(nbytes: int) -> tuple[torch.Tensor]:
-    """The arguments of a read of `nbytes`, rounded up to whole vectors."""
-    return (fresh((4 * math.ceil(nbytes / 16),), "float32"),)
 
 
 def flush_l2() -> None:

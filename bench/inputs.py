@@ -12,6 +12,7 @@ DEVIATION = 0.5  # small enough that no float16 sum overflows
 _CODE_DEVIATION = 16  # of int8 and float8 codes
 _ALIGNMENT = 512  # that of torch's allocator
 _SMALLEST_POOL = 2**31
+_MOST_BIG_INPUTS = 3  # of one layer
 
 
 class _Pool:
@@ -21,9 +22,10 @@ class _Pool:
         self._storage = torch.UntypedStorage(0)
         self._cursor = 0
 
-    def take(self, nbytes: int, dtype: torch.dtype) -> torch.UntypedStorage:
-        if 3 * nbytes > self._storage.nbytes():  # A layer has up to three big inputs.
-            capacity = max(_SMALLEST_POOL, 4 * nbytes)
+    def take(self, nbytes: int, dtype: torch.dtype, at_once: int) -> torch.UntypedStorage:
+        """Gives the next window, of a buffer with room for `at_once` of that size."""
+        if at_once * nbytes > self._storage.nbytes():
+            capacity = max(_SMALLEST_POOL, (at_once + 1) * nbytes)
             drawn, deviation = (
                 (dtype, DEVIATION) if dtype.itemsize > 1 else (torch.half, _CODE_DEVIATION)
             )
@@ -41,13 +43,19 @@ _pools: defaultdict[str, _Pool] = defaultdict(_Pool)
 def fresh_grad(case: Case) -> torch.Tensor:
     """A random tensor that shares no memory with the last few. It must not be written."""
     tensor = torch.empty(0, dtype=getattr(torch, case.dtype), device=DEVICE)
-    window = _pools[case.dtype].take(case.span * tensor.itemsize, tensor.dtype)
+    window = _pools[case.dtype].take(case.span * tensor.itemsize, tensor.dtype, _MOST_BIG_INPUTS)
     return tensor.set_(window, case.start, case.grad, case.element_strides)
 
 
 def fresh(shape: Shape, dtype: str) -> torch.Tensor:
     """The same for a contiguous tensor of any shape."""
     return fresh_grad(Case("", shape, shape, dtype))
+
+
+def fresh_bytes(nbytes: int) -> tuple[torch.Tensor]:
+    """The only argument of a read of `nbytes`, rounded up to whole vectors."""
+    window = _pools["float32"].take(16 * math.ceil(nbytes / 16), torch.float32, at_once=1)
+    return (torch.empty(0, device=DEVICE).set_(window),)
 
 
 def release() -> None:

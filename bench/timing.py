@@ -16,6 +16,7 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 from bench import floor, kernels
+from bench.inputs import fresh_bytes
 from bench.timeline import MARKER, Event, busy_times
 
 Key = TypeVar("Key", bound=Hashable)
@@ -32,7 +33,7 @@ class Job(NamedTuple):
 
 def floor_jobs(nbytes: int) -> dict[floor.Read, Job]:
     """The fastest of these is the floor for `nbytes`."""
-    return {read: Job(read, partial(floor.fresh_bytes, nbytes)) for read in floor.READS}
+    return {read: Job(read, partial(fresh_bytes, nbytes)) for read in floor.READS}
 
 
 def device_times(

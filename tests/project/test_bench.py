@@ -126,16 +126,30 @@ def test_tiled_products_agree(x_shape, torch):
         assert torch.equal(form(operator.mul, x, src), x * src[:, torch.arange(6) % 3])
 
 
-def test_inputs_rotate_through_the_pool(torch, monkeypatch):
+@pytest.fixture
+def inputs(torch, monkeypatch):
+    """The benchmark's inputs, from new pools of 4,096 bytes on the CPU."""
     from bench import inputs
 
     monkeypatch.setattr(inputs, "DEVICE", "cpu")
     monkeypatch.setattr(inputs, "_SMALLEST_POOL", 4096)
+    inputs.release()
+    yield inputs
+    inputs.release()
+
+
+def test_inputs_rotate_through_the_pool(inputs):
     case = Case("sliced", (4, 7), (1, 7), strides=(9, 1), start=2)
     grads = [inputs.fresh_grad(case) for _ in range(9)]
     assert {(grad.stride(), grad.storage_offset()) for grad in grads} == {((9, 1), 2)}
     assert len({grad.data_ptr() for grad in grads[:8]}) == 8
     assert grads[8].data_ptr() == grads[0].data_ptr()
+
+
+def test_a_floor_that_fits_the_pool_allocates_nothing(inputs):
+    grad = inputs.fresh((1000,), "float32")
+    (read,) = inputs.fresh_bytes(15_001)
+    assert (read.data_ptr(), read.nbytes) == (grad.data_ptr(), 15_008)
 
 
 def test_scaling_multiplies_every_workloads_bytes():
