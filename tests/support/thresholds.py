@@ -86,8 +86,8 @@ THRESHOLDS = {
             min_unaligned_slice_vectors max_run_vectors min_column_terms min_column_loads
             min_vector_bytes half_width_us periods_vectors window_overhead enough_balance
             min_windows_per_sm gather_occupancy run_bytes min_boxes_per_sm max_box_shrink
-            staged_min_us min_scalar_bytes boxed_terms staged_thread_bytes staged_thread_terms
-            staged_thread_outputs staged_step_terms transpose_min_bytes=512
+            staged_min_us staged_rows_min_us min_scalar_bytes boxed_terms staged_thread_bytes
+            staged_thread_terms staged_thread_outputs staged_step_terms transpose_min_bytes=512
             transpose_box_bytes=2048 expand_min_copies expand_min_half_copies""",
     },
     "resizes": {

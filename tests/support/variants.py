@@ -32,6 +32,7 @@ REDUCTIONS = ("plain", "weighted", "fused", "gathered", "blocks", *GRADIENTS, "s
 EXPANSIONS = ("copy", "multiply", "resize", "scale", "affine", "transpose")
 IN_BOXES = {"staged": REDUCTIONS[:6], "transpose": EXPANSIONS[:5]}
 """These kernels have roles of their own, which draw the problems of these others."""
+LEAST_SIZES_OF_BOXES = "staged_min_us", "staged_rows_min_us", "transpose_min_bytes"
 ROLES = (*REDUCTIONS, *EXPANSIONS)
 IRREGULAR = {"gathered": "plain", "blocks": "fused", "resize": "copy", "scale": "multiply"}
 """The roles with modes or stretches, each with its regular twin."""
@@ -89,7 +90,7 @@ def specimens(role, dtype):
 
 def _specimens_in_boxes(rng, kernel, dtype):
     """Half of the problems get small boxes, so that they have many."""
-    found, anywhere = {}, replace(tuning.TUNING, staged_min_us=0, transpose_min_bytes=0)
+    found, anywhere = {}, replace(tuning.TUNING, **dict.fromkeys(LEAST_SIZES_OF_BOXES, 0))
     tunings = anywhere, replace(anywhere, staged_thread_bytes=16, transpose_box_bytes=2048)
     for index in range(600):
         role = rng.choice(IN_BOXES[kernel])

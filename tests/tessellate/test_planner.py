@@ -223,6 +223,22 @@ class TestRules:
         (launch,) = kernel_steps(Case("", (49152, 17, 17), (49152, 1, 17), "bfloat16"))
         assert dict(launch.variant.constants)["COLLAPSES"]
 
+    @pytest.mark.parametrize(
+        ("shape", "src_dims", "kernel"),
+        [
+            ((10**5, 14), (10**5, 1), "rows"),
+            ((10**7, 14), (10**7, 1), "rows"),
+            ((10**3, 3, 32, 14), (10**3, 1, 32, 1), "rows"),
+            ((10**5, 49), (10**5, 1), "rows"),
+            ((10**6, 49), (10**6, 1), "staged"),
+            ((10**3, 3, 32, 17), (10**3, 1, 32, 1), "staged"),
+            ((10**4, 7, 2, 7, 2), (10**4, 7, 1, 7, 1), "staged"),
+        ],
+    )
+    def test_short_half_rows_are_staged_only_where_that_pays(self, shape, src_dims, kernel):
+        (launch,) = kernel_steps(Case("", shape, src_dims, "bfloat16"))
+        assert launch.variant.kernel == kernel
+
     @pytest.mark.parametrize("outputs", range(10, 34))
     def test_clusters_leave_a_fifth_of_the_multiprocessors_free_if_they_can(self, outputs):
         (launch,) = kernel_steps(Case("", (outputs, 2**15), (outputs, 1)))

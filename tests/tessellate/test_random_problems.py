@@ -12,6 +12,7 @@ from tests.support.checks import check_backward, check_forward, check_layer
 from tests.support.problems import LARGE, MODES, draw_problem
 from tests.support.targets import CPU, CUTENSOR, GPU_ARRAY_API, KERNEL, on
 from tests.support.thresholds import Number, set_to
+from tests.support.variants import LEAST_SIZES_OF_BOXES
 
 FOR_CUTENSOR_TOO = {
     "plain": (check_backward, {}),
@@ -55,7 +56,7 @@ def test_no_mismatch(target, recipe, chunk):
 def test_no_mismatch_in_boxes(target, recipe):
     """The staged and transpose kernels would leave most problems of these sizes to the others."""
     check, options = RECIPES[recipe]
-    least_sizes = [Number("tuning", name) for name in ("staged_min_us", "transpose_min_bytes")]
+    least_sizes = [Number("tuning", name) for name in LEAST_SIZES_OF_BOXES]
     with set_to(dict.fromkeys(least_sizes, 0)):
         check_many(target, check, options | {"strided": True}, random.Random(recipe))
     forget_calls()

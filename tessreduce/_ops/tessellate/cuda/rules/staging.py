@@ -64,7 +64,17 @@ def _pays(problem: KernelProblem, gpu: Gpu) -> bool:
     if (problem.aligned_width(length) or 1) * problem.term_bytes >= tuning.min_vector_bytes:
         return False
     is_awkward = is_half or problem.terms > inner.terms
-    return bool(problem.src) or (is_summed and is_awkward and not direct.runs_loader(problem))
+    return bool(problem.src) or (is_summed and is_awkward and not _has_faster_rows(problem, gpu))
+
+
+def _has_faster_rows(problem: KernelProblem, gpu: Gpu) -> bool:
+    """Return whether another kernel sums the rows in vectors, or wins by starting sooner."""
+    inner, tuning = problem.inner, problem.tuning
+    if inner.period > 1 or inner.extent <= tuning.max_run_length:
+        return bool(direct.runs_loader(problem))
+    if problem.has_vectors(inner.extent, 2):
+        return True
+    return problem.terms == inner.terms and problem.read_us(gpu) < tuning.staged_rows_min_us
 
 
 def _in_blocks(problem: KernelProblem) -> Axes:
