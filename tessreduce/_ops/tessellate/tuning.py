@@ -148,7 +148,8 @@ class Tuning:
 
     # CUDA: the staged kernel.
     staged_min_us: float = 0.25  # Below this size, it starts too slowly: +36%.
-    staged_rows_min_us: float = 6  # Sums of single odd rows, on 36 shapes. 0: +16%. 100: +7%.
+    # Below this size, the rows kernel is faster on odd rows with no other summed axis.
+    staged_rows_min_us: float = 6  # On 36 shapes, 0: +16%. 100: +7%.
     min_scalar_bytes: int = 4  # The other kernels load such terms fast enough one at a time.
     boxed_terms: int = 64  # An output with so few terms lies within one box.
     staged_block_size: int = 128

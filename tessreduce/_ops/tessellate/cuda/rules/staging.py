@@ -70,7 +70,8 @@ def _pays(problem: KernelProblem, gpu: Gpu) -> bool:
 def _has_faster_rows(problem: KernelProblem, gpu: Gpu) -> bool:
     """Return whether another kernel sums the rows in vectors, or wins by starting sooner."""
     inner, tuning = problem.inner, problem.tuning
-    if inner.period > 1 or inner.extent <= tuning.max_run_length:
+    # The rows kernel would load 1-byte terms one at a time, even from an even row.
+    if inner.period > 1 or inner.extent <= tuning.max_run_length or problem.term_bytes == 1:
         return bool(direct.runs_loader(problem))
     if problem.has_vectors(inner.extent, 2):
         return True
