@@ -239,10 +239,10 @@ class TestRules:
         (launch,) = kernel_steps(Case("", shape, src_dims, "bfloat16"))
         assert launch.variant.kernel == kernel
 
-    @pytest.mark.parametrize("rows", [10**5, 10**7])
-    def test_short_rows_of_bytes_are_staged_even_if_they_hold_pairs(self, rows):
+    @pytest.mark.parametrize(("rows", "kernel"), [(10**5, "rows"), (10**7, "staged")])
+    def test_even_rows_of_bytes_are_staged_by_size_as_odd_ones_are(self, rows, kernel):
         (launch,) = kernel_steps(Case("", (rows, 14), (rows, 1), "int8"))
-        assert launch.variant.kernel == "staged"
+        assert launch.variant.kernel == kernel
 
     @pytest.mark.parametrize("outputs", range(10, 34))
     def test_clusters_leave_a_fifth_of_the_multiprocessors_free_if_they_can(self, outputs):

@@ -70,10 +70,9 @@ def _pays(problem: KernelProblem, gpu: Gpu) -> bool:
 def _has_faster_rows(problem: KernelProblem, gpu: Gpu) -> bool:
     """Return whether another kernel sums the rows in vectors, or wins by starting sooner."""
     inner, tuning = problem.inner, problem.tuning
-    # The rows kernel would load 1-byte terms one at a time, even from an even row.
-    if inner.period > 1 or inner.extent <= tuning.max_run_length or problem.term_bytes == 1:
+    if inner.period > 1 or inner.extent <= tuning.max_run_length:
         return bool(direct.runs_loader(problem))
-    if problem.has_vectors(inner.extent, 2):
+    if problem.aligned_width(inner.extent) > 1:
         return True
     return problem.terms == inner.terms and problem.read_us(gpu) < tuning.staged_rows_min_us
 
