@@ -31,9 +31,7 @@ class Tuning:
     shared_depth: int = 8  # Each of them then takes so many inputs. 16: +5%.
 
     # CUDA: a thread's lines, and its registers.
-    line_bytes: int = (
-        16  # It stores so many in each row, or twice that on one axis. 8: +4%. 32: +1%.
-    )
+    line_bytes: int = 16  # It stores so many in each row, or double on one axis. 8: +4%. 32: +1%.
     max_lines: int = 4
     summing_lines: int = 2  # It has so many if it slides sums, and shares no window. 4: +4%.
     max_unrolled_rows: int = 4  # Such a thread loads so many, in all its lines. 2: +3%.
@@ -51,7 +49,7 @@ class Tuning:
     saturating_divisor: int = 4  # A GPU's threads over this hide their latencies. 8: +1%.
     setup_cost: int = 290
     weight_cost: int = 27
-    normalising_cost: int = 1800  # Antialiasing adds this for each sample.
+    normalising_cost: int = 900  # Antialiasing adds this for each sample.
     row_cost: int = 10
     line_cost: int = 6
     realigning_cost: int = 20

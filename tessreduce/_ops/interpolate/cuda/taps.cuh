@@ -28,14 +28,23 @@ struct Filter {
   static constexpr int RADIUS = MODE == Mode::cubic ? 2 : 1;
   static constexpr Weight A = ANTIALIAS ? -0.5 : -0.75;
 
-  static INLINE Weight at(Weight x) {
+  // The cubic's near piece ends at a distance of 1. Both are computed, as a branch would be slower.
+  static INLINE Weight at(Weight x, bool is_near) {
     if (MODE != Mode::cubic) return 1 - x;
-    return (x - 1) * (x < 1 ? ((A + 2) * x - 1) * x - 1 : A * (x - 2) * (x - 2));
+    const Weight near = ((A + 2) * x - 1) * x - 1, far = A * (x - 2) * (x - 2);
+    return (x - 1) * (is_near ? near : far);
   }
 
-  static INLINE Weight second_derivative(Weight x) {
+  // Returns the total weight of a cubic's taps past an end, if its centre lies `x` within that end.
+  // The centre is never a whole element outside.
+  static INLINE Weight overhang(Weight x) {
+    x = fmin(x, Weight(1));
+    return x * (A + x * (x < 0 ? (A + 1) * (2 * x + 3) : A * (x - 2)));
+  }
+
+  static INLINE Weight second_derivative(Weight x, bool is_near) {
     if (MODE != Mode::cubic) return 0;
-    return x < 1 ? 6 * (A + 2) * x - 2 * (A + 3) : A * (6 * x - 10);
+    return is_near ? 6 * (A + 2) * x - 2 * (A + 3) : A * (6 * x - 10);
   }
 };
 
@@ -95,20 +104,16 @@ class Sample {
  public:
   INLINE Sample(const Resampling& axis, Index sample, Index origin)
       : axis(axis), first(-origin), last(axis.sources - 1 - origin) {
-    const double position = axis.position(sample);
-    centre = position - origin;
+    centre = axis.position(sample) - origin;
     if (!IS_FILTERED || ANTIALIAS) {
       const Range taps = axis.taps(sample);
       first = taps.start - origin, last = taps.stop - 1 - origin;
       if (MODE == Mode::area) gain = 1 / Weight(taps.stop - taps.start);
-      if (ANTIALIAS) gain = 1 / sum_of_filter(taps, position, origin);
+      if (ANTIALIAS) gain = 1 / sum_of_filter();
     } else if (MODE == Mode::linear) {
       centre = fmin(fmax(centre, Weight(first)), Weight(last));
-    } else if (__builtin_expect(centre - 1 < first || centre + 1 > last, false)) {
-      _Pragma("unroll 1")
-      for (int beyond = 1; beyond <= Filter::RADIUS; ++beyond) {
-        before += filter(first - beyond), after += filter(last + beyond);
-      }
+    } else {
+      before = Filter::overhang(centre - first), after = Filter::overhang(last - centre);
     }
   }
 
@@ -129,19 +134,22 @@ class Sample {
   INLINE Weight distance(Weight source) const { return fabs(source - centre) * spacing(); }
 
   INLINE Weight filter(Index source) const {
-    return fabs(source - centre) < Weight(double(axis.reach)) ? Filter::at(distance(source)) : 0;
+    const Weight x = distance(source), weight = Filter::at(x, x < 1);
+    return fabs(source - centre) < Weight(double(axis.reach)) ? weight : 0;
   }
 
   // Each piece of the filter is a polynomial of degree 3 at most. Its mean over evenly spaced
   // points is then its value at their middle, plus half its second derivative times their variance.
-  INLINE Weight sum_of_filter(Range taps, double position, Index origin) const {
-    Weight sum = 0;
-    Index start = taps.start;
+  INLINE Weight sum_of_filter() const {
+    const Weight width = double(axis.width);
+    Weight sum = 0, start = first;
     UNROLLED for (int end = 1 - Filter::RADIUS; end <= Filter::RADIUS; ++end) {
-      const Index stop = clamped(ceil(position + end * axis.width), start, taps.stop);
-      const Weight count = stop - start, x = distance(start - origin + (count - 1) / 2);
+      const bool is_near = end == 0 || end == 1;
+      const Weight stop = fmin(fmax(ceil(centre + end * width), start), Weight(last + 1));
+      const Weight count = stop - start, x = distance(start + (count - 1) / 2);
       const Weight variance = (count * count - 1) * spacing() * spacing() * Weight(1.0 / 12);
-      sum += count * (Filter::at(x) + Filter::second_derivative(x) * variance / 2);
+      const Weight bend = Filter::second_derivative(x, is_near);
+      sum += count * (Filter::at(x, is_near) + bend * variance / 2);
       start = stop;
     }
     return sum;
