@@ -88,6 +88,13 @@ def test_of_two_axes_of_a_small_map_the_one_that_shrinks_goes_first(shape, size)
     assert [each["items"] for each in launch.params["passes"]] == [8 * 8, 8 * 32]
 
 
+@pytest.mark.parametrize(("channels", "rows"), [(3, 2), (2, 1)])
+def test_a_thread_that_loads_single_elements_takes_more_rows_at_once(channels, rows):
+    case = Resize((8, 60, 90, channels), (1, 2), (120, 180), {"mode": "cubic"}, "bfloat16")
+    _, adjoint = launches(case)
+    assert dict(adjoint.variant.constants)["UNROLL"] == rows
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("misalignment", [1, 3])
 @pytest.mark.parametrize("case", MANY_MAPS, ids=lambda case: case.dtype)

@@ -86,6 +86,8 @@ def choose(gather: Gather, roles: Roles, tuning: Tuning) -> ThreadShape:
         planes = gather.window(roles.planes, lines)
         gathers = unroll = evenly(planes, min(room, tuning.max_unrolled_planes))
     else:
+        # Single elements keep so few bytes in flight that another row is worth its registers.
+        room = next_power_of_two(room) if vector_bytes == gather.input.size else room
         rows = min(room, tuning.max_unrolled_rows) // lines
         unroll = power_of_two(rows) if slide == "sums" else 1
         gathers = lines * unroll
